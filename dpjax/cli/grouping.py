@@ -1,0 +1,165 @@
+"""Rows to intervals, by the values of one column."""
+
+import datetime
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from dpjax.cli.errors import InputError
+from dpjax.cli.table import DecimalMark, Table, parse_number
+
+Period = Literal["day", "week", "month", "year"]
+PERIODS: tuple[Period, ...] = ("day", "week", "month", "year")
+
+_LABEL_LENGTHS = {"day": 10, "week": 10, "month": 7, "year": 4}
+_DAY_FORMATS = (
+    *(mark.join(order) for mark in "/.-" for order in (["%d", "%m", "%Y"], ["%m", "%d", "%Y"])),
+    *("%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%d-%b-%Y", "%Y-%m"),
+    *(form.format(name) for name in ("%b", "%B") for form in ("%d {} %Y", "{} %d, %Y", "{} %Y")),
+)
+_ISO = "ISO 8601"
+_FORMATS = (_ISO, *(day + time for day in _DAY_FORMATS for time in ("", " %H:%M", " %H:%M:%S")))
+_DATE_SHAPE = re.compile(r"\d{1,4}([-/])(\d\d?|[A-Za-z]{3})\1\d{2,4}\b|\d\d\.\d\d\.\d\d")
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A label, the indices of its rows in the file's order and, for dates, its start."""
+
+    label: str
+    rows: np.ndarray
+    date: datetime.datetime | None = None
+
+
+def group_rows(
+    table: Table, column: str, *, period: Period | None = None, date_format: str | None = None
+) -> list[Interval]:
+    """One interval for each value of `column`, or for each calendar `period`.
+
+    Dates come in time order, numbers in numeric order, and other labels in order of first
+    appearance. Periods with no rows stay as empty intervals. Weeks start on Monday.
+    """
+    column = table.column_name(column)
+    groups: dict[str, list[int]] = defaultdict(list)
+    for row, label in enumerate(table.labels(column)):
+        if label:
+            groups[label].append(row)
+        elif any(texts[row] for texts in table.cells):
+            raise InputError(
+                f"{table.place(row, column)}: an empty cell puts the row in no interval; "
+                "fill it in, or delete the row"
+            )
+    if not groups:
+        raise InputError(f"{table.path}: column {column!r} is empty; choose another column")
+
+    if not (period or date_format):
+        if intervals := _by_number(groups, table.decimal):
+            return intervals
+        if not (_formats_of(next(iter(groups))) or any(map(_DATE_SHAPE.match, groups))):
+            return [Interval(label, _indices(rows)) for label, rows in groups.items()]
+    dates = _parse_dates(table, column, groups, date_format)
+    return _by_period(groups, dates, period) if period else _by_instant(groups, dates)
+
+
+def _by_number(groups: dict[str, list[int]], decimal: DecimalMark) -> list[Interval] | None:
+    spellings = defaultdict(list)
+    for label in groups:
+        number = parse_number(label, decimal)
+        if number is None or not math.isfinite(number):
+            return None
+        # Long identifiers differ beyond the precision of a float.
+        spellings[int(label) if label.isdecimal() else number].append(label)
+    return [
+        Interval(labels[0], _indices(row for label in labels for row in groups[label]))
+        for _, labels in sorted(spellings.items())
+    ]
+
+
+def _by_instant(groups: dict[str, list[int]], dates: list[datetime.datetime]) -> list[Interval]:
+    merged = defaultdict(list)
+    for date, rows in zip(dates, groups.values(), strict=True):
+        in_utc = date.astimezone(datetime.UTC).replace(tzinfo=None) if date.tzinfo else date
+        merged[in_utc].extend(rows)
+    has_times = any(date.time() != datetime.time() for date in merged)
+    return [
+        Interval(str(date if has_times else date.date()), _indices(rows), date)
+        for date, rows in sorted(merged.items())
+    ]
+
+
+def _by_period(
+    groups: dict[str, list[int]], dates: list[datetime.datetime], period: Period
+) -> list[Interval]:
+    merged = defaultdict(list)
+    for date, rows in zip(dates, groups.values(), strict=True):
+        merged[_period_start(date.date(), period)].extend(rows)
+    days = range(min(merged).toordinal(), max(merged).toordinal() + 1)
+    starts = sorted({_period_start(datetime.date.fromordinal(day), period) for day in days})
+    return [
+        Interval(
+            start.isoformat()[: _LABEL_LENGTHS[period]],
+            _indices(merged[start]),
+            datetime.datetime.combine(start, datetime.time()),
+        )
+        for start in starts
+    ]
+
+
+def _period_start(day: datetime.date, period: Period) -> datetime.date:
+    if period == "week":
+        return day - datetime.timedelta(days=day.weekday())
+    if period == "month":
+        return day.replace(day=1)
+    return day.replace(month=1, day=1) if period == "year" else day
+
+
+def _parse_dates(
+    table: Table, column: str, groups: dict[str, list[int]], date_format: str | None
+) -> list[datetime.datetime]:
+    """Each label's date, in the one reading that fits the whole column."""
+    formats = [date_format] if date_format else _formats_of(next(iter(groups)))
+    readings: dict[str, list[datetime.datetime]] = {form: [] for form in formats}
+    for label, rows in groups.items():
+        tried = next(iter(readings), None)
+        for form in list(readings):
+            if date := _parse_date(label, form):
+                readings[form].append(date)
+            else:
+                del readings[form]
+        if not readings:
+            expected = f"a date in the format {tried}" if tried else "a date in a known format"
+            raise InputError(
+                f"{table.place(rows[0], column)}: {label!r} is not {expected}; "
+                "correct it, or pass --date-format with the format, such as '%d/%m/%y'"
+            )
+    (form, dates), *others = readings.items()
+    for other_form, other_dates in others:
+        for (label, rows), date, other in zip(groups.items(), dates, other_dates, strict=True):
+            if date != other:
+                raise InputError(
+                    f"{table.place(rows[0], column)}: {label!r} may be {date.date()} or "
+                    f"{other.date()}; pass --date-format '{form}' or --date-format '{other_form}'"
+                )
+    return dates
+
+
+def _formats_of(label: str) -> list[str]:
+    return [form for form in _FORMATS if _parse_date(label, form)]
+
+
+def _parse_date(label: str, form: str) -> datetime.datetime | None:
+    try:
+        if form == _ISO:
+            return datetime.datetime.fromisoformat(label)
+        return datetime.datetime.strptime(label, form)
+    except (ValueError, re.error):  # strptime raises re.error for a directive given twice
+        return None
+
+
+def _indices(rows: Iterable[int]) -> np.ndarray:
+    return np.array(sorted(rows), dtype=np.intp)
