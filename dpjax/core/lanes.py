@@ -1,0 +1,57 @@
+"""Control flow that stays cheap under `vmap`.
+
+`vmap` turns a branch into "compute both" and gives each lane of a loop its own counter, which turns
+slices into gathers. Reducing the condition over the lanes first keeps real branches and slices.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap, sequential_vmap
+
+Tree = TypeVar("Tree")
+
+
+@custom_vmap
+def max_over_lanes(value: Array) -> Array:
+    """The largest of an integer or Boolean array, over every enclosing `vmap` too."""
+    return jnp.max(value)
+
+
+@max_over_lanes.def_vmap
+def _max_over_lanes_batched(size: int, batched: list[bool], value: Array) -> tuple[Array, bool]:
+    return max_over_lanes(value), False
+
+
+def select(condition: Array, if_true: Tree, if_false: Tree) -> Tree:
+    """`jnp.where` on whole pytrees, with a scalar condition."""
+    return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), if_true, if_false)
+
+
+def when(condition: Array, change: Callable[[Tree], Tree], tree: Tree) -> Tree:
+    """`change(tree)` where `condition` holds; skipped altogether if it holds in no lane."""
+    return lax.cond(
+        max_over_lanes(condition), lambda: select(condition, change(tree), tree), lambda: tree
+    )
+
+
+def only_where(condition: Array, function: Callable[..., Tree], *arrays: Any) -> Tree:
+    """`function(*arrays)`, unspecified where `condition` fails, and without gradients.
+
+    The CPU visits lanes in turn and skips those that do not need it; an accelerator does better
+    by computing them all.
+    """
+    arrays = lax.stop_gradient(arrays)
+    if jax.default_backend() != "cpu":
+        return function(*arrays)
+    shapes = jax.eval_shape(function, *arrays)
+
+    def skip(*arrays: Any) -> Tree:
+        return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+
+    return sequential_vmap(lambda needed, *args: lax.cond(needed, function, skip, *args))(
+        condition, *arrays
+    )

@@ -1,0 +1,97 @@
+"""Sticky flags: how compiled code reports a failure without harming other replications."""
+
+import enum
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from dpjax.core.pytree import Requirement, is_concrete, nodes
+
+Result = TypeVar("Result")
+
+
+class Status(enum.IntFlag):
+    """The bits of a result's `status`. Zero means that nothing went wrong."""
+
+    NONFINITE_SAMPLE = 1
+    INVALID_SETTING = 2
+    BUFFER_FULL = 4
+    VERTICES_FULL = 8
+    OVERFLOW = 16
+
+
+_ADVICE = {
+    Status.NONFINITE_SAMPLE: (
+        "a sample was NaN or infinite; remove it or repair the source, and mark padding with "
+        "length= or lengths="
+    ),
+    Status.INVALID_SETTING: (
+        "a traced setting was out of range (a threshold, factor, concentration, length or "
+        "distribution parameter); pass the same values outside jit and vmap to learn which"
+    ),
+    Status.BUFFER_FULL: "the buffer of atoms was full; raise capacity=",
+    Status.VERTICES_FULL: (
+        "the stopping rule's vertices outgrew their buffer; raise Tracker(max_vertices=) or "
+        "lower the forgetting factor"
+    ),
+    Status.OVERFLOW: "the samples' squares overflowed; rescale them or enable float64",
+}
+
+
+class StatusError(ValueError):
+    """A result carries a failure flag."""
+
+
+def flag(condition: ArrayLike, status: Status) -> Array:
+    """`status` where `condition` holds, otherwise zero."""
+    return jnp.where(condition, jnp.int32(status.value), jnp.int32(0))
+
+
+def flag_unmet(requirements: Iterable[Requirement]) -> Array:
+    """`INVALID_SETTING` unless every condition holds."""
+    met = jnp.asarray(True)
+    for condition, _ in requirements:
+        met &= jnp.all(condition)
+    return flag(~met, Status.INVALID_SETTING)
+
+
+def flag_invalid(tree: Any) -> Array:
+    """`INVALID_SETTING` if any part of `tree` was built from traced values out of range."""
+    return flag_unmet(need for node in nodes(tree) for need in node.requirements())
+
+
+def check(results: Any) -> None:
+    """Raise `StatusError` if any result in a pytree failed, naming where and what to do.
+
+    Call it outside `jit` and `vmap`.
+    """
+    statuses = [node.status for node in nodes(results) if hasattr(node, "status")]
+    if not is_concrete(statuses):
+        raise TypeError("check needs values: return the results from jit or vmap, then check them")
+    problems = []
+    for status, advice in _ADVICE.items():
+        hits = [np.asarray(value) & status.value for value in statuses]
+        failed = sorted({tuple(index) for hit in hits for index in np.argwhere(hit).tolist()})
+        if failed:
+            problems.append(_name_replications([index for index in failed if index]) + advice)
+    if problems:
+        raise StatusError("\n".join(problems))
+
+
+def checked(result: Result) -> Result:
+    """`result`, after `check` if its values are known."""
+    if is_concrete([getattr(node, "status", None) for node in nodes(result)]):
+        check(result)
+    return result
+
+
+def _name_replications(failed: list[tuple[int, ...]], most: int = 10) -> str:
+    if not failed:
+        return ""
+    names = ", ".join(str(index[0] if len(index) == 1 else index) for index in failed[:most])
+    more = f" and {len(failed) - most:,} more" if len(failed) > most else ""
+    return f"replication{'s' if len(failed) > 1 else ''} {names}{more}: "

@@ -1,0 +1,244 @@
+"""The built-in continuous families."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy import special, stats
+from jax.typing import ArrayLike
+
+from dpjax.core.numerics import real
+from dpjax.core.pytree import Requirement
+from dpjax.core.variates import student_t
+from dpjax.distributions.base import Distribution
+
+
+class Family(Distribution):
+    """A distribution whose fields are all real parameters that broadcast together."""
+
+    def __post_init__(self) -> None:
+        self._make_real(*self._children)
+        self._shape()
+        super().__post_init__()
+
+    def requirements(self) -> Iterable[Requirement]:
+        family = type(self).__name__
+        for name in self._children:
+            value = getattr(self, name)
+            yield abs(value) < math.inf, f"{family} needs a finite {name}"
+            if name in ("scale", "df", "concentration", "rate"):
+                yield value > 0, f"{family} needs a {name} above 0"
+
+    def _shape(self, sample_shape: int | tuple[int, ...] = ()) -> tuple[int, ...]:
+        leading = (sample_shape,) if isinstance(sample_shape, int) else tuple(sample_shape)
+        return leading + jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves(self)))
+
+    def _each(self, value: ArrayLike) -> Array:
+        return jnp.broadcast_to(real(value), self._shape())
+
+
+class Uniform(Family):
+    """Uniform between `low` and `high`."""
+
+    low: Any = 0.0
+    high: Any = 1.0
+
+    def requirements(self) -> Iterable[Requirement]:
+        yield from super().requirements()
+        yield self.low < self.high, "Uniform needs low below high"
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        return self.icdf(jax.random.uniform(key, self._shape(sample_shape)))
+
+    def log_prob(self, value: ArrayLike) -> Array:
+        return stats.uniform.logpdf(real(value), self.low, self.high - self.low)
+
+    def cdf(self, value: ArrayLike) -> Array:
+        return jnp.clip((real(value) - self.low) / (self.high - self.low), 0, 1)
+
+    def icdf(self, probability: ArrayLike) -> Array:
+        return self.low + real(probability) * (self.high - self.low)
+
+    def log_mass(self, low: ArrayLike, high: ArrayLike) -> Array:
+        width = jnp.minimum(real(high), self.high) - jnp.maximum(real(low), self.low)
+        return jnp.log(jnp.maximum(width, 0) / (self.high - self.low))
+
+    @property
+    def mean(self) -> Array:
+        return real((self.low + self.high) / 2)
+
+    @property
+    def variance(self) -> Array:
+        return real((self.high - self.low) ** 2 / 12)
+
+    @property
+    def bounds(self) -> tuple[Any, Any]:
+        return self.low, self.high
+
+
+class Normal(Family):
+    """Normal with mean `loc` and standard deviation `scale`."""
+
+    loc: Any = 0.0
+    scale: Any = 1.0
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        return self.loc + self.scale * jax.random.normal(key, self._shape(sample_shape))
+
+    def log_prob(self, value: ArrayLike) -> Array:
+        return stats.norm.logpdf(real(value), self.loc, self.scale)
+
+    def cdf(self, value: ArrayLike) -> Array:
+        return stats.norm.cdf(real(value), self.loc, self.scale)
+
+    def icdf(self, probability: ArrayLike) -> Array:
+        return self.loc + self.scale * special.ndtri(real(probability))
+
+    def _log_tails(self, value: Array) -> tuple[Array, Array]:
+        score = (value - self.loc) / self.scale
+        return special.log_ndtr(score), special.log_ndtr(-score)
+
+    @property
+    def mean(self) -> Array:
+        return self._each(self.loc)
+
+    @property
+    def variance(self) -> Array:
+        return self._each(self.scale**2)
+
+
+class StudentT(Family):
+    """Student t with `df` degrees of freedom. `scale` is not squared."""
+
+    df: Any
+    loc: Any = 0.0
+    scale: Any = 1.0
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        return self.loc + self.scale * student_t(key, self.df, self._shape(sample_shape))
+
+    def log_prob(self, value: ArrayLike) -> Array:
+        return stats.t.logpdf(real(value), self.df, self.loc, self.scale)
+
+    def cdf(self, value: ArrayLike) -> Array:
+        return jnp.exp(self._log_tails(real(value))[0])
+
+    def _log_tails(self, value: Array) -> tuple[Array, Array]:
+        score = (value - self.loc) / self.scale
+        # Each form of the incomplete beta function is used where its argument keeps its digits.
+        central, middle = jnp.abs(score) < 1, jnp.abs(score) < 1e-8
+        square = jnp.where(middle | jnp.isinf(score), 1, score) ** 2
+        a, b = jnp.where(central, 0.5, self.df / 2), jnp.where(central, self.df / 2, 0.5)
+        part = special.betainc(a, b, jnp.where(central, square, self.df) / (self.df + square))
+        tail = jnp.where(jnp.isinf(score), 0, jnp.where(central, 1 - part, part) / 2)
+        slope = jnp.exp(stats.t.logpdf(0.0, self.df))
+        tail = jnp.where(middle, 0.5 - slope * jnp.where(score < 0, -score, score), tail)
+        return _orient(score, tail)
+
+    @property
+    def mean(self) -> Array:
+        return self._each(jnp.where(self.df > 1, self.loc, jnp.nan))
+
+    @property
+    def variance(self) -> Array:
+        finite = self.scale**2 * self.df / jnp.where(self.df > 2, self.df - 2, 1)
+        return self._each(jnp.where(self.df > 2, finite, jnp.where(self.df > 1, jnp.inf, jnp.nan)))
+
+
+class Cauchy(Family):
+    """Cauchy with median `loc` and half-width `scale`. It has no mean."""
+
+    loc: Any = 0.0
+    scale: Any = 1.0
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        return self.loc + self.scale * jax.random.cauchy(key, self._shape(sample_shape))
+
+    def log_prob(self, value: ArrayLike) -> Array:
+        return stats.cauchy.logpdf(real(value), self.loc, self.scale)
+
+    def cdf(self, value: ArrayLike) -> Array:
+        return jnp.arctan2(real(self.scale), self.loc - real(value)) / jnp.pi
+
+    def _log_tails(self, value: Array) -> tuple[Array, Array]:
+        offset = value - self.loc
+        return _orient(offset, jnp.arctan2(real(self.scale), jnp.abs(offset)) / jnp.pi)
+
+
+class Gamma(Family):
+    """Gamma with shape `concentration` and inverse scale `rate`."""
+
+    concentration: Any
+    rate: Any = 1.0
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        return jax.random.gamma(key, self.concentration, self._shape(sample_shape)) / self.rate
+
+    def log_prob(self, value: ArrayLike) -> Array:
+        return stats.gamma.logpdf(real(value), self.concentration, scale=1 / self.rate)
+
+    def cdf(self, value: ArrayLike) -> Array:
+        scaled = real(value) * self.rate
+        # gammainc overflows near the largest floats, where the answer is long since 1.
+        inside = special.gammainc(self.concentration, jnp.clip(scaled, 1e-37, 1e30))
+        return jnp.where(scaled <= 0, 0, inside)
+
+    def _log_tails(self, value: Array) -> tuple[Array, Array]:
+        above = special.gammaincc(self.concentration, jnp.clip(value * self.rate, 0, 1e30))
+        return jnp.log(self.cdf(value)), jnp.log(above)
+
+    @property
+    def mean(self) -> Array:
+        return real(self.concentration / self.rate)
+
+    @property
+    def variance(self) -> Array:
+        return real(self.concentration / self.rate**2)
+
+    @property
+    def bounds(self) -> tuple[Any, Any]:
+        return 0.0, jnp.inf
+
+
+class LogNormal(Family):
+    """The exponential of a normal with mean `loc` and standard deviation `scale`."""
+
+    loc: Any = 0.0
+    scale: Any = 1.0
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        return jnp.exp(Normal(self.loc, self.scale).sample(key, sample_shape))
+
+    def log_prob(self, value: ArrayLike) -> Array:
+        outside = real(value) <= 0
+        log = jnp.log(jnp.where(outside, 1, real(value)))
+        return jnp.where(outside, -jnp.inf, stats.norm.logpdf(log, self.loc, self.scale) - log)
+
+    def cdf(self, value: ArrayLike) -> Array:
+        outside = real(value) <= 0
+        log = jnp.log(jnp.where(outside, 1, real(value)))
+        return jnp.where(outside, 0, stats.norm.cdf(log, self.loc, self.scale))
+
+    def _log_tails(self, value: Array) -> tuple[Array, Array]:
+        return Normal(self.loc, self.scale)._log_tails(jnp.log(value))
+
+    @property
+    def mean(self) -> Array:
+        return jnp.exp(real(self.loc + self.scale**2 / 2))
+
+    @property
+    def variance(self) -> Array:
+        return jnp.expm1(real(self.scale**2)) * self.mean**2
+
+    @property
+    def bounds(self) -> tuple[Any, Any]:
+        return 0.0, jnp.inf
+
+
+def _orient(offset: Array, tail: Array) -> tuple[Array, Array]:
+    """Both log tails of a symmetric distribution, from the smaller one."""
+    small, large = jnp.log(tail), jnp.log1p(-tail)
+    return jnp.where(offset < 0, small, large), jnp.where(offset < 0, large, small)

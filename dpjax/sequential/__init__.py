@@ -1,0 +1,1 @@
+"""Exact online learning of an unknown distribution (Quinn and Kárný 2007)."""

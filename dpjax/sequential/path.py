@@ -1,0 +1,83 @@
+"""What a tracker reports."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+from jax import Array
+
+from dpjax.core.pytree import Pytree
+from dpjax.sequential.interval import LearnerState, Progress, Trace
+from dpjax.sequential.process import DirichletProcess, defined
+
+
+class Summary(Pytree):
+    """An interval, after its samples and before forgetting.
+
+    Attributes:
+        num_samples, stopped, statistic, num_unscored, trace: as in a `Run`.
+        concentration: the posterior's total weight.
+        cdf_error: a bound on what merging atoms has changed in the CDF.
+        forgetting: the factor applied afterwards.
+        recorded: what `record` returned for the posterior.
+        status: the failure flags so far.
+    """
+
+    num_samples: Array
+    stopped: Array
+    statistic: Array
+    num_unscored: Array
+    trace: Trace | None
+    concentration: Array
+    cdf_error: Array
+    forgetting: Array
+    moments: tuple[Array, Array]
+    recorded: Any
+    status: Array
+
+    @property
+    def mean(self) -> Array:
+        """The predictive mean, which merging atoms does not affect."""
+        return defined("mean", self.moments[0])
+
+    @property
+    def variance(self) -> Array:
+        """The predictive variance, which merging atoms does not affect."""
+        return defined("variance", self.moments[1])
+
+
+class Path(Summary):
+    """A `Summary` with one value an interval in each field but `status`, and where things ended.
+
+    Attributes:
+        posterior: the process after the last interval's samples.
+        state: the state after the last forgetting; pass it as `state=` to continue.
+    """
+
+    posterior: DirichletProcess
+    state: LearnerState
+
+    @classmethod
+    def of(cls, summaries: Summary, posterior: DirichletProcess, state: LearnerState) -> Self:
+        return cls(**vars(summaries) | {"status": state.status}, posterior=posterior, state=state)
+
+
+def summarize(
+    progress: Progress,
+    posterior: DirichletProcess,
+    factor: Array,
+    trace: Trace | None,
+    record: Callable[[DirichletProcess], Any] | None,
+) -> Summary:
+    return Summary(
+        num_samples=progress.num_samples,
+        stopped=progress.stopped,
+        statistic=progress.statistic,
+        num_unscored=progress.num_unscored,
+        trace=trace,
+        concentration=posterior.concentration,
+        cdf_error=posterior.cdf_error,
+        forgetting=factor,
+        moments=posterior._mean_and_variance(),
+        recorded=record(posterior) if record else None,
+        status=posterior.status,
+    )

@@ -1,0 +1,103 @@
+"""From a noisy sequence of divergences to a verdict."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from dpjax.core.numerics import LongSum, real
+from dpjax.core.pytree import Pytree
+
+
+class Smoothed(NamedTuple):
+    """For each sample: the statistic, whether it is low enough, and whether the sample counted."""
+
+    statistic: Array
+    low_enough: Array
+    scored: Array
+    state_after: Callable[[Array], Any]
+
+
+class Smoother(Pytree):
+    """Turns divergences into a statistic. Its state carries over from interval to interval."""
+
+    default_min_samples: ClassVar[int] = 30
+
+    def init(self) -> Any:
+        return None
+
+    def smooth(
+        self, state: Any, divergences: Array, numbers: Array, threshold: Array, points: Array
+    ) -> Smoothed:
+        """Judge `divergences` [N] of the samples `numbers` [N], after `points` scored samples."""
+        raise NotImplementedError
+
+
+class Realized(Smoother):
+    """Stop at the first divergence below the threshold (15). One lucky sample is enough."""
+
+    default_min_samples: ClassVar[int] = 1
+
+    def smooth(
+        self, state: Any, divergences: Array, numbers: Array, threshold: Array, points: Array
+    ) -> Smoothed:
+        scored = jnp.isfinite(divergences)
+        return Smoothed(divergences, divergences < threshold, scored, lambda count: state)
+
+
+class Modelled(Smoother):
+    """Fit KL_n = n ** -c by least squares in logs; stop when the fit is below the threshold (18).
+
+    A divergence of zero or infinity has no logarithm, and stays out of the fit.
+    """
+
+    def init(self) -> tuple[LongSum, ...]:
+        return LongSum.of(0), LongSum.of(0)
+
+    def smooth(
+        self, state: Any, divergences: Array, numbers: Array, threshold: Array, points: Array
+    ) -> Smoothed:
+        scored = (divergences > 0) & (divergences < jnp.inf)
+        log_numbers = jnp.log(real(numbers))
+        x, y = jnp.where(scored, log_numbers, 0), jnp.where(scored, jnp.log(divergences), 0)
+        gains = [prefix_sums(term) for term in self._terms(x, y)]
+        sums = [total.high + (total.low + gain) for total, gain in zip(state, gains, strict=True)]
+        defined = (sums[1] > 0) & (numbers > 1)
+        fit = jnp.where(defined, sums[0] / sums[1] * log_numbers, jnp.inf)
+
+        def state_after(count: Array) -> tuple[LongSum, ...]:
+            last = jnp.maximum(count - 1, 0)
+            taken = [jnp.where(count > 0, gain[last], 0) for gain in gains]
+            return tuple(total.add(gain) for total, gain in zip(state, taken, strict=True))
+
+        limit = self._log_threshold(threshold, sums, points + prefix_sums(real(scored)))
+        return Smoothed(jnp.exp(fit), fit < limit, scored, state_after)
+
+    def _terms(self, x: Array, y: Array) -> list[Array]:
+        """The summands of the paper's a and b."""
+        return [x * y, x * x]
+
+    def _log_threshold(self, threshold: Array, sums: list[Array], points: Array) -> Array:
+        return jnp.log(threshold)
+
+
+class Adaptive(Modelled):
+    """As `Modelled`, with the fit's root mean square residual for the threshold (Remark 1).
+
+    The rule's own threshold is not used. This is lax: it tends to stop at `min_samples`.
+    """
+
+    def init(self) -> tuple[LongSum, ...]:
+        return *super().init(), LongSum.of(0)
+
+    def _terms(self, x: Array, y: Array) -> list[Array]:
+        return [*super()._terms(x, y), y * y]
+
+    def _log_threshold(self, threshold: Array, sums: list[Array], points: Array) -> Array:
+        a, b, squares = sums
+        return jnp.log(jnp.maximum(squares - a * a / b, 0) / points) / 2
+
+
+def prefix_sums(terms: Array) -> Array:
+    return jnp.cumsum(terms)

@@ -1,0 +1,1 @@
+"""Many replications as one compiled call."""

@@ -1,0 +1,27 @@
+"""Shared set-up: the compilation cache, and a fixture that runs a test in both precisions."""
+
+import os
+from pathlib import Path
+
+import jax
+import pytest
+
+CACHE = Path(__file__).parent.parent / ".cache"
+
+jax.config.update("jax_compilation_cache_dir", str(CACHE / "jax"))
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+# Command-line tests must not write to the user's own cache.
+os.environ["XDG_CACHE_HOME"] = str(CACHE)
+
+
+@pytest.fixture(params=["float32", "float64"])
+def precision(request):
+    """The name of the working precision."""
+    with jax.enable_x64(request.param == "float64"):
+        yield request.param
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64(True):
+        yield
