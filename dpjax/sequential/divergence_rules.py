@@ -11,6 +11,7 @@ from jax import Array
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, require_size, static
 from dpjax.sequential import divergences
+from dpjax.sequential.divergences import Count
 from dpjax.sequential.partitions import DataVertices, FixedCells, Partition, Refining
 from dpjax.sequential.predictive import mean_and_variance
 from dpjax.sequential.process import DirichletProcess
@@ -85,11 +86,11 @@ class DivergenceRule(Rule):
         return Scores(smoothed.statistic, stop, realized, ~smoothed.scored, state_after)
 
     def forget(
-        self, state: Evidence, interval: Block, count: Array, factor: Array
+        self, state: Evidence, interval: Block, factor: Array
     ) -> tuple[Evidence, Array]:
         if self.partition is None:
             return state, jnp.int32(0)
-        measuring, status = self.partition.forget(state.measuring, interval, count, factor)
+        measuring, status = self.partition.forget(state.measuring, interval, factor)
         return state._replace(measuring=measuring), status
 
     @property
@@ -100,10 +101,10 @@ class DivergenceRule(Rule):
         """Each sample's divergence, and the `state_after` of whatever measures it."""
         if self.partition is None:
             raise ValueError(f"{type(self).__name__} needs a partition")
-        log_counts, state_after = self.partition.log_counts(state, block)
-        return self._of_cell(log_counts, block.weight_before), state_after
+        counts, state_after = self.partition.counts(state, block)
+        return self._of_cell(counts, block.weight_before), state_after
 
-    def _of_cell(self, log_count: Array, before: Array) -> Array:
+    def _of_cell(self, count: Count, before: Array) -> Array:
         raise NotImplementedError
 
 
@@ -113,8 +114,8 @@ class PredictiveKL(DivergenceRule):
     _: dataclasses.KW_ONLY
     partition: Partition | None = DataVertices()
 
-    def _of_cell(self, log_count: Array, before: Array) -> Array:
-        return divergences.predictive_step(log_count, before)
+    def _of_cell(self, count: Count, before: Array) -> Array:
+        return divergences.predictive_step(count, before)
 
 
 class DirichletKL(DivergenceRule):
@@ -126,8 +127,8 @@ class DirichletKL(DivergenceRule):
     _: dataclasses.KW_ONLY
     partition: Partition | None = Refining()
 
-    def _of_cell(self, log_count: Array, before: Array) -> Array:
-        return divergences.dirichlet_step(log_count, before)
+    def _of_cell(self, count: Count, before: Array) -> Array:
+        return divergences.dirichlet_step(count, before)
 
 
 class ReverseKL(DivergenceRule):
@@ -144,8 +145,8 @@ class ReverseKL(DivergenceRule):
             return super()._measure(state, block)
         return divergences.partition_free_step(block.weight_before), lambda count: state
 
-    def _of_cell(self, log_count: Array, before: Array) -> Array:
-        return divergences.reverse_step(log_count, before)
+    def _of_cell(self, count: Count, before: Array) -> Array:
+        return divergences.reverse_step(count, before)
 
 
 class LookAhead(DivergenceRule):
@@ -187,7 +188,7 @@ class MaxEntropy(DivergenceRule):
         return super().init(prior, max_vertices)._replace(measuring=prior.moments)
 
     def forget(
-        self, state: Evidence, interval: Block, count: Array, factor: Array
+        self, state: Evidence, interval: Block, factor: Array
     ) -> tuple[Evidence, Array]:
         return state._replace(measuring=state.measuring.discount(factor)), jnp.int32(0)
 

@@ -1,10 +1,10 @@
 """How far one sample moves the posterior, in forms that do not cancel in float32.
 
-The cell divergences take the log of the count m in the sample's cell before the update, and the
+The cell divergences take the count m in the sample's cell before the update, and the
 total weight w before it (the paper's v - 1). A count of zero gives infinity for (19) and (21).
 """
 
-import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,24 @@ from jax.scipy.special import digamma, gammaln
 from jax.typing import ArrayLike
 
 from dpjax.core.numerics import epsilon, real
+
+_TINY = 1e-20
+
+
+class Count(NamedTuple):
+    """A cell's count, and its log for when it is below 1e-20 and may have underflowed."""
+
+    value: Array
+    log_if_tiny: Array
+
+    @classmethod
+    def of(cls, log_base: Array, samples: Array) -> "Count":
+        """The base's share, given in logs, plus the samples'."""
+        return cls(jnp.exp(log_base) + samples, log_base)
+
+    @classmethod
+    def plain(cls, value: Array) -> "Count":
+        return cls(value, jnp.log(value))
 
 
 def dirichlet_kl(first: ArrayLike, second: ArrayLike) -> Array:
@@ -23,19 +41,19 @@ def dirichlet_kl(first: ArrayLike, second: ArrayLike) -> Array:
     return gammaln(first.sum(-1)) - gammaln(second.sum(-1)) + cells.sum(-1)
 
 
-def dirichlet_step(log_count: Array, before: Array) -> Array:
+def dirichlet_step(count: Count, before: Array) -> Array:
     """(19): the induced Dirichlet, new against old."""
-    return jnp.maximum(_digamma_gap(log_count) - _digamma_gap(jnp.log(before)), 0)
+    return jnp.maximum(_digamma_gap(count) - _digamma_gap(Count.plain(before)), 0)
 
 
-def predictive_step(log_count: Array, before: Array) -> Array:
+def predictive_step(count: Count, before: Array) -> Array:
     """(21): the predictive on the partition, new against old."""
-    return jnp.maximum(_excess(log_count) - _excess(jnp.log(before)), 0) / (before + 1)
+    return jnp.maximum(_excess(count) - _excess(Count.plain(before)), 0) / (before + 1)
 
 
-def reverse_step(log_count: Array, before: Array) -> Array:
+def reverse_step(count: Count, before: Array) -> Array:
     """(22): the predictive on the partition, old against new. An empty cell gives (26)."""
-    return jnp.maximum(_shortfall(log_count) - _shortfall(jnp.log(before)), 0) / before
+    return jnp.maximum(_shortfall(count) - _shortfall(Count.plain(before)), 0) / before
 
 
 def partition_free_step(before: Array) -> Array:
@@ -60,49 +78,42 @@ def look_ahead_risk(counts: Array, horizon: int) -> Array:
     total = counts.sum(-1, keepdims=True)[..., None]
     future = counts[..., None] + jnp.arange(horizon)
     # An empty cell is never hit, so its infinite divergence must not meet its zero probability.
-    log_future = jnp.log(jnp.where(future > 0, future, 1))
-    gaps = _digamma_gap(log_future)
+    gaps = _digamma_gap(Count.plain(jnp.where(future > 0, future, 1)))
 
     def ahead(gains: Array, step: Array) -> tuple[Array, Array]:
         hits = gains * future / (total + step)
-        risk = hits * (gaps - _digamma_gap(jnp.log(total + step)))
+        risk = hits * (gaps - _digamma_gap(Count.plain(total + step)))
         return gains - hits + jnp.roll(hits, 1, axis=-1), risk.sum((-2, -1))
 
     start = jnp.zeros_like(future).at[..., 0].set(1)
     return jax.lax.scan(ahead, start, jnp.arange(horizon))[1].sum(0)
 
 
-def _with_series(log_count: Array, coefficients: list[float]) -> tuple[Array, Array, Array]:
-    """The count, whether it is large, and the series in its reciprocal (no constant term)."""
-    count = jnp.exp(log_count)
+def _or_series(count: Count, coefficients: list[float], direct: Array) -> Array:
+    """`direct` for small counts; for large ones, a series in 1 / m with no constant term."""
     single = epsilon() > 1e-10
-    series = jnp.zeros_like(count)
+    inverse = 1 / count.value
+    series = jnp.zeros_like(inverse)
     for coefficient in reversed(coefficients[: 7 if single else None]):
-        series = (series + coefficient) / count
-    return count, count > (8 if single else 40), series
+        series = (series + coefficient) * inverse
+    return jnp.where(count.value > (8 if single else 40), series, direct)
 
 
-def _log_ratio(log_count: Array, count: Array) -> Array:
-    """log(1 + 1 / m), also where m has underflowed."""
-    return jnp.where(log_count < -40, -log_count, jnp.log1p(1 / count))
-
-
-def _excess(log_count: Array) -> Array:
+def _excess(count: Count) -> Array:
     """(1 + m) log(1 + 1 / m) - 1."""
+    log_ratio = jnp.where(count.value < _TINY, -count.log_if_tiny, jnp.log1p(1 / count.value))
     terms = [(-1) ** (k + 1) / (k * (k + 1)) for k in range(1, 11)]
-    count, large, series = _with_series(log_count, terms)
-    return jnp.where(large, series, (1 + count) * _log_ratio(log_count, count) - 1)
+    return _or_series(count, terms, (1 + count.value) * log_ratio - 1)
 
 
-def _shortfall(log_count: Array) -> Array:
+def _shortfall(count: Count) -> Array:
     """1 - m log(1 + 1 / m)."""
-    count, large, series = _with_series(log_count, [(-1) ** k / (k + 2) for k in range(10)])
-    direct = jnp.where(log_count == -math.inf, 1, 1 - count * _log_ratio(log_count, count))
-    return jnp.where(large, series, direct)
+    direct = jnp.where(count.value < _TINY, 1, 1 - count.value * jnp.log1p(1 / count.value))
+    return _or_series(count, [(-1) ** k / (k + 2) for k in range(10)], direct)
 
 
-def _digamma_gap(log_count: Array) -> Array:
+def _digamma_gap(count: Count) -> Array:
     """digamma(m + 1) - log m."""
+    log_count = jnp.where(count.value < _TINY, count.log_if_tiny, jnp.log(count.value))
     terms = [1 / 2, -1 / 12, 0, 1 / 120, 0, -1 / 252, 0, 1 / 240, 0, -1 / 132]
-    count, large, series = _with_series(log_count, terms)
-    return jnp.where(large, series, digamma(count + 1) - log_count)
+    return _or_series(count, terms, digamma(count.value + 1) - log_count)

@@ -1,5 +1,6 @@
 """One interval of sampling: its state, the single step, and the search by blocks."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
@@ -103,7 +104,7 @@ def observe(rule: Rule, state: LearnerState, sample: Array) -> tuple[LearnerStat
     start, taking = state.num_samples, ~state.done
     old = state.samples[start]
     samples = state.samples.at[start].set(jnp.where(taking, sample, old), mode="drop")
-    scores = _score(rule, state.progress, Block(state.prior, samples, start, 1))
+    scores = _score(rule, state.progress, Block(state.prior, samples, start, 1, usable))
     progress, trace = _advance(state.progress, scores, taking * usable, taking * status)
     return state.replace(samples=samples, progress=progress), jax.tree.map(jnp.squeeze, trace)
 
@@ -166,7 +167,7 @@ def _search(
         if draw is not None:
             values, room, status = usable_prefix(draw(start, size), room)
             drawn = lax.dynamic_update_slice_in_dim(drawn, values, start, 0)
-        block = Block(state.prior, (stored if draw is None else drawn)[:end], start, size)
+        block = Block(state.prior, (stored if draw is None else drawn)[:end], start, size, room)
         progress, scored = _advance(progress, _score(rule, progress, block), room, status)
         if traced is not None:
             write = functools.partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
@@ -189,7 +190,7 @@ def _search(
 def _score(rule: Rule, progress: Progress, block: Block) -> Scores:
     # A stopping number is a whole number, so nothing flows back through the rule.
     rule, prior, samples = lax.stop_gradient((rule, block.prior, block.samples))
-    return rule.score(progress.rule_state, Block(prior, samples, block.start, block.size))
+    return rule.score(progress.rule_state, dataclasses.replace(block, prior=prior, samples=samples))
 
 
 def _advance(

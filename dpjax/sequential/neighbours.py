@@ -5,11 +5,16 @@ That is all Algorithm 1 needs of the data. Values are ordered unsigned codes (`t
 nearest value above. Three searches give the same answer at different sizes.
 """
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import jax.numpy as jnp
 from jax import Array, lax
 
 from dpjax.core.lanes import max_over_lanes
 from dpjax.core.numerics import to_ordered
+
+Total = TypeVar("Total")
 
 CHUNK = 32
 """XLA's CPU backend fuses a reduction of up to this many terms, and materializes longer ones."""
@@ -23,7 +28,7 @@ def top_code() -> Array:
 
 
 def find_neighbours(
-    kept: Array, num_kept: Array, codes: Array, start: Array, size: int
+    kept: Array, num_kept: Array, codes: Array, start: Array, size: int, room: Array
 ) -> tuple[Array, Array]:
     """Neighbours of `codes[start : start + size]` among `kept` and the codes before each.
 
@@ -31,6 +36,7 @@ def find_neighbours(
         kept: vertices from earlier intervals, padded with `top_code`; a multiple of `CHUNK` long.
         num_kept: how many of them are real.
         codes: the interval's samples.
+        room: how many answers are wanted. Padding is all ties, which are costly to count.
 
     Returns:
         The code next above (`top_code` if none) and the number of ties, each of shape [size].
@@ -38,7 +44,7 @@ def find_neighbours(
     if size == 1:
         return _one(kept, codes, start)
     if size <= SHORT_BLOCK and size % CHUNK == 0:
-        return _pairwise(kept, num_kept, codes, start, size)
+        return _pairwise(kept, num_kept, codes, start, size, room)
     above, ties = _by_sorting(jnp.concatenate([kept, codes]))
     offset = len(kept) + start
     return lax.dynamic_slice(above, (offset,), (size,)), lax.dynamic_slice(ties, (offset,), (size,))
@@ -52,37 +58,51 @@ def _one(kept: Array, codes: Array, start: Array) -> tuple[Array, Array]:
 
 
 def _pairwise(
-    kept: Array, num_kept: Array, codes: Array, start: Array, size: int
+    kept: Array, num_kept: Array, codes: Array, start: Array, size: int, room: Array
 ) -> tuple[Array, Array]:
+    """Compare the block with everything earlier, then go back over the few samples that tied."""
     block = lax.dynamic_slice(codes, (start,), (size,))
-    # A short interval's buffer is sliced a chunk at a time, so blocks start on chunk boundaries.
-    chunks_before = start // CHUNK
     chunks_kept = max_over_lanes((num_kept + CHUNK - 1) // CHUNK)
 
-    def sweep(combine, initial: Array) -> Array:  # type: ignore[no-untyped-def]
-        def over(source: Array, count: Array, total: Array) -> Array:
-            def visit(index: Array, total: Array) -> Array:
-                chunk = lax.dynamic_slice(source, (index * CHUNK,), (CHUNK,))
-                return combine(total, chunk[:, None])
+    def sweep(combine: Callable[[Total, Array], Total], total: Total, places: Array) -> Total:
+        """Fold in each chunk [CHUNK, 1] of the codes that come before `places` in the block."""
 
-            return lax.fori_loop(0, count, visit, total) if len(source) else total
+        def chunk(source: Array, index: Array) -> Array:
+            return lax.dynamic_slice(source, (index * CHUNK,), (CHUNK,))[:, None]
 
-        total = over(codes, chunks_before, over(kept, chunks_kept, initial))
+        def own(index: Array, total: Total) -> Total:
+            earlier = index * CHUNK + jnp.arange(CHUNK, dtype=jnp.int32)[:, None] < places
+            return combine(total, jnp.where(earlier, chunk(block, index), top_code()))
 
-        def visit_own(index: Array, total: Array) -> Array:
-            chunk = lax.dynamic_slice(block, (index * CHUNK,), (CHUNK,))
-            earlier = (index * CHUNK + jnp.arange(CHUNK))[:, None] < jnp.arange(size)
-            return combine(total, jnp.where(earlier, chunk[:, None], top_code()))
+        if len(kept):
+            total = lax.fori_loop(0, chunks_kept, lambda i, t: combine(t, chunk(kept, i)), total)
+        total = lax.fori_loop(0, start // CHUNK, lambda i, t: combine(t, chunk(codes, i)), total)
+        return lax.fori_loop(jnp.int32(0), jnp.int32(size // CHUNK), own, total)
 
-        return lax.fori_loop(0, size // CHUNK, visit_own, total)
+    places = jnp.arange(size, dtype=jnp.int32)
+    gaps = sweep(lambda gap, old: jnp.minimum(gap, (old - block).min(0)), top_code() - block, places)
 
-    first = block + 1
-    gap = sweep(lambda gap, others: jnp.minimum(gap, (others - first).min(0)), top_code() - first)
-    ties = sweep(
-        lambda ties, others: ties + jnp.sum(others == block, axis=0, dtype=jnp.int32),
-        jnp.zeros(size, jnp.int32),
-    )
-    return first + gap, ties
+    # A gap of zero marks a tie. Each round settles one in each of eight columns, a vector's worth.
+    grid = places.reshape(-1, 8)
+    pending = (gaps == 0) & (places < room)
+
+    def settle(found: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        pending, gaps, ties = found
+        chosen = jnp.where(pending, grid, size - 1).min(0)
+        tied = block[chosen]
+
+        def combine(total: tuple[Array, Array], old: Array) -> tuple[Array, Array]:
+            gap, count = total
+            equal = jnp.sum(old == tied, axis=0, dtype=jnp.int32)
+            return jnp.minimum(gap, (old - tied - 1).min(0)), count + equal
+
+        gap, count = sweep(combine, (top_code() - tied - 1, jnp.zeros(8, jnp.int32)), chosen)
+        hit = pending & (grid == chosen)
+        return pending & ~hit, jnp.where(hit, gap + 1, gaps), jnp.where(hit, count, ties)
+
+    found = pending.reshape(-1, 8), gaps.reshape(-1, 8), jnp.zeros_like(grid)
+    _, gaps, ties = lax.while_loop(lambda found: max_over_lanes(found[0]), settle, found)
+    return block + gaps.reshape(size), ties.reshape(size)
 
 
 def _by_sorting(codes: Array) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from dpjax.core.numerics import epsilon, from_ordered, real, to_ordered
 from dpjax.core.pytree import Pytree, Requirement, static
+from dpjax.sequential.divergences import Count
 from dpjax.sequential.neighbours import find_neighbours
 from dpjax.sequential.process import (
     DirichletProcess,
@@ -20,6 +21,8 @@ from dpjax.sequential.process import (
 from dpjax.sequential.rule import Block, coordinate, scalar_process
 from dpjax.sequential.vertices import Vertices
 
+Counted = tuple[Count, Callable[[Array], Any]]
+
 
 class Partition(Pytree):
     """A partition schedule. Its methods mirror a `Rule`'s."""
@@ -27,11 +30,11 @@ class Partition(Pytree):
     def init(self, prior: DirichletProcess, max_vertices: int) -> Any:
         raise NotImplementedError
 
-    def log_counts(self, state: Any, block: Block) -> tuple[Array, Callable[[Array], Any]]:
-        """The log count [size] of each sample's cell before it arrives, and `state_after`."""
+    def counts(self, state: Any, block: Block) -> Counted:
+        """The count [size] of each sample's cell before it arrives, and `state_after`."""
         raise NotImplementedError
 
-    def forget(self, state: Any, interval: Block, count: Array, factor: Array) -> tuple[Any, Array]:
+    def forget(self, state: Any, interval: Block, factor: Array) -> tuple[Any, Array]:
         raise NotImplementedError
 
     @property
@@ -52,19 +55,18 @@ class DataVertices(Partition):
         prior = scalar_process(prior, self.axis)
         return Vertices.of(prior.atoms, prior.weights > 0, max_vertices)
 
-    def log_counts(self, state: Vertices, block: Block) -> tuple[Array, Callable[[Array], Any]]:
+    def counts(self, state: Vertices, block: Block) -> Counted:
         codes = to_ordered(coordinate(block.samples, self.axis))
-        above, ties = find_neighbours(state.codes, state.count, codes, block.start, block.size)
+        above, ties = find_neighbours(state.codes, state.count, codes, block.start, block.size, block.room)
         base = scalar_process(block.prior, self.axis).measure
         log_mass = base.log_mass(coordinate(block.values, self.axis), from_ordered(above))
-        with_ties = jnp.log(jnp.exp(log_mass) + ties)
-        return jnp.where(ties > 0, with_ties, log_mass), lambda count: state
+        return Count.of(log_mass, ties), lambda count: state
 
     def forget(
-        self, state: Vertices, interval: Block, count: Array, factor: Array
+        self, state: Vertices, interval: Block, factor: Array
     ) -> tuple[Vertices, Array]:
         values = coordinate(interval.samples, self.axis)
-        return state.thinned(values, interval.numbers <= count, factor)
+        return state.thinned(values, interval.numbers <= interval.room, factor)
 
     @property
     def short_block_limit(self) -> float:
@@ -95,14 +97,14 @@ class FixedCells(Partition):
         base = scalar_process(block.prior, self.axis).measure
         return base.log_mass(*cell_bounds(self.edges)), running
 
-    def log_counts(self, state: Array, block: Block) -> tuple[Array, Callable[[Array], Any]]:
+    def counts(self, state: Array, block: Block) -> Counted:
         log_base, running = self.running_counts(state, block)
         cells = self._cells(block)
-        log_samples = jnp.log(running[jnp.arange(block.size), cells])
-        return jnp.logaddexp(log_base[cells], log_samples), lambda count: running[count]
+        held = running[jnp.arange(block.size), cells]
+        return Count.of(log_base[cells], held), lambda count: running[count]
 
     def forget(
-        self, state: Array, interval: Block, count: Array, factor: Array
+        self, state: Array, interval: Block, factor: Array
     ) -> tuple[Array, Array]:
         return factor * state, jnp.int32(0)
 
@@ -132,7 +134,7 @@ class Refining(Partition):
         live = prior.weights > 0
         return Vertices.of(prior.atoms, live & self._is_vertex(jnp.cumsum(live)), max_vertices)
 
-    def log_counts(self, state: Vertices, block: Block) -> tuple[Array, Callable[[Array], Any]]:
+    def counts(self, state: Vertices, block: Block) -> Counted:
         prior = scalar_process(block.prior, self.axis)
         samples = coordinate(block.samples, self.axis)
         numbers = jnp.arange(1, len(samples) + 1)
@@ -154,14 +156,14 @@ class Refining(Partition):
             )
 
         low, high, held = lax.map(cell, block.numbers, batch_size=min(block.size, 8))
-        return jnp.logaddexp(prior.measure.log_mass(low, high), jnp.log(held)), lambda count: state
+        return Count.of(prior.measure.log_mass(low, high), held), lambda count: state
 
     def forget(
-        self, state: Vertices, interval: Block, count: Array, factor: Array
+        self, state: Vertices, interval: Block, factor: Array
     ) -> tuple[Vertices, Array]:
         live = self._is_vertex(interval.prior.moments.weight + interval.numbers)
         values = coordinate(interval.samples, self.axis)
-        return state.thinned(values, live & (interval.numbers <= count), factor**self.rate)
+        return state.thinned(values, live & (interval.numbers <= interval.room), factor**self.rate)
 
     def _is_vertex(self, weight: Array) -> Array:
         def steps(weight: Array) -> Array:

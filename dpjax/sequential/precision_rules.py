@@ -71,10 +71,10 @@ class MeanPrecision(Rule):
         )
 
     def forget(
-        self, state: tuple[Moments, Array], interval: Block, count: Array, factor: Array
+        self, state: tuple[Moments, Array], interval: Block, factor: Array
     ) -> tuple[tuple[Moments, Array], Array]:
         moments, seen = state
-        return (moments.discount(factor), factor * (seen + count)), jnp.int32(0)
+        return (moments.discount(factor), factor * (seen + interval.room)), jnp.int32(0)
 
 
 class QuantilePrecision(Rule):
@@ -131,9 +131,9 @@ class QuantilePrecision(Rule):
         return Scores(half_width, stop, half_width, jnp.zeros_like(stop), lambda count: state)
 
     def forget(
-        self, state: Array, interval: Block, count: Array, factor: Array
+        self, state: Array, interval: Block, factor: Array
     ) -> tuple[Array, Array]:
-        return factor * (state + count), jnp.int32(0)
+        return factor * (state + interval.room), jnp.int32(0)
 
     @property
     def short_block_limit(self) -> float:

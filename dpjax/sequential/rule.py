@@ -21,12 +21,14 @@ class Block:
         samples: the interval's buffer, shape [N, ...]. What lies beyond the block means nothing.
         start: how many samples come before the block.
         size: how many it holds.
+        room: how many of those may be taken; scores for the rest are ignored.
     """
 
     prior: DirichletProcess
     samples: Array
     start: Array
     size: int
+    room: Array
 
     @property
     def values(self) -> Array:
@@ -72,8 +74,8 @@ class Rule(Pytree):
     def score(self, state: Any, block: Block) -> Scores:
         raise NotImplementedError
 
-    def forget(self, state: Any, interval: Block, count: Array, factor: Array) -> tuple[Any, Array]:
-        """The state for the next interval, and a status, after `count` samples of this one."""
+    def forget(self, state: Any, interval: Block, factor: Array) -> tuple[Any, Array]:
+        """The state for the next interval, and a status. `interval.room` samples were taken."""
         return state, jnp.int32(0)
 
     def requirements_on(self, prior: DirichletProcess) -> Iterable[Requirement]:

@@ -100,4 +100,10 @@ class Adaptive(Modelled):
 
 
 def prefix_sums(terms: Array) -> Array:
-    return jnp.cumsum(terms)
+    """`cumsum` of finite terms [N], which on the CPU is far quicker as a triangular product."""
+    if len(terms) % 16 or len(terms) > 128:
+        return jnp.cumsum(terms)
+    rows = terms.reshape(-1, 16)
+    within = jnp.matmul(rows, jnp.tri(16, dtype=terms.dtype).T, precision="highest")
+    earlier = jnp.where(jnp.tri(len(rows), k=-1, dtype=bool), within[:, -1], 0).sum(1)
+    return (within + earlier[:, None]).reshape(-1)

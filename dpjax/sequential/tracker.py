@@ -229,8 +229,8 @@ def _close(
     rule, rule_state, prior, samples, kept = lax.stop_gradient(
         (tracker.learner.rule, state.progress.rule_state, state.prior, state.samples, factor)
     )
-    whole = Block(prior, samples, jnp.int32(0), len(samples))
-    rule_state, status = rule.forget(rule_state, whole, state.num_samples, jnp.clip(kept, 0, 1))
+    whole = Block(prior, samples, jnp.int32(0), len(samples), state.num_samples)
+    rule_state, status = rule.forget(rule_state, whole, jnp.clip(kept, 0, 1))
     status |= flag(index >= shortest, Status.INVALID_SETTING)
     following = posterior.replace(status=posterior.status | status)._discounted(factor, targets)
     # A bad sample ends only its own interval; a bad setting ends them all.
