@@ -1,0 +1,43 @@
+"""The `dpjax` command."""
+
+import importlib
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+
+from dpjax.cli.arguments import parse
+from dpjax.cli.errors import InputError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status. `--help` exits by itself, as in argparse."""
+    try:
+        _run(parse(argv))
+        sys.stdout.flush()
+    except InputError as error:
+        print("dpjax:", *str(error).splitlines(), file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # Python flushes standard output once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return 0
+
+
+def _run(options: Namespace) -> None:
+    # Importing this late keeps JAX out of --help and usage errors.
+    from dpjax.cli.runtime import configured_jax
+    from dpjax.core.status import StatusError
+
+    with configured_jax():
+        command = importlib.import_module(f"dpjax.cli.{options.command}")
+        try:
+            if options.command == "demo":
+                command.run(options.replications, options.json)
+            else:
+                command.run(options)
+        except StatusError as error:
+            raise InputError(str(error)) from error

@@ -66,6 +66,34 @@ def group_rows(
     return _by_period(groups, dates, period) if period else _by_instant(groups, dates)
 
 
+def date_columns(table: Table, date_format: str | None = None) -> list[str]:
+    """The columns whose first entry is a date; a plain number counts only in `date_format`."""
+
+    def is_date(label: str) -> bool:
+        if date_format:
+            return _parse_date(label, date_format) is not None
+        return parse_number(label) is None and bool(_formats_of(label) or _DATE_SHAPE.match(label))
+
+    firsts = (next(filter(None, texts), "") for texts in table.cells)
+    return [name for name, first in zip(table.columns, firsts, strict=True) if is_date(first)]
+
+
+def dates_at(
+    table: Table, column: str, rows: list[int], date_format: str | None = None
+) -> list[datetime.datetime]:
+    """The dates in some rows of `column`."""
+    labels = table.labels(column)
+    # A spread of other rows helps to settle whether the day or the month comes first.
+    others = (row for row in range(0, len(labels), 1 + len(labels) // 1000) if labels[row])
+    groups = {labels[row]: [row] for row in sorted({*rows, *others})}
+    dates = dict(zip(groups, _parse_dates(table, column, groups, date_format), strict=True))
+    return [_in_utc(dates[labels[row]]) for row in rows]
+
+
+def _in_utc(date: datetime.datetime) -> datetime.datetime:
+    return date.astimezone(datetime.UTC).replace(tzinfo=None) if date.tzinfo else date
+
+
 def _by_number(groups: dict[str, list[int]], decimal: DecimalMark) -> list[Interval] | None:
     spellings = defaultdict(list)
     for label in groups:
@@ -83,8 +111,7 @@ def _by_number(groups: dict[str, list[int]], decimal: DecimalMark) -> list[Inter
 def _by_instant(groups: dict[str, list[int]], dates: list[datetime.datetime]) -> list[Interval]:
     merged = defaultdict(list)
     for date, rows in zip(dates, groups.values(), strict=True):
-        in_utc = date.astimezone(datetime.UTC).replace(tzinfo=None) if date.tzinfo else date
-        merged[in_utc].extend(rows)
+        merged[_in_utc(date)].extend(rows)
     has_times = any(date.time() != datetime.time() for date in merged)
     return [
         Interval(str(date if has_times else date.date()), _indices(rows), date)

@@ -1,0 +1,218 @@
+"""The commands and their options. Nothing here may import JAX or DuckDB."""
+
+import argparse
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from dpjax import __version__
+from dpjax.cli.errors import InputError
+from dpjax.cli.grouping import PERIODS
+from dpjax.cli.priors import FORMS, parse_base
+
+SAMPLE_LIMIT = 2**24
+"""The most samples that the library takes in one run or interval."""
+
+_PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """The options, each in range and all consistent with one another."""
+    parser = _Parser(prog="dpjax", description="Learn and track an unknown distribution.")
+    parser.add_argument("--version", action="version", version=f"dpjax {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, summary, add_options in [
+        ("demo", "Run the two studies of Quinn and Karny (2007).", _demo_options),
+        ("stop", "Read samples until there are enough, and describe them.", _stop_options),
+        ("track", "Follow a drifting distribution from interval to interval.", _track_options),
+    ]:
+        add_options(commands.add_parser(name, help=summary, description=summary))
+    options = parser.parse_args(argv)
+    if options.command == "stop":
+        _check_stop(options)
+    elif options.command == "track":
+        _check_track(options)
+    return options
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation that works today would break when an option is added.
+        super().__init__(allow_abbrev=False, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def _demo_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--replications", type=_count(2), metavar="N", help="runs of each study")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def _stop_options(parser: argparse.ArgumentParser) -> None:
+    _input_options(parser, "a CSV, TSV or Parquet file, or - for one number a line from a pipe")
+    group = parser.add_argument_group("when to stop")
+    rules = group.add_mutually_exclusive_group()
+    rules.add_argument(
+        "--threshold",
+        type=_positive,
+        default=0.01,
+        metavar="EPS",
+        help="once a new sample's modelled KL divergence is below this (the default rule, at 0.01)",
+    )
+    rules.add_argument(
+        "--tolerance",
+        type=_positive,
+        metavar="T",
+        help="once the mean is known to plus or minus T, in the data's units",
+    )
+    group.add_argument(
+        "--quantile",
+        type=_probability,
+        action="append",
+        default=[],
+        metavar="P",
+        help="apply --tolerance to this quantile in place of the mean; may be repeated",
+    )
+    group.add_argument(
+        "--level", type=_probability, default=0.95, help="of the credible intervals (default 0.95)"
+    )
+    group.add_argument("--min-samples", type=_count(2), metavar="N", help="no sooner (default 30)")
+    group.add_argument("--max-samples", type=_count(1), metavar="N", help="no later (default none)")
+    _prior_options(parser, "default 1, or 0 with --tolerance")
+    _output_options(parser, "the CDF and the rule's progress")
+
+
+def _track_options(parser: argparse.ArgumentParser) -> None:
+    _input_options(parser, "a CSV, TSV or Parquet file")
+    group = parser.add_argument_group("intervals")
+    intervals = group.add_mutually_exclusive_group(required=True)
+    intervals.add_argument("--batch", type=_count(1), metavar="N", help="N samples an interval")
+    intervals.add_argument("--by", metavar="COLUMN", help="an interval for each value of COLUMN")
+    group.add_argument("--period", choices=PERIODS, help="group the dates of --by")
+    group.add_argument("--date-format", metavar="FORMAT", help="such as '%%d/%%m/%%y'")
+    group = parser.add_argument_group("tracking")
+    group.add_argument(
+        "--forgetting",
+        type=_number("a factor from 0 to 1", lambda value: 0 <= value <= 1),
+        default=0.9,
+        metavar="FACTOR",
+        help="the share of belief kept from one interval to the next (default 0.9)",
+    )
+    group.add_argument(
+        "--threshold",
+        type=_positive,
+        metavar="EPS",
+        help="leave an interval once the modelled KL divergence is below this "
+        "(by default every row is used)",
+    )
+    group.add_argument(
+        "--min-samples", type=_count(2), metavar="N", help="before --threshold applies (default 30)"
+    )
+    group.add_argument(
+        "--capacity",
+        type=_count(4),
+        metavar="N",
+        help="the atoms to keep: more are slower and more exact (by default sized to the data)",
+    )
+    _prior_options(parser, "default 1 with --prior or --threshold, otherwise 0.01")
+    _output_options(parser, "a quantile fan")
+
+
+def _input_options(parser: argparse.ArgumentParser, file_help: str) -> None:
+    parser.add_argument("file", metavar="FILE", help=file_help)
+    group = parser.add_argument_group("input")
+    group.add_argument("--column", metavar="NAME", help="needed if several columns hold numbers")
+    group.add_argument(
+        "--skip-lines", type=_count(0), default=0, metavar="N", help="pass over the first N lines"
+    )
+    marks = group.add_mutually_exclusive_group()
+    for flag, mark, example in [
+        ("--decimal-comma", ",", "read 1.234,5 as 1234.5"),
+        ("--decimal-point", ".", "read 1,234 as 1234, and 1.234 as a fraction"),
+    ]:
+        marks.add_argument(flag, dest="decimal", action="store_const", const=mark, help=example)
+
+
+def _prior_options(parser: argparse.ArgumentParser, default_weight: str) -> None:
+    group = parser.add_argument_group("prior")
+    group.add_argument(
+        "--prior",
+        type=parse_base,
+        metavar="FAMILY:A,B",
+        help=f"one of {FORMS} (by default chosen from the first samples)",
+    )
+    group.add_argument(
+        "--concentration",
+        type=_number("a number of at least 0", lambda value: value >= 0),
+        metavar="WEIGHT",
+        help=f"the prior's weight, in samples ({default_weight})",
+    )
+
+
+def _output_options(parser: argparse.ArgumentParser, picture: str) -> None:
+    group = parser.add_argument_group("output")
+    group.add_argument(
+        "--probabilities",
+        type=lambda text: sorted({_probability(part) for part in text.split(",")}),
+        default="0.05,0.25,0.5,0.75,0.95",
+        metavar="P,P",
+        help="of the quantiles to report (default %(default)s)",
+    )
+    group.add_argument("--json", action="store_true", help="print the result as JSON")
+    group.add_argument(
+        "--plot", type=_plot_file, metavar="FILE", help=f"draw {picture}, as PNG, SVG or PDF"
+    )
+
+
+def _check_stop(options: argparse.Namespace) -> None:
+    if options.quantile and options.tolerance is None:
+        raise InputError(
+            "--quantile needs --tolerance; to report other quantiles, pass --probabilities"
+        )
+    if options.concentration == 0 and options.tolerance is None:
+        raise InputError("the KL rule needs a --concentration above 0; at 0, pass --tolerance")
+    if options.file == "-" and options.column is not None:
+        raise InputError("a pipe holds one number a line; drop --column, or give a file")
+
+
+def _check_track(options: argparse.Namespace) -> None:
+    if options.file == "-":
+        raise InputError("track cannot read a pipe; save the table and give the file's name")
+    if options.period and options.by is None:
+        raise InputError("--period groups the dates of --by COLUMN; pass that in place of --batch")
+    if options.threshold is None and options.min_samples is not None:
+        raise InputError("--min-samples needs --threshold; without one every row is used")
+    if options.threshold is not None and options.concentration == 0:
+        raise InputError("--threshold needs a --concentration above 0")
+
+
+def _number(
+    wanted: str, accepts: Callable[[float], bool], kind: type = float
+) -> Callable[[str], float]:
+    def convert(text: str) -> float:
+        try:
+            value = kind(text)
+        except ValueError:
+            value = math.nan
+        if not (abs(value) < math.inf and accepts(value)):
+            raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}")
+        return value
+
+    return convert
+
+
+def _count(lowest: int) -> Callable[[str], float]:
+    wanted = f"a whole number from {lowest} to {SAMPLE_LIMIT:,}"
+    return _number(wanted, lambda value: lowest <= value <= SAMPLE_LIMIT, int)
+
+
+_positive = _number("a number above 0", lambda value: value > 0)
+_probability = _number("a probability between 0 and 1, such as 0.95", lambda value: 0 < value < 1)
+
+
+def _plot_file(text: str) -> Path:
+    if Path(text).suffix.lower() not in _PLOT_SUFFIXES:
+        raise argparse.ArgumentTypeError(f"{text!r} must end in one of {', '.join(_PLOT_SUFFIXES)}")
+    return Path(text)

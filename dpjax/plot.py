@@ -1,0 +1,191 @@
+"""Pictures of results. Each function draws on `ax`, or on a new pyplot figure, and returns it."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from dpjax.sequential.learner import Run
+from dpjax.sequential.path import Path
+from dpjax.sequential.process import DirichletProcess, _level
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+__all__ = ["cdf", "fan", "trace"]
+
+_DARK, _BLUE, _GREY, _RED = "#12395e", "#2b7bba", "#70757a", "#b3402a"
+_MOST_POINTS = 4000
+
+
+def cdf(posterior: DirichletProcess, level: float = 0.95, *, ax: "Axes | None" = None) -> "Axes":
+    """The predictive CDF between its 0.5% and 99.5% quantiles, with a pointwise credible band."""
+    _require_one(posterior)
+    ends = np.asarray(_quantiles(posterior, np.linspace(0.005, 0.995, 256)))
+    margin = (ends[-1] - ends[0]) / 20 or abs(ends[0]) / 20 or 1
+    # The quantiles put grid points on the steps, and where a long tail would leave too few.
+    grid = np.sort(np.append(ends, np.linspace(ends[0] - margin, ends[-1] + margin, 512)))
+    middle, (low, high) = _band(posterior, grid, _level(level))
+    ax = _axes(ax)
+    ax.step(grid, middle, where="post", color=_DARK, linewidth=1.4, label="predictive CDF")
+    label = f"{_percent(level)} credible band"
+    ax.fill_between(grid, low, high, step="post", color=_BLUE, alpha=0.3, lw=0, label=label)
+    ax.set(xlabel="value", ylabel="probability", ylim=(-0.02, 1.02))
+    ax.margins(x=0)
+    ax.legend(frameon=False, loc="lower right")
+    return ax
+
+
+def trace(run: Run, threshold: float | None = None, *, ax: "Axes | None" = None) -> "Axes":
+    """The rule's statistic at each sample of a run made with `trace=True`, and where it stopped."""
+    _require_one(run)
+    if run.trace is None:
+        raise ValueError("the run has no trace; learn it again with trace=True")
+    count = int(run.num_samples)
+    statistic, realized = (np.asarray(values)[:count] for values in run.trace)
+    ax = _axes(ax)
+    if not np.array_equal(statistic, realized):
+        ax.plot(*_drawable(realized), ".", color=_GREY, ms=2, alpha=0.4, label="each sample")
+    ax.plot(*_drawable(statistic), color=_DARK, linewidth=1.4, label="the rule's statistic")
+    if threshold is not None:
+        ax.axhline(threshold, color=_RED, linestyle="--", linewidth=1, label="target")
+    if run.stopped:
+        ax.axvline(count, color=_GREY, linestyle=":", linewidth=1, label=f"stop at {count:,}")
+    if threshold or len(_drawable(statistic)[0]):
+        ax.set_yscale("log")
+    ax.set(xlabel="samples", ylabel="statistic", xlim=(0, 1.03 * max(count, 1)))
+    ax.legend(frameon=False, loc="upper right", markerscale=3)
+    return ax
+
+
+def fan(
+    quantiles: Path | ArrayLike,
+    probabilities: ArrayLike,
+    times: Any = None,
+    *,
+    samples: Sequence[ArrayLike] | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Quantiles over time, as nested bands from the outermost pair inward.
+
+    Args:
+        quantiles: shape [intervals, P], or a path tracked with
+            `record=lambda posterior: posterior.quantile(probabilities)`.
+        probabilities: rising, shape [P]. If P is odd, the middle one is a line.
+        times: a number, date or label for each interval; by default its index.
+        samples: each interval's samples, to draw as dots.
+    """
+    recorded = quantiles.recorded if isinstance(quantiles, Path) else quantiles
+    values, levels = np.asarray(recorded, float), np.asarray(probabilities, float)
+    if values.ndim != 2 or not values.size or levels.shape != values.shape[1:]:
+        raise ValueError(
+            f"expected quantiles of shape [intervals, {levels.size}]; got {list(values.shape)}. "
+            "Track with record=lambda posterior: posterior.quantile(probabilities)"
+        )
+    if np.any(np.diff(levels) <= 0):
+        raise ValueError("the probabilities must rise")
+    for name, entries in [("times", times), ("samples", samples)]:
+        if entries is not None and len(entries) != len(values):
+            raise ValueError(f"{name} has {len(entries)} entries for {len(values)} intervals")
+    ax = _axes(ax)
+    places = _time_axis(ax, range(len(values)) if times is None else times)
+    across, rows = places, values
+    if len(places) == 1:
+        across, rows = places + np.array([-0.5, 0.5]), values.repeat(2, axis=0)
+    pairs = len(levels) // 2
+    for index in range(pairs):
+        low, high = rows[:, index], rows[:, -1 - index]
+        label = f"{_percent(levels[index])} to {_percent(levels[-1 - index])}"
+        alpha = 0.25 + 0.6 * index / pairs
+        ax.fill_between(across, low, high, color=_BLUE, alpha=alpha, lw=0, label=label)
+    if len(levels) % 2:
+        label = "median" if levels[pairs] == 0.5 else _percent(levels[pairs])
+        ax.plot(across, rows[:, pairs], color=_DARK, linewidth=1.1, label=label)
+    if samples is not None:
+        _dots(ax, places, samples, values)
+    ax.margins(x=0)
+    ax.legend(
+        frameon=False, ncols=5, markerscale=3, loc="upper center", bbox_to_anchor=(0.5, -0.12)
+    )
+    return ax
+
+
+def _require_matplotlib() -> None:
+    try:
+        import matplotlib  # noqa: F401
+    except ImportError as error:
+        raise ImportError(
+            'plots need matplotlib; run pip install ".[plot]" in a clone of dpjax'
+        ) from error
+
+
+def _axes(ax: "Axes | None") -> "Axes":
+    if ax is None:
+        _require_matplotlib()
+        from matplotlib import pyplot
+
+        _, ax = pyplot.subplots(layout="constrained")
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(color="0.92", linewidth=0.6)
+    ax.set_axisbelow(True)
+    return ax
+
+
+def _require_one(result: DirichletProcess | Run) -> None:
+    if np.ndim(result.status):
+        raise ValueError(
+            "these are several replications; choose one with jax.tree.map(lambda x: x[0], results)"
+        )
+
+
+_quantiles = jax.jit(DirichletProcess.quantile)
+
+
+@jax.jit
+def _band(posterior: DirichletProcess, grid: Array, level: Array) -> Any:
+    return posterior.cdf(grid), posterior.cdf_interval(grid, level)
+
+
+def _percent(probability: float) -> str:
+    return f"{100 * probability:.6g}%"
+
+
+def _drawable(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sample numbers and values that a log axis can show, thinned evenly to end at the last."""
+    places = np.flatnonzero(np.isfinite(values) & (values > 0))
+    places = places[:: -(1 + len(places) // _MOST_POINTS)][::-1]
+    return places + 1, values[places]
+
+
+def _time_axis(ax: "Axes", times: Any) -> np.ndarray:
+    """Label the axis, and return each interval's place on it."""
+    from matplotlib import dates
+
+    times = np.asarray(times)
+    if times.dtype.kind in "iuf":
+        return times
+    if isinstance(times[0], str):
+        ticks = np.arange(0, len(times), 1 + (len(times) - 1) // 8)
+        ax.set_xticks(ticks, times[ticks], parse_math=False)
+        return np.arange(len(times))
+    locator = dates.AutoDateLocator(minticks=3, maxticks=12)
+    ax.xaxis_date()
+    ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
+    return np.asarray(dates.date2num(times))
+
+
+def _dots(
+    ax: "Axes", places: np.ndarray, samples: Sequence[ArrayLike], quantiles: np.ndarray
+) -> None:
+    """Draw the samples behind the fan; count those so far out that they would flatten it."""
+    batches = [np.ravel(batch) for batch in samples]
+    across, values = places.repeat([len(batch) for batch in batches]), np.concatenate(batches)
+    low, high = np.nanmin(quantiles), np.nanmax(quantiles)
+    reach = high - low or np.inf
+    near = (values >= low - reach) & (values <= high + reach)
+    label = "samples" if near.all() else f"samples ({np.sum(~near):,} off the scale)"
+    style = {"color": _GREY, "alpha": 0.4, "markersize": 3, "markeredgewidth": 0, "zorder": 0.9}
+    ax.plot(across[near], values[near], ".", label=label, rasterized=True, **style)  # type: ignore[arg-type]
