@@ -85,9 +85,7 @@ class DivergenceRule(Rule):
         stop = smoothed.low_enough & (points >= self.min_samples)
         return Scores(smoothed.statistic, stop, realized, ~smoothed.scored, state_after)
 
-    def forget(
-        self, state: Evidence, interval: Block, factor: Array
-    ) -> tuple[Evidence, Array]:
+    def forget(self, state: Evidence, interval: Block, factor: Array) -> tuple[Evidence, Array]:
         if self.partition is None:
             return state, jnp.int32(0)
         measuring, status = self.partition.forget(state.measuring, interval, factor)
@@ -187,9 +185,7 @@ class MaxEntropy(DivergenceRule):
     def init(self, prior: DirichletProcess, max_vertices: int) -> Evidence:
         return super().init(prior, max_vertices)._replace(measuring=prior.moments)
 
-    def forget(
-        self, state: Evidence, interval: Block, factor: Array
-    ) -> tuple[Evidence, Array]:
+    def forget(self, state: Evidence, interval: Block, factor: Array) -> tuple[Evidence, Array]:
         return state._replace(measuring=state.measuring.discount(factor)), jnp.int32(0)
 
     def _measure(self, state: Any, block: Block) -> Measured:

@@ -12,6 +12,7 @@ from jax import Array, lax
 from dpjax.core.lanes import max_over_lanes, select
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, over_replications
+from dpjax.core.status import Status
 from dpjax.sequential.neighbours import CHUNK, SHORT_BLOCK
 from dpjax.sequential.process import DirichletProcess
 from dpjax.sequential.rule import Block, Never, Rule, Scores
@@ -85,6 +86,10 @@ class LearnerState(Pytree):
         """The process after the samples so far."""
         return _posterior(self)
 
+    def flagged(self, status: Array) -> Self:
+        """With more failure flags, any of which ends the interval."""
+        return self.replace(progress=self.progress._replace(status=self.progress.status | status))
+
     def resized(self, size: int) -> Self:
         """With room for `size` samples in all."""
         padding = [(0, max(size - len(self.samples), 0))] + [(0, 0)] * (self.samples.ndim - 1)
@@ -114,7 +119,8 @@ def search_stored(
 ) -> tuple[LearnerState, Trace | None]:
     """Run a fresh interval on the first `length` of `samples` [N, ...]."""
     samples, available, status = usable_prefix(samples, length)
-    state = state.replace(samples=samples)
+    # A bad length is wrong from the start; a bad sample only if the rule gets that far.
+    state = state.replace(samples=samples).flagged(status & Status.INVALID_SETTING.value)
     progress, _, traced = _search(rule, state, None, available, status, trace)
     return state.replace(progress=progress), traced
 

@@ -131,8 +131,7 @@ class Learner(Pytree):
     def _search_source(
         self, state: LearnerState, key: Array, source: Any, trace: bool
     ) -> tuple[LearnerState, Trace | None]:
-        progress = state.progress._replace(status=state.progress.status | flag_invalid(source))
-        state = state.replace(progress=progress).resized(self._buffer_size)
+        state = state.flagged(flag_invalid(source)).resized(self._buffer_size)
         draw = sources.drawing(key, source, self.prior.sample_shape)
         return interval.search_source(self.rule, state, draw, trace)
 

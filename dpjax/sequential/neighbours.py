@@ -65,13 +65,13 @@ def _pairwise(
     chunks_kept = max_over_lanes((num_kept + CHUNK - 1) // CHUNK)
 
     def sweep(combine: Callable[[Total, Array], Total], total: Total, places: Array) -> Total:
-        """Fold in each chunk [CHUNK, 1] of the codes that come before `places` in the block."""
+        """Fold in each chunk of the codes that come before `places` in the block."""
 
         def chunk(source: Array, index: Array) -> Array:
-            return lax.dynamic_slice(source, (index * CHUNK,), (CHUNK,))[:, None]
+            return lax.dynamic_slice(source, (index * CHUNK,), (CHUNK,))
 
         def own(index: Array, total: Total) -> Total:
-            earlier = index * CHUNK + jnp.arange(CHUNK, dtype=jnp.int32)[:, None] < places
+            earlier = index * CHUNK + jnp.arange(CHUNK, dtype=jnp.int32) < places[:, None]
             return combine(total, jnp.where(earlier, chunk(block, index), top_code()))
 
         if len(kept):
@@ -80,7 +80,9 @@ def _pairwise(
         return lax.fori_loop(jnp.int32(0), jnp.int32(size // CHUNK), own, total)
 
     places = jnp.arange(size, dtype=jnp.int32)
-    gaps = sweep(lambda gap, old: jnp.minimum(gap, (old - block).min(0)), top_code() - block, places)
+    gaps = sweep(
+        lambda gap, old: jnp.minimum(gap, (old - block[:, None]).min(1)), top_code() - block, places
+    )
 
     # A gap of zero marks a tie. Each round settles one in each of eight columns, a vector's worth.
     grid = places.reshape(-1, 8)
@@ -93,8 +95,8 @@ def _pairwise(
 
         def combine(total: tuple[Array, Array], old: Array) -> tuple[Array, Array]:
             gap, count = total
-            equal = jnp.sum(old == tied, axis=0, dtype=jnp.int32)
-            return jnp.minimum(gap, (old - tied - 1).min(0)), count + equal
+            equal = jnp.sum(old == tied[:, None], axis=1, dtype=jnp.int32)
+            return jnp.minimum(gap, (old - tied[:, None] - 1).min(1)), count + equal
 
         gap, count = sweep(combine, (top_code() - tied - 1, jnp.zeros(8, jnp.int32)), chosen)
         hit = pending & (grid == chosen)

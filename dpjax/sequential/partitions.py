@@ -57,14 +57,14 @@ class DataVertices(Partition):
 
     def counts(self, state: Vertices, block: Block) -> Counted:
         codes = to_ordered(coordinate(block.samples, self.axis))
-        above, ties = find_neighbours(state.codes, state.count, codes, block.start, block.size, block.room)
+        above, ties = find_neighbours(
+            state.codes, state.count, codes, block.start, block.size, block.room
+        )
         base = scalar_process(block.prior, self.axis).measure
         log_mass = base.log_mass(coordinate(block.values, self.axis), from_ordered(above))
         return Count.of(log_mass, ties), lambda count: state
 
-    def forget(
-        self, state: Vertices, interval: Block, factor: Array
-    ) -> tuple[Vertices, Array]:
+    def forget(self, state: Vertices, interval: Block, factor: Array) -> tuple[Vertices, Array]:
         values = coordinate(interval.samples, self.axis)
         return state.thinned(values, interval.numbers <= interval.room, factor)
 
@@ -103,9 +103,7 @@ class FixedCells(Partition):
         held = running[jnp.arange(block.size), cells]
         return Count.of(log_base[cells], held), lambda count: running[count]
 
-    def forget(
-        self, state: Array, interval: Block, factor: Array
-    ) -> tuple[Array, Array]:
+    def forget(self, state: Array, interval: Block, factor: Array) -> tuple[Array, Array]:
         return factor * state, jnp.int32(0)
 
     def _cells(self, block: Block) -> Array:
@@ -158,9 +156,7 @@ class Refining(Partition):
         low, high, held = lax.map(cell, block.numbers, batch_size=min(block.size, 8))
         return Count.of(prior.measure.log_mass(low, high), held), lambda count: state
 
-    def forget(
-        self, state: Vertices, interval: Block, factor: Array
-    ) -> tuple[Vertices, Array]:
+    def forget(self, state: Vertices, interval: Block, factor: Array) -> tuple[Vertices, Array]:
         live = self._is_vertex(interval.prior.moments.weight + interval.numbers)
         values = coordinate(interval.samples, self.axis)
         return state.thinned(values, live & (interval.numbers <= interval.room), factor**self.rate)

@@ -130,9 +130,7 @@ class QuantilePrecision(Rule):
         stop &= block.prior.moments.weight + numbers >= enclosing.max()
         return Scores(half_width, stop, half_width, jnp.zeros_like(stop), lambda count: state)
 
-    def forget(
-        self, state: Array, interval: Block, factor: Array
-    ) -> tuple[Array, Array]:
+    def forget(self, state: Array, interval: Block, factor: Array) -> tuple[Array, Array]:
         return factor * (state + interval.room), jnp.int32(0)
 
     @property

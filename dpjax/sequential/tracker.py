@@ -193,8 +193,7 @@ def _resume(tracker: Tracker, state: LearnerState | None) -> LearnerState:
         if len(state.samples):
             closed = _close(tracker, state, None, None)[0]
             state = select(state.num_samples > 0, closed, state.resized(0))
-    status = state.progress.status | flag_invalid(tracker)
-    return state.replace(progress=state.progress._replace(status=status))
+    return state.flagged(flag_invalid(tracker))
 
 
 def _require_match(state: LearnerState, expected: LearnerState) -> None:
