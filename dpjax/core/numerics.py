@@ -1,6 +1,6 @@
 """Floating-point tools that keep float32 honest."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import jax
@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from dpjax.core.pytree import Pytree
 
 
-def real(value: ArrayLike) -> Array:
+def real(value: ArrayLike | Sequence[ArrayLike]) -> Array:
     """`value` in the working precision: float64 if x64 is on, otherwise float32."""
     return jnp.asarray(value, jnp.result_type(float))
 
@@ -19,6 +19,13 @@ def real(value: ArrayLike) -> Array:
 def epsilon() -> float:
     """The machine epsilon of the working precision."""
     return float(jnp.finfo(jnp.result_type(float)).eps)
+
+
+def divide(values: Array, total: Array) -> Array:
+    """`values / total`, correctly rounded, so that 3 / 10 equals 0.3 and n / n equals 1."""
+    # XLA turns division by a broadcast number into multiplication by its reciprocal.
+    values, total = jnp.broadcast_arrays(values, total)
+    return values / jnp.where(jnp.isnan(values), values, total)
 
 
 def to_ordered(values: Array) -> Array:
@@ -50,13 +57,16 @@ def first_true(predicate: Callable[[Array], Array], low: Array, high: Array) -> 
         return jnp.where(holds, left, middle + 1), jnp.where(holds, middle, right)
 
     bounds = to_ordered(low), to_ordered(high)
-    return from_ordered(lax.fori_loop(0, 8 * low.dtype.itemsize, halve, bounds)[1])
+    found = from_ordered(lax.fori_loop(0, 8 * low.dtype.itemsize, halve, bounds)[1])
+    # Subnormals compare equal to zero, so a search for zero ends on the most negative of them.
+    return jnp.where(jnp.abs(found) < jnp.finfo(found.dtype).tiny, 0, found)
 
 
 def invert(function: Callable[[Array], Array], target: Array) -> Array:
     """The smallest x with `function(x) >= target`, elementwise, with implicit gradients."""
     edge = jnp.full_like(target, jnp.finfo(target.dtype).max)
     root = first_true(lambda x: lax.stop_gradient(function(x) >= target), -edge, edge)
+    root = jnp.where(jnp.isnan(target), jnp.nan, root)
     inside = jnp.abs(root) < edge
     root = jnp.where(inside, root, jnp.sign(root) * jnp.inf)
     point = jnp.where(inside, root, 1)

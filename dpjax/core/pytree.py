@@ -100,24 +100,29 @@ def require(requirements: Iterable[Requirement]) -> None:
 
 def require_size(name: str, value: Any, low: int = 1, high: int = 2**24) -> int:
     """Check a static size. The default limit is the last count that float32 holds exactly."""
-    if not isinstance(value, int | np.integer) or not low <= value <= high:
+    whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    if not whole or not low <= value <= high:
         raise ValueError(f"{name} must be a plain integer from {low} to {high:,}; got {value!r}")
     return int(value)
 
 
 def as_real(value: Any, name: str) -> Any:
-    """`value` in floating point, left on the host so that it suits either precision."""
-    if isinstance(value, jax.Array):
-        return value if jax.numpy.issubdtype(value.dtype, np.floating) else value.astype(float)
+    """`value` in floating point; a private copy on the host, so that it suits either precision."""
     if not is_concrete(value):
-        return jax.numpy.asarray(value, float)
+        value = jax.numpy.asarray(value)
     try:
-        if value is None or np.iscomplexobj(value):
-            raise TypeError("it is not real")
-        array = np.asarray(value, np.float64)
+        if isinstance(value, jax.Array):
+            if np.iscomplexobj(value):
+                raise TypeError("it is not real")
+            return value if value.dtype in (np.float32, np.float64) else value.astype(float)
+        array = np.asarray(value)
+        # NumPy would quietly parse text and turn dates into counts of their unit.
+        if value is None or array.dtype.kind in "cmMSU":
+            raise TypeError(f"got {'None' if value is None else array.dtype.name}")
+        array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must be a number or a regular array of numbers: {error}") from None
-    if np.ma.is_masked(value):
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries; drop them first, as with .compressed()")
     return float(array) if array.ndim == 0 else array
 

@@ -1,14 +1,17 @@
 """Distributions made from others: a foreign object, or one coordinate of a vector."""
 
+import copy
+from collections.abc import Iterable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from dpjax.core.numerics import real
-from dpjax.core.pytree import static
+from dpjax.core.pytree import Requirement, static
 from dpjax.distributions.base import Distribution, draw_shape
 from dpjax.distributions.discrete import Discrete
 from dpjax.distributions.families import Normal
@@ -23,8 +26,37 @@ def as_distribution(value: Any) -> Distribution:
             "expected a distribution with sample(key, shape), such as "
             f"dpjax.distributions.Normal(0.0, 1.0) or one of NumPyro's; got {value!r}"
         )
-    is_pytree = not jax.tree_util.all_leaves([value])
-    return Foreign(value, None) if is_pytree else Foreign(None, value)
+    if jax.tree_util.all_leaves([value]):
+        return Foreign(None, _Snapshot(value))
+    return Foreign(jax.tree.map(_detached, value), None)
+
+
+def _detached(value: Any) -> Any:
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+class _Snapshot:
+    """A plain object as it is now. Compiled code is reused only while its attributes stay so."""
+
+    def __init__(self, value: Any) -> None:
+        self.original = value
+        self.value = copy.copy(value)
+        self.attributes = {name: _detached(v) for name, v in getattr(value, "__dict__", {}).items()}
+        getattr(self.value, "__dict__", {}).update(self.attributes)
+
+    def __hash__(self) -> int:
+        return id(self.original)
+
+    def __eq__(self, other: object) -> bool:
+        def same(a: Any, b: Any) -> bool:
+            return a is b or (isinstance(a, np.ndarray) and np.array_equal(a, b))
+
+        return (
+            isinstance(other, _Snapshot)
+            and self.original is other.original
+            and self.attributes.keys() == other.attributes.keys()
+            and all(same(v, other.attributes[name]) for name, v in self.attributes.items())
+        )
 
 
 class Foreign(Distribution):
@@ -38,23 +70,37 @@ class Foreign(Distribution):
 
     @property
     def wrapped(self) -> Any:
-        return self.constant if self.traced is None else self.traced
+        return self.constant.value if self.traced is None else self.traced
+
+    def requirements(self) -> Iterable[Requirement]:
+        # NumPyro checks its parameters only when they are concrete. Its checks on whole vectors
+        # and matrices are left out, since rounding alone can fail them.
+        for name, constraint in getattr(self.traced, "arg_constraints", {}).items():
+            value = vars(self.traced).get(name)
+            checkable = type(constraint).__name__ != "_Dependent" and not constraint.event_dim
+            if value is not None and checkable:
+                yield constraint(value), f"{type(self.traced).__name__}'s {name} is out of range"
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         return real(self.wrapped.sample(key, sample_shape))
 
     def log_prob(self, value: ArrayLike) -> Array:
-        return self.wrapped.log_prob(real(value))
+        value = real(value)
+        if getattr(self.wrapped, "event_shape", ()):
+            return self.wrapped.log_prob(value)
+        low, high = self.bounds
+        outside = (value < low) | (value > high) | jnp.isinf(value)
+        inside = self.wrapped.log_prob(jnp.where(outside, self._interior, value))
+        return jnp.where(outside, -jnp.inf, inside)
 
     def cdf(self, value: ArrayLike) -> Array:
         value = jnp.floor(real(value)) if self._is_discrete else real(value)
         low, high = self.bounds
         below = (value < low) if self._is_discrete else (value <= low)
         # NumPyro's formulas give NaN or nonsense outside the support.
-        outside = below | (value >= high)
-        typical = jax.lax.stop_gradient(self.sample(jax.random.key(0)))
+        outside = below | (value >= high) | jnp.isinf(value)
         try:
-            inside = self.wrapped.cdf(jnp.where(outside, typical, value))
+            inside = self.wrapped.cdf(jnp.where(outside, self._interior, value))
         except (AttributeError, NotImplementedError):
             raise TypeError(
                 f"{type(self.wrapped).__name__} has no cdf, which CDFs, quantiles and the KL rules "
@@ -62,13 +108,13 @@ class Foreign(Distribution):
             ) from None
         # What still fails inside the support is overflow, far out in a tail.
         inside = jnp.where(jnp.isnan(inside) & (jnp.abs(value) > 1e15), value > 0, inside)
-        return jnp.where(outside, ~below, inside)
+        return jnp.where(outside, ~below & (value > -jnp.inf), inside)
 
     def log_mass(self, low: ArrayLike, high: ArrayLike) -> Array:
         if hasattr(self.wrapped, "log_mass"):
             return self.wrapped.log_mass(low, high)
         if not self._is_discrete:
-            return super().log_mass(low, high)
+            return _continuous_log_mass(self, real(low), real(high))
         first, last = jnp.ceil(real(low)), jnp.ceil(real(high)) - 1
         first = jnp.maximum(first, self.bounds[0])
         # The first point's mass bounds the cell's from below where the CDFs round to 1.
@@ -91,6 +137,14 @@ class Foreign(Distribution):
         return getattr(support, "lower_bound", -jnp.inf), getattr(support, "upper_bound", jnp.inf)
 
     @property
+    def _interior(self) -> Array:
+        """A point of the support, to stand in for those outside it."""
+        low, high = (jax.lax.stop_gradient(real(bound)) for bound in self.bounds)
+        one_sided = jnp.clip(0, low + 1, high - 1)
+        point = jnp.where(jnp.isfinite(high - low), low / 2 + high / 2, one_sided)
+        return jnp.floor(point) if self._is_discrete else point
+
+    @property
     def _is_discrete(self) -> bool:
         return getattr(getattr(self.wrapped, "support", None), "is_discrete", False)
 
@@ -102,6 +156,10 @@ class Foreign(Distribution):
         return real(moment() if callable(moment) else moment)
 
 
+# Compiled, since NumPyro warns when it can see that a node has rounded onto an open bound.
+_continuous_log_mass = jax.jit(Distribution.log_mass)
+
+
 def marginal(distribution: Distribution, axis: int) -> Distribution:
     """One coordinate of a distribution over vectors."""
     if isinstance(distribution, Discrete):
@@ -109,9 +167,12 @@ def marginal(distribution: Distribution, axis: int) -> Distribution:
     wrapped = distribution.wrapped if isinstance(distribution, Foreign) else None
     if type(wrapped).__name__ == "MultivariateNormal":
         return Normal(distribution.mean[axis], jnp.sqrt(distribution.variance[axis]))
-    if wrapped is not None and type(wrapped).__name__ == "Independent":
-        distribution = as_distribution(wrapped.base_dist)
-    return Coordinate(distribution, axis, draw_shape(distribution)[0])
+    size = draw_shape(distribution)[0]
+    # These wrappers hide the CDF of what they hold, which broadcasts over the coordinates anyway.
+    while wrapped is not None and type(wrapped).__name__ in ("Independent", "ExpandedDistribution"):
+        wrapped = wrapped.base_dist
+        distribution = as_distribution(wrapped)
+    return Coordinate(distribution, axis, size) if draw_shape(distribution) else distribution
 
 
 class Coordinate(Distribution):

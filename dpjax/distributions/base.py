@@ -1,7 +1,7 @@
 """What a distribution offers, and the parts that follow from its CDF and density."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,9 @@ class Distribution(Pytree):
     coordinates, and every method then works coordinate by coordinate.
     """
 
+    _closed_form: ClassVar[bool] = False
+    """Whether this is continuous, with a formula for `icdf` and log tails that never underflow."""
+
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         """Independent draws, shape `sample_shape` followed by the parameters' shape."""
         raise NotImplementedError
@@ -37,7 +40,10 @@ class Distribution(Pytree):
         """The smallest value whose CDF reaches `probability`."""
         probability = real(probability)
         shape = jax.eval_shape(self.cdf, probability).shape
-        return jnp.clip(invert(self.cdf, jnp.broadcast_to(probability, shape)), *self.bounds)
+        low, high = self.bounds
+        value = invert(self.cdf, jnp.broadcast_to(probability, shape))
+        value = jnp.where(probability == 1, high, jnp.where(probability == 0, low, value))
+        return only_probabilities(probability, jnp.clip(value, low, high))
 
     @property
     def mean(self) -> Array:
@@ -61,14 +67,24 @@ class Distribution(Pytree):
         within the smaller tail, in logs, and narrow ones integrate the density.
         """
         low, high = (jnp.clip(real(edge), *self.bounds) for edge in (low, high))
-        (below_low, above_low), (below_high, above_high) = map(self._log_tails, (low, high))
+        low, high, _ = jnp.broadcast_arrays(low, high, np.zeros(self._coordinate_shape()))
+        ends = jnp.stack([low, high])
+        (below_low, below_high), (above_low, above_high) = self._log_tails(ends)
         upper = above_low < below_high
         outer = jnp.where(upper, above_low, below_high)
         gap = jnp.where(upper, above_high, below_low) - outer
         by_tails = outer + jnp.log(-jnp.expm1(gap))
         resolved = (gap < -(epsilon() ** 0.25)) & (~upper | (by_tails > self._log_tail_floor()))
-        value = jnp.where(resolved, by_tails, self._log_integral(low, high))
-        return jnp.where(high > low, value, -jnp.inf)
+        width = high - low
+        if self._closed_form:
+            integral = self._log_narrow_integral(low, width)
+        else:
+            integral = self._log_tail_integral(jnp.where(upper, low, high), upper, width)
+        value = jnp.where(resolved, by_tails, integral)
+        return jnp.where(high <= low, -jnp.inf, value)
+
+    def _coordinate_shape(self) -> tuple[int, ...]:
+        return draw_shape(self)
 
     def _log_tails(self, value: Array) -> tuple[Array, Array]:
         """log P(X < value) and log P(X >= value)."""
@@ -80,18 +96,39 @@ class Distribution(Pytree):
         inherited = type(self)._log_tails is Distribution._log_tails
         return math.log(1e3 * epsilon()) if inherited else -math.inf
 
-    def _log_integral(self, low: Array, high: Array) -> Array:
-        """Gauss-Legendre on a bounded cell; on an unbounded one, an exponential tail."""
-        bounded = jnp.isfinite(high - low)
-        end = jnp.where(jnp.isfinite(low), low, high)
-        width = jnp.where(bounded, high - low, 0)
-        terms = [
-            self.log_prob(end + float(node + 1) / 2 * width) + math.log(weight / 2)
-            for node, weight in zip(*np.polynomial.legendre.leggauss(3), strict=True)
-        ]
-        _, slope = jax.jvp(self.log_prob, (end,), (jnp.ones_like(end),))
-        reach = jnp.where(bounded, width, 1 / jnp.abs(slope))
-        return logsumexp(jnp.stack(terms), axis=0) + jnp.log(reach)
+    def _log_narrow_integral(self, low: Array, width: Array) -> Array:
+        """Gauss-Legendre on a cell over which the density hardly changes."""
+        nodes, log_weights = _legendre(3, width.ndim)
+        terms = self.log_prob(low + nodes * width) + log_weights
+        return jnp.log(width) + logsumexp(terms, axis=0)
+
+    def _log_tail_integral(self, inner: Array, upward: Array, width: Array) -> Array:
+        """Gauss-Legendre outward from a cell's denser end, which may lie where the CDF is flat.
+
+        The nodes start on the density's own scale and spread geometrically, so that they suit both
+        exponential and polynomial tails.
+        """
+        _, slope = jax.jvp(self.log_prob, (inner,), (jnp.ones_like(inner),))
+        scale = jnp.fmin(width, 1 / jnp.abs(jnp.where(jnp.isinf(slope), 0, slope)))
+        span = jnp.fmin(jnp.log1p(width / scale), 10)
+        nodes, log_weights = _legendre(32, inner.ndim)
+        points = inner + jnp.where(upward, scale, -scale) * jnp.expm1(nodes * span)
+        terms = self.log_prob(points) + nodes * span + log_weights
+        value = jnp.log(scale * span) + logsumexp(terms, axis=0)
+        # An unbounded cell with no slope lies where even the log density has underflowed.
+        return jnp.where(jnp.isinf(scale), -jnp.inf, value)
+
+
+def only_probabilities(probability: Array, value: Array) -> Array:
+    """`value`, but NaN where `probability` is not one."""
+    return jnp.where((probability >= 0) & (probability <= 1), value, jnp.nan)
+
+
+def _legendre(count: int, ndim: int) -> tuple[Array, Array]:
+    """Nodes on (0, 1) and their log weights, with `ndim` trailing axes of length 1."""
+    nodes, weights = np.polynomial.legendre.leggauss(count)
+    shape = (count,) + (1,) * ndim
+    return real((nodes.reshape(shape) + 1) / 2), real(np.log(weights.reshape(shape) / 2))
 
 
 def draw_shape(distribution: Distribution) -> tuple[int, ...]:

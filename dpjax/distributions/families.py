@@ -10,10 +10,11 @@ from jax import Array
 from jax.scipy import special, stats
 from jax.typing import ArrayLike
 
+from dpjax.core.beta import log_beta_tail, stirling_error
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement
 from dpjax.core.variates import student_t
-from dpjax.distributions.base import Distribution
+from dpjax.distributions.base import Distribution, only_probabilities
 
 
 class Family(Distribution):
@@ -36,6 +37,9 @@ class Family(Distribution):
         leading = (sample_shape,) if isinstance(sample_shape, int) else tuple(sample_shape)
         return leading + jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves(self)))
 
+    def _coordinate_shape(self) -> tuple[int, ...]:
+        return self._shape()
+
     def _each(self, value: ArrayLike) -> Array:
         return jnp.broadcast_to(real(value), self._shape())
 
@@ -45,13 +49,16 @@ class Uniform(Family):
 
     low: Any = 0.0
     high: Any = 1.0
+    _closed_form = True
 
     def requirements(self) -> Iterable[Requirement]:
         yield from super().requirements()
         yield self.low < self.high, "Uniform needs low below high"
+        yield self.high - self.low < math.inf, "Uniform needs a finite width"
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        return self.icdf(jax.random.uniform(key, self._shape(sample_shape)))
+        shares = jax.random.uniform(key, self._shape(sample_shape))
+        return self.low + shares * (self.high - self.low)
 
     def log_prob(self, value: ArrayLike) -> Array:
         return stats.uniform.logpdf(real(value), self.low, self.high - self.low)
@@ -60,7 +67,9 @@ class Uniform(Family):
         return jnp.clip((real(value) - self.low) / (self.high - self.low), 0, 1)
 
     def icdf(self, probability: ArrayLike) -> Array:
-        return self.low + real(probability) * (self.high - self.low)
+        probability = real(probability)
+        value = self.low + probability * (self.high - self.low)
+        return only_probabilities(probability, jnp.where(probability == 1, self.high, value))
 
     def log_mass(self, low: ArrayLike, high: ArrayLike) -> Array:
         width = jnp.minimum(real(high), self.high) - jnp.maximum(real(low), self.low)
@@ -84,6 +93,7 @@ class Normal(Family):
 
     loc: Any = 0.0
     scale: Any = 1.0
+    _closed_form = True
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         return self.loc + self.scale * jax.random.normal(key, self._shape(sample_shape))
@@ -99,7 +109,8 @@ class Normal(Family):
 
     def _log_tails(self, value: Array) -> tuple[Array, Array]:
         score = (value - self.loc) / self.scale
-        return special.log_ndtr(score), special.log_ndtr(-score)
+        log_tail = special.log_ndtr(-jnp.abs(score), series_order=5)
+        return _orient(score, log_tail)
 
     @property
     def mean(self) -> Array:
@@ -121,22 +132,26 @@ class StudentT(Family):
         return self.loc + self.scale * student_t(key, self.df, self._shape(sample_shape))
 
     def log_prob(self, value: ArrayLike) -> Array:
-        return stats.t.logpdf(real(value), self.df, self.loc, self.scale)
+        score = (real(value) - self.loc) / self.scale
+        return _student_log_density(real(self.df), score) - jnp.log(self.scale)
 
     def cdf(self, value: ArrayLike) -> Array:
         return jnp.exp(self._log_tails(real(value))[0])
 
     def _log_tails(self, value: Array) -> tuple[Array, Array]:
-        score = (value - self.loc) / self.scale
-        # Each form of the incomplete beta function is used where its argument keeps its digits.
-        central, middle = jnp.abs(score) < 1, jnp.abs(score) < 1e-8
-        square = jnp.where(middle | jnp.isinf(score), 1, score) ** 2
-        a, b = jnp.where(central, 0.5, self.df / 2), jnp.where(central, self.df / 2, 0.5)
-        part = special.betainc(a, b, jnp.where(central, square, self.df) / (self.df + square))
-        tail = jnp.where(jnp.isinf(score), 0, jnp.where(central, 1 - part, part) / 2)
-        slope = jnp.exp(stats.t.logpdf(0.0, self.df))
-        tail = jnp.where(middle, 0.5 - slope * jnp.where(score < 0, -score, score), tail)
-        return _orient(score, tail)
+        df, score = real(self.df), (value - self.loc) / self.scale
+        # Squares underflow in the middle, where the CDF is linear, and overflow far out.
+        middle = jnp.abs(score) < 1e-8
+        square, log_excess = _capped_square(jnp.where(middle | jnp.isinf(score), 1, score))
+        log_part, is_inside = log_beta_tail(
+            df / 2, real(0.5), df / (df + square), square / (df + square)
+        )
+        log_outside = jnp.log1p(-jnp.exp(jnp.where(is_inside, log_part, -1)))
+        log_tail = jnp.where(is_inside, log_outside, log_part - df * log_excess) - math.log(2)
+        distance = jnp.where(middle, jnp.where(score < 0, -score, score), 0)
+        linear = jnp.log(0.5 - jnp.exp(_student_log_density(df, real(0))) * distance)
+        log_tail = jnp.where(middle, linear, jnp.where(jnp.isinf(score), -jnp.inf, log_tail))
+        return _orient(score, log_tail)
 
     @property
     def mean(self) -> Array:
@@ -153,19 +168,30 @@ class Cauchy(Family):
 
     loc: Any = 0.0
     scale: Any = 1.0
+    _closed_form = True
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         return self.loc + self.scale * jax.random.cauchy(key, self._shape(sample_shape))
 
     def log_prob(self, value: ArrayLike) -> Array:
-        return stats.cauchy.logpdf(real(value), self.loc, self.scale)
+        square, log_excess = _capped_square((real(value) - self.loc) / self.scale)
+        return -jnp.log1p(square) - 2 * log_excess - jnp.log(jnp.pi * self.scale)
 
     def cdf(self, value: ArrayLike) -> Array:
         return jnp.arctan2(real(self.scale), self.loc - real(value)) / jnp.pi
 
+    def icdf(self, probability: ArrayLike) -> Array:
+        probability = real(probability)
+        # Measuring the angle from the nearer end keeps the tails' digits.
+        upper = probability > 0.5
+        tail = jnp.where(upper, 1 - probability, probability)
+        distance = jnp.sin(jnp.pi * (0.5 - tail)) / jnp.sin(jnp.pi * tail)
+        value = self.loc + self.scale * jnp.where(upper, distance, -distance)
+        return only_probabilities(probability, value)
+
     def _log_tails(self, value: Array) -> tuple[Array, Array]:
         offset = value - self.loc
-        return _orient(offset, jnp.arctan2(real(self.scale), jnp.abs(offset)) / jnp.pi)
+        return _orient(offset, jnp.log(jnp.arctan2(real(self.scale), jnp.abs(offset)) / jnp.pi))
 
 
 class Gamma(Family):
@@ -178,12 +204,13 @@ class Gamma(Family):
         return jax.random.gamma(key, self.concentration, self._shape(sample_shape)) / self.rate
 
     def log_prob(self, value: ArrayLike) -> Array:
-        return stats.gamma.logpdf(real(value), self.concentration, scale=1 / self.rate)
+        density = stats.gamma.logpdf(real(value), self.concentration, scale=1 / self.rate)
+        return jnp.where(jnp.isinf(real(value)), -jnp.inf, density)
 
     def cdf(self, value: ArrayLike) -> Array:
         scaled = real(value) * self.rate
         # gammainc overflows near the largest floats, where the answer is long since 1.
-        inside = special.gammainc(self.concentration, jnp.clip(scaled, 1e-37, 1e30))
+        inside = special.gammainc(self.concentration, jnp.clip(scaled, jnp.finfo(float).tiny, 1e30))
         return jnp.where(scaled <= 0, 0, inside)
 
     def _log_tails(self, value: Array) -> tuple[Array, Array]:
@@ -208,6 +235,7 @@ class LogNormal(Family):
 
     loc: Any = 0.0
     scale: Any = 1.0
+    _closed_form = True
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         return jnp.exp(Normal(self.loc, self.scale).sample(key, sample_shape))
@@ -221,6 +249,9 @@ class LogNormal(Family):
         outside = real(value) <= 0
         log = jnp.log(jnp.where(outside, 1, real(value)))
         return jnp.where(outside, 0, stats.norm.cdf(log, self.loc, self.scale))
+
+    def icdf(self, probability: ArrayLike) -> Array:
+        return jnp.exp(Normal(self.loc, self.scale).icdf(probability))
 
     def _log_tails(self, value: Array) -> tuple[Array, Array]:
         return Normal(self.loc, self.scale)._log_tails(jnp.log(value))
@@ -238,7 +269,21 @@ class LogNormal(Family):
         return 0.0, jnp.inf
 
 
-def _orient(offset: Array, tail: Array) -> tuple[Array, Array]:
+def _orient(offset: Array, log_tail: Array) -> tuple[Array, Array]:
     """Both log tails of a symmetric distribution, from the smaller one."""
-    small, large = jnp.log(tail), jnp.log1p(-tail)
-    return jnp.where(offset < 0, small, large), jnp.where(offset < 0, large, small)
+    log_rest = jnp.log1p(-jnp.exp(log_tail))
+    return jnp.where(offset < 0, log_tail, log_rest), jnp.where(offset < 0, log_rest, log_tail)
+
+
+def _capped_square(score: Array) -> tuple[Array, Array]:
+    """The square of `score` capped short of overflow, and the log of the factor cut from it."""
+    cap = 1e15
+    return jnp.clip(score, -cap, cap) ** 2, jnp.log(jnp.maximum(jnp.abs(score) / cap, 1))
+
+
+def _student_log_density(df: Array, score: Array) -> Array:
+    # In Stirling's form the log gamma functions cancel exactly, however large df is.
+    errors = stirling_error(jnp.stack([(df + 1) / 2, df / 2]))
+    log_peak = errors[0] - errors[1] + (df * jnp.log1p(1 / df) - 1 - math.log(2 * math.pi)) / 2
+    square, log_excess = _capped_square(score)
+    return log_peak - (df + 1) * (jnp.log1p(square / df) / 2 + log_excess)

@@ -5,13 +5,16 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from dpjax.core.numerics import epsilon, real
-from dpjax.core.pytree import Pytree
-from dpjax.distributions import Distribution
+from dpjax.core.pytree import Pytree, is_concrete
+from dpjax.distributions import Discrete, Distribution
 from dpjax.distributions.adapters import marginal
 from dpjax.distributions.base import draw_shape
+from dpjax.distributions.discrete import choose
+from dpjax.sequential.moments import per_row
 
 
 class BaseMeasure(Pytree):
@@ -45,6 +48,16 @@ class BaseMeasure(Pytree):
             weights=jnp.pad(self.weights, padding),
             log_weights=jnp.pad(self.log_weights, padding, constant_values=-jnp.inf),
         )
+
+    def place_of(self, part: Distribution) -> int:
+        """The index of a part that is known to equal `part`; otherwise the next free one."""
+        structure: Any = jax.tree.structure(part)
+        for index, own in enumerate(self.parts):
+            if is_concrete(own, part) and structure == jax.tree.structure(own):
+                pairs = zip(jax.tree.leaves(own), jax.tree.leaves(part), strict=True)
+                if all(np.array_equal(real(a), real(b)) for a, b in pairs):
+                    return index
+        return len(self.parts)
 
     def toward(self, targets: Array, factor: Array) -> Self:
         """Equation (49): keep `factor` of the weights and take the rest from `targets` [J]."""
@@ -85,33 +98,47 @@ class BaseMeasure(Pytree):
 
     def sample(self, key: Array, count: int) -> Array:
         """Draws from the normalized measure, shape [count, ...]."""
+        if len(self.parts) == 1:
+            return self.parts[0].sample(key, (count,))
         choice_key, *keys = jax.random.split(key, len(self.parts) + 1)
         draws = [part.sample(k, (count,)) for part, k in zip(self.parts, keys, strict=True)]
-        chosen = jax.random.categorical(choice_key, self.log_weights, shape=(count,))
-        return jnp.stack(draws)[chosen, jnp.arange(count)]
+        return jnp.stack(draws)[choose(choice_key, self.weights, (count,)), jnp.arange(count)]
 
-    def integral(self, function: Callable[[Array], Any]) -> Any:
-        """The unnormalized integral of a function of one sample."""
-        totals = [weighted_sum(function, *_nodes(part, weight)) for weight, part in self.terms()]
-        return jax.tree.map(lambda *terms: sum(terms), *totals)
+    def nodes(self) -> tuple[Array, Array]:
+        """Points and weights that integrate against this measure."""
+        points, shares = zip(*map(_nodes, self.parts), strict=True)
+        weights = [weight * share for weight, share in zip(self.weights, shares, strict=True)]
+        return jnp.concatenate(points), jnp.concatenate(weights)
 
 
 def weighted_sum(function: Callable[[Array], Any], points: Array, weights: Array) -> Any:
     """The sum of weight times `function`, to which points of no weight add nothing, even NaN."""
+    return _sum_rows(jax.vmap(function)(_live_points(points, weights)), weights)
+
+
+@jax.jit
+def _live_points(points: Array, weights: Array) -> Array:
     # Standing a real point in for the others keeps NaN out of gradients too.
-    live = (weights > 0).reshape(-1, *[1] * (points.ndim - 1))
-    values = jax.vmap(function)(jnp.where(live, points, points[jnp.argmax(weights)]))
-    return jax.tree.map(
-        lambda value: jnp.tensordot(weights, jnp.where(weights.any(), real(value), 0), 1), values
-    )
+    return jnp.where(per_row(weights > 0, points), points, points[jnp.argmax(weights)])
 
 
-def _nodes(part: Distribution, weight: Array) -> tuple[Array, Array]:
+@jax.jit
+def _sum_rows(values: Any, weights: Array) -> Any:
+    def total(rows: Array) -> Array:
+        shares = per_row(weights, rows)
+        return (shares * jnp.where(shares > 0, real(rows), 0)).sum(0)
+
+    return jax.tree.map(total, values)
+
+
+def _nodes(part: Distribution) -> tuple[Array, Array]:
     """Quadrature on the logit of the quantile for scalars; a fixed sample for vectors."""
+    if isinstance(part, Discrete):
+        return real(part.atoms), real(part.weights / part.weights.sum())
     if draw_shape(part):
         count = 2**16
-        return part.sample(jax.random.key(0), (count,)), jnp.full(count, weight / count)
-    reach = -jnp.log(real(4 * epsilon()))
-    logits = jnp.linspace(-reach, reach, 4096)
-    shares = jax.nn.sigmoid(logits) * jax.nn.sigmoid(-logits)
-    return part.icdf(jax.nn.sigmoid(logits)), weight * shares / shares.sum()
+        return part.sample(jax.random.key(0), (count,)), jnp.full(count, 1 / count, float)
+    reach = -np.log(4 * epsilon())
+    probabilities = 1 / (1 + np.exp(-np.linspace(-reach, reach, 4096)))
+    shares = probabilities * (1 - probabilities)
+    return part.icdf(real(probabilities)), real(shares / shares.sum())

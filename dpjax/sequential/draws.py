@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from dpjax.distributions import Discrete
+from dpjax.distributions.discrete import choose
 from dpjax.sequential.base_measure import BaseMeasure
 from dpjax.sequential.moments import per_row
 from dpjax.sequential.predictive import never_empty
@@ -22,7 +23,7 @@ def predictive_samples(
     count = math.prod(shape)
     choice_key, base_key = jax.random.split(key)
     shares = jnp.concatenate([base.total[None], weights])
-    chosen = jax.random.choice(choice_key, len(shares), (count,), p=shares)
+    chosen = choose(choice_key, shares, (count,))
     fresh = base.sample(base_key, count)
     old = jnp.concatenate([jnp.zeros((1, *atoms.shape[1:]), atoms.dtype), atoms])[chosen]
     return jnp.where(per_row(chosen == 0, fresh), fresh, old).reshape(shape + atoms.shape[1:])
@@ -35,12 +36,15 @@ def random_measure(
     """Dirichlet mass on the atoms and on one stick-breaking draw from the base's process."""
     share_key, stick_key, atom_key = jax.random.split(key, 3)
     # 1 - V ~ Beta(v0, 1) is a power of a uniform; in logs it survives any concentration.
-    log_left = -jax.random.exponential(stick_key, (num_sticks - 1,)) / base.total
+    waits = jax.random.exponential(stick_key, (num_sticks - 1,))
+    log_left = jnp.where(base.total > 0, -waits / base.total, -jnp.inf)
     log_sticks = jnp.pad(jnp.log(-jnp.expm1(log_left)), (0, 1))
     log_sticks += jnp.pad(jnp.cumsum(log_left), (1, 0))
 
     base = never_empty(base, weights.sum())
     counts = jnp.concatenate([base.total[None], weights])
+    # Counts this small put all mass on one atom either way, but smaller ones overflow the logs.
+    counts *= jnp.maximum(1e-10 / counts.max(), 1)
     log_gammas = jax.random.loggamma(share_key, jnp.where(counts > 0, counts, 1))
     log_shares = jnp.where(counts > 0, log_gammas, -jnp.inf)
     log_weights = jnp.concatenate([log_shares[1:], log_shares[0] + log_sticks])
