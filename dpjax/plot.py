@@ -57,7 +57,7 @@ def trace(run: Run, threshold: float | None = None, *, ax: "Axes | None" = None)
     if threshold or len(_drawable(statistic)[0]):
         ax.set_yscale("log")
     ax.set(xlabel="samples", ylabel="statistic", xlim=(0, 1.03 * max(count, 1)))
-    ax.legend(frameon=False, loc="upper right", markerscale=3)
+    ax.legend(frameon=False, loc="upper center", markerscale=3)
     return ax
 
 
@@ -187,5 +187,5 @@ def _dots(
     reach = high - low or np.inf
     near = (values >= low - reach) & (values <= high + reach)
     label = "samples" if near.all() else f"samples ({np.sum(~near):,} off the scale)"
-    style = {"color": _GREY, "alpha": 0.4, "markersize": 3, "markeredgewidth": 0, "zorder": 0.9}
-    ax.plot(across[near], values[near], ".", label=label, rasterized=True, **style)  # type: ignore[arg-type]
+    (dots,) = ax.plot(across[near], values[near], ".", color=_GREY, alpha=0.4, label=label)
+    dots.set(markersize=3, markeredgewidth=0, zorder=0.9, rasterized=True)

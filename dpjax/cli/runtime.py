@@ -15,7 +15,7 @@ from dpjax.cli.arguments import SAMPLE_LIMIT
 @contextmanager
 def configured_jax() -> Iterator[None]:
     """Compute in float64, and keep compiled programs for the next run."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         jax.config.update("jax_compilation_cache_dir", os.path.join(home, "dpjax"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)

@@ -19,6 +19,7 @@ from dpjax.cli.priors import OPENING, Prior, choose_base, opening_length
 from dpjax.cli.report import counted, finite, percent
 from dpjax.cli.runtime import padded, padded_size, progress
 from dpjax.sequential.learner import Run
+from dpjax.sequential.predictive import quantile_levels
 
 _FIRST_BUFFER = 4096
 _LONGEST_CONSTANT_START = 1000
@@ -95,22 +96,28 @@ def _learn(learner: Learner, feed: Feed, limit: int) -> Run:
     return outcome
 
 
+def _estimates(posterior: DirichletProcess, probabilities: np.ndarray, level: float) -> Any:
+    """The mean, its interval, and rows [3, P] of quantiles with their lower and upper ends."""
+    # This is `quantile_interval` in two parts, since the slower one to compile is the same for
+    # every prior and buffer.
+    ends = _quantile_levels(posterior.concentration, probabilities, level)
+    return jax.device_get(_summaries(posterior, np.vstack([probabilities, ends]), level))
+
+
+_quantile_levels = jax.jit(quantile_levels)
+
+
 @jax.jit
-def _estimates(posterior: DirichletProcess, probabilities: Array, level: float) -> Any:
-    return (
-        posterior.mean(),
-        posterior.mean_interval(level),
-        posterior.quantile(probabilities),
-        posterior.quantile_interval(probabilities, level),
-    )
+def _summaries(posterior: DirichletProcess, probabilities: Array, level: float) -> Any:
+    return posterior.mean(), posterior.mean_interval(level), posterior.quantile(probabilities)
 
 
 def _result(
     outcome: Run, prior: Prior, min_samples: int, feed: Feed, options: Namespace
 ) -> dict[str, Any]:
     probabilities = sorted({*options.probabilities, *options.quantile})
-    mean, mean_interval, quantiles, (lows, highs) = jax.device_get(
-        _estimates(outcome.posterior, np.array(probabilities), options.level)
+    mean, mean_interval, (quantiles, lows, highs) = _estimates(
+        outcome.posterior, np.array(probabilities), options.level
     )
     count, stopped = int(outcome.num_samples), bool(outcome.stopped)
     ending = {SAMPLE_LIMIT: "limit", options.max_samples: "max_samples"}.get(count, "data")

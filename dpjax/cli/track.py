@@ -2,7 +2,7 @@
 
 import datetime
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import Any
 
@@ -26,7 +26,7 @@ _NARROWEST_BATCH = 512
 _CAPACITIES = (1024, 4096, 16384, 65536)
 _TARGET_CDF_ERROR = 0.002
 _ROWS_SHOWN = 20
-_FIELDS = {
+_FIELDS: dict[str, Callable[[float], Any]] = {
     "num_samples": int,
     "stopped": bool,
     "num_unscored": int,
@@ -146,7 +146,7 @@ def _result(
         for interval, row in zip(intervals, summaries.tolist(), strict=True)
     ]
     result = {
-        "column": column.name,
+        "column": options.column or column.name,
         "forgetting": options.forgetting,
         "threshold": options.threshold,
         "prior": prior.as_json(),
@@ -220,6 +220,8 @@ def _draw(
     entries, name = result["intervals"], report.plain(result["column"])
     quantiles = np.array([list(entry["quantiles"].values()) for entry in entries], float)
     used = [batch[: entry["num_samples"]] for batch, entry in zip(batches, entries, strict=True)]
+    # More dots than this would hide the bands.
+    dots = used if result["num_samples"] <= min(20_000, 50 * len(entries)) else None
     times: Any
     if intervals[0].date:
         times, axis = [interval.date for interval in intervals], ""
@@ -229,7 +231,7 @@ def _draw(
         times, axis = [report.plain(each.label, 16) for each in intervals], report.plain(options.by)
     step = counted(options.batch, "sample") if options.batch else options.period or "interval"
     with saved_figure(options.plot) as figure:
-        ax = plot.fan(quantiles, options.probabilities, times, samples=used, ax=figure.subplots())
+        ax = plot.fan(quantiles, options.probabilities, times, samples=dots, ax=figure.subplots())
         ax.set_xlabel(axis, parse_math=False)
         ax.set_ylabel(name, parse_math=False)
         title = f"Predictive quantiles of {name}, forgetting {options.forgetting:g} every {step}"
