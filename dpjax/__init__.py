@@ -4,11 +4,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dpjax import distributions, stopping
+    from dpjax import distributions, plot, stopping
     from dpjax.core.status import Status, StatusError, check
+    from dpjax.io import load, save
     from dpjax.sequential.learner import Learner
     from dpjax.sequential.process import DirichletProcess
     from dpjax.sequential.tracker import Tracker
+    from dpjax.sequential.tuning import tune
+    from dpjax.studies.devices import use_all_cores
+    from dpjax.studies.estimates import summarize
     from dpjax.studies.replicate import replicate
 
 __version__ = "0.1.0"
@@ -21,8 +25,14 @@ __all__ = [
     "Tracker",
     "check",
     "distributions",
+    "load",
+    "plot",
     "replicate",
+    "save",
     "stopping",
+    "summarize",
+    "tune",
+    "use_all_cores",
 ]
 
 _HOMES = {
@@ -30,6 +40,10 @@ _HOMES = {
     "sequential.learner": ("Learner",),
     "sequential.process": ("DirichletProcess",),
     "sequential.tracker": ("Tracker",),
+    "sequential.tuning": ("tune",),
+    "io": ("load", "save"),
+    "studies.devices": ("use_all_cores",),
+    "studies.estimates": ("summarize",),
     "studies.replicate": ("replicate",),
 }
 

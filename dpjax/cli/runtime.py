@@ -1,20 +1,22 @@
-"""What every command shares while it computes: JAX's settings, array sizes and progress."""
+"""What every command shares while it computes: JAX's settings and array sizes."""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
 from dpjax.cli.arguments import SAMPLE_LIMIT
+from dpjax.studies.devices import use_all_cores
 
 
 @contextmanager
 def configured_jax() -> Iterator[None]:
-    """Compute in float64, and keep compiled programs for the next run."""
+    """Compute in float64 on every core, and keep compiled programs for the next run."""
+    # Called from a program in which JAX has already started, the devices stay as they are.
+    with suppress(RuntimeError):
+        use_all_cores()
     if jax.config.values["jax_compilation_cache_dir"] is None:
         home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         jax.config.update("jax_compilation_cache_dir", os.path.join(home, "dpjax"))
@@ -36,8 +38,3 @@ def padded(values: np.ndarray, smallest: int) -> np.ndarray:
     buffer = np.zeros(padded_size(len(values), smallest))
     buffer[: len(values)] = values
     return buffer
-
-
-def progress(unit: str, total: int | None = None) -> Any:
-    """A bar on standard error that shows only on a terminal, and only once the work proves long."""
-    return tqdm(total=total, unit=f" {unit}", delay=2, disable=None, leave=False)

@@ -17,7 +17,8 @@ from dpjax.cli.feeds import Column, Feed, Pipe
 from dpjax.cli.figures import check_plot, saved_figure
 from dpjax.cli.priors import OPENING, Prior, choose_base, opening_length
 from dpjax.cli.report import counted, finite, percent
-from dpjax.cli.runtime import padded, padded_size, progress
+from dpjax.cli.runtime import padded, padded_size
+from dpjax.core.progress import progress_bar
 from dpjax.sequential.learner import Run
 from dpjax.sequential.predictive import quantile_levels
 
@@ -82,7 +83,7 @@ def _learn(learner: Learner, feed: Feed, limit: int) -> Run:
     the samples came. Gathering for as long as the last scoring took keeps up with a fast producer.
     """
     seen, seconds = 0, 0.0
-    with progress("samples") as bar:
+    with progress_bar(None, "samples") as bar:
         while seen < limit:
             values = feed.more(seen, min(padded_size(seen + 1, _FIRST_BUFFER), limit), seconds)
             if len(values) == seen:

@@ -19,7 +19,8 @@ from dpjax.cli.grouping import Interval
 from dpjax.cli.intervals import split
 from dpjax.cli.priors import OPENING, Prior, choose_base, opening_length
 from dpjax.cli.report import counted, finite, percent
-from dpjax.cli.runtime import padded, padded_size, progress
+from dpjax.cli.runtime import padded, padded_size
+from dpjax.core.progress import progress_bar
 from dpjax.sequential.interval import LearnerState
 
 _NARROWEST_BATCH = 512
@@ -98,7 +99,7 @@ def _follow(
     """
     summaries = np.zeros((len(batches), len(_FIELDS) + len(probabilities)))
     tracker, state, levels = jax.device_put((tracker, state.resized(0), np.array(probabilities)))
-    with progress("intervals", len(batches)) as bar:
+    with progress_bar(len(batches), "intervals") as bar:
         for index, batch in enumerate(batches):
             buffer = padded(batch, _NARROWEST_BATCH)
             state, summaries[index] = _step(tracker, state, buffer, np.int32(len(batch)), levels)

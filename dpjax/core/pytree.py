@@ -12,10 +12,19 @@ import numpy as np
 Requirement = tuple[Any, str]
 """A condition on a value, and the message for when it fails."""
 
+Kind = TypeVar("Kind", bound=type)
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-REGISTRY: dict[str, type["Pytree"]] = {}
+REGISTRY: dict[str, type] = {}
 """The classes that dpjax itself defines, by name."""
+
+
+def register(kind: Kind) -> Kind:
+    """Let saved files hold a class. Our pytrees register themselves; named tuples need this."""
+    if kind.__name__ in REGISTRY:
+        raise TypeError(f"saved files name classes, so {kind.__name__} must be unique")
+    REGISTRY[kind.__name__] = kind
+    return kind
 
 
 def static(**options: Any) -> Any:
@@ -57,9 +66,7 @@ class Pytree:
 
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
         if cls.__module__.startswith("dpjax."):
-            if cls.__name__ in REGISTRY:
-                raise TypeError(f"saved files name classes, so {cls.__name__} must be unique")
-            REGISTRY[cls.__name__] = cls
+            register(cls)
 
     def __post_init__(self) -> None:
         require(self.requirements())

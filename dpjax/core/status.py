@@ -69,24 +69,34 @@ def check(results: Any) -> None:
 
     Call it outside `jit` and `vmap`.
     """
-    statuses = [node.status for node in nodes(results) if hasattr(node, "status")]
-    if not is_concrete(statuses):
+    flags = statuses(results)
+    if not is_concrete(flags):
         raise TypeError("check needs values: return the results from jit or vmap, then check them")
-    problems = []
-    for status, advice in _ADVICE.items():
-        hits = [np.asarray(value) & status.value for value in statuses]
-        failed = sorted({tuple(index) for hit in hits for index in np.argwhere(hit).tolist()})
-        if failed:
-            problems.append(_name_replications([index for index in failed if index]) + advice)
-    if problems:
-        raise StatusError("\n".join(problems))
+    if failures := describe_failures(flags):
+        raise StatusError(failures)
 
 
 def checked(result: Result) -> Result:
     """`result`, after `check` if its values are known."""
-    if is_concrete([getattr(node, "status", None) for node in nodes(result)]):
+    if is_concrete(statuses(result)):
         check(result)
     return result
+
+
+def statuses(results: Any) -> list[Array]:
+    """The `status` of everything in a pytree that has one."""
+    return [node.status for node in nodes(results) if hasattr(node, "status")]
+
+
+def describe_failures(flags: list[Array]) -> str:
+    """A line for each kind of failure in some statuses; empty if there is none."""
+    problems = []
+    for status, advice in _ADVICE.items():
+        hits = [np.asarray(value) & status.value for value in flags]
+        failed = sorted({tuple(index) for hit in hits for index in np.argwhere(hit).tolist()})
+        if failed:
+            problems.append(_name_replications([index for index in failed if index]) + advice)
+    return "\n".join(problems)
 
 
 def _name_replications(failed: list[tuple[int, ...]], most: int = 10) -> str:

@@ -16,6 +16,8 @@ from dpjax.core.pytree import Requirement
 from dpjax.core.variates import student_t
 from dpjax.distributions.base import Distribution, only_probabilities
 
+POSITIVE_PARAMETERS = "scale", "df", "concentration", "rate"
+
 
 class Family(Distribution):
     """A distribution whose fields are all real parameters that broadcast together."""
@@ -30,7 +32,7 @@ class Family(Distribution):
         for name in self._children:
             value = getattr(self, name)
             yield abs(value) < math.inf, f"{family} needs a finite {name}"
-            if name in ("scale", "df", "concentration", "rate"):
+            if name in POSITIVE_PARAMETERS:
                 yield value > 0, f"{family} needs a {name} above 0"
 
     def _shape(self, sample_shape: int | tuple[int, ...] = ()) -> tuple[int, ...]:

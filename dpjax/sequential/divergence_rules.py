@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from dpjax.core.numerics import real
-from dpjax.core.pytree import Requirement, require_size, static
+from dpjax.core.pytree import Requirement, register, require_size, static
 from dpjax.sequential import divergences
 from dpjax.sequential.divergences import Count
 from dpjax.sequential.partitions import DataVertices, FixedCells, Partition, Refining
@@ -21,6 +21,7 @@ from dpjax.sequential.smoothers import Modelled, Realized, Smoother, prefix_sums
 Measured = tuple[Array, Callable[[Array], Any]]
 
 
+@register
 class Evidence(NamedTuple):
     """A divergence rule's state: the partition's, the smoother's, and the samples scored so far."""
 
@@ -85,7 +86,9 @@ class DivergenceRule(Rule):
         stop = smoothed.low_enough & (points >= self.min_samples)
         return Scores(smoothed.statistic, stop, realized, ~smoothed.scored, state_after)
 
-    def forget(self, state: Evidence, interval: Block, factor: Array) -> tuple[Evidence, Array]:
+    def forget(
+        self, state: Evidence, interval: Block, factor: Array, following: DirichletProcess
+    ) -> tuple[Evidence, Array]:
         if self.partition is None:
             return state, jnp.int32(0)
         measuring, status = self.partition.forget(state.measuring, interval, factor)
@@ -185,8 +188,10 @@ class MaxEntropy(DivergenceRule):
     def init(self, prior: DirichletProcess, max_vertices: int) -> Evidence:
         return super().init(prior, max_vertices)._replace(measuring=prior.moments)
 
-    def forget(self, state: Evidence, interval: Block, factor: Array) -> tuple[Evidence, Array]:
-        return state._replace(measuring=state.measuring.discount(factor)), jnp.int32(0)
+    def forget(
+        self, state: Evidence, interval: Block, factor: Array, following: DirichletProcess
+    ) -> tuple[Evidence, Array]:
+        return state._replace(measuring=following.moments), jnp.int32(0)
 
     def _measure(self, state: Any, block: Block) -> Measured:
         mean, variance = mean_and_variance(block.prior.measure, state.running(block.values))

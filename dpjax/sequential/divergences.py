@@ -65,7 +65,9 @@ def gaussian_step(square_score: Array, before: Array) -> Array:
     """(53): moment-matched normals, new against old, for a sample's squared z-score."""
     share = 1 / (before + 1)
     growth = share * (square_score * (1 - share) - 1)
-    series = growth**2 * jnp.polyval(real([(-1) ** k / (k + 2) for k in range(9, -1, -1)]), growth)
+    series = growth**2 * jnp.polyval(
+        jnp.array([(-1) ** k / (k + 2) for k in range(9, -1, -1)]), growth
+    )
     gap = jnp.where(jnp.abs(growth) < 0.03, series, growth - jnp.log1p(growth))
     return (gap + share**2 * square_score) / 2
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
@@ -11,7 +12,7 @@ from jax import Array, lax
 
 from dpjax.core.lanes import max_over_lanes, select
 from dpjax.core.numerics import real
-from dpjax.core.pytree import Pytree, over_replications
+from dpjax.core.pytree import Pytree, over_replications, register
 from dpjax.core.status import Status
 from dpjax.sequential.neighbours import CHUNK, SHORT_BLOCK
 from dpjax.sequential.process import DirichletProcess
@@ -22,6 +23,7 @@ Draw = Callable[[Array, int], Array]
 """Gives the samples from a start index on, so many of them. Both are multiples of a block."""
 
 
+@register
 class Trace(NamedTuple):
     """For each sample, the rule's statistic and the realized divergence; infinite where none."""
 
@@ -29,6 +31,7 @@ class Trace(NamedTuple):
     realized: Array
 
 
+@register
 class Progress(NamedTuple):
     """The part of an interval's state that each block changes."""
 
@@ -146,7 +149,7 @@ def _stages(total: int, short_block_limit: float) -> Iterator[tuple[int, int]]:
         ends.append(shorter + -shorter % size)
     ends.reverse()
     yield ends[0], size if ends[0] <= short_block_limit else ends[0]
-    yield from ((end, end - previous) for previous, end in zip(ends, ends[1:], strict=False))
+    yield from ((end, end - previous) for previous, end in itertools.pairwise(ends))
 
 
 def _search(

@@ -17,7 +17,7 @@ class Summary(Pytree):
         num_samples, stopped, statistic, num_unscored, trace: as in a `Run`.
         concentration: the posterior's total weight.
         cdf_error: a bound on what merging atoms has changed in the CDF.
-        forgetting: the factor applied afterwards.
+        forgetting: the factor applied afterwards, times any discount for an abrupt change.
         recorded: what `record` returned for the posterior.
         status: the failure flags so far.
     """
@@ -58,7 +58,8 @@ class Path(Summary):
 
     @classmethod
     def of(cls, summaries: Summary, posterior: DirichletProcess, state: LearnerState) -> Self:
-        return cls(**vars(summaries) | {"status": state.status}, posterior=posterior, state=state)
+        fields = vars(summaries.replace(status=state.status))
+        return cls(**fields, posterior=posterior, state=state)
 
 
 def summarize(

@@ -71,10 +71,14 @@ class MeanPrecision(Rule):
         )
 
     def forget(
-        self, state: tuple[Moments, Array], interval: Block, factor: Array
+        self,
+        state: tuple[Moments, Array],
+        interval: Block,
+        factor: Array,
+        following: DirichletProcess,
     ) -> tuple[tuple[Moments, Array], Array]:
-        moments, seen = state
-        return (moments.discount(factor), factor * (seen + interval.room)), jnp.int32(0)
+        _, seen = state
+        return (following.moments, factor * (seen + interval.room)), jnp.int32(0)
 
 
 class QuantilePrecision(Rule):
@@ -130,7 +134,9 @@ class QuantilePrecision(Rule):
         stop &= block.prior.moments.weight + numbers >= enclosing.max()
         return Scores(half_width, stop, half_width, jnp.zeros_like(stop), lambda count: state)
 
-    def forget(self, state: Array, interval: Block, factor: Array) -> tuple[Array, Array]:
+    def forget(
+        self, state: Array, interval: Block, factor: Array, following: DirichletProcess
+    ) -> tuple[Array, Array]:
         return factor * (state + interval.room), jnp.int32(0)
 
     @property
@@ -141,8 +147,8 @@ class QuantilePrecision(Rule):
         """The widest interval after each of `numbers` samples, from one sort."""
         prior = scalar_process(block.prior, self.axis)
         samples = coordinate(block.samples, self.axis)
-        atoms = jnp.concatenate([prior.atoms, samples, real([jnp.inf])])
-        weights = jnp.concatenate([prior.weights, jnp.ones_like(samples), real([0])])
+        atoms = jnp.concatenate([prior.atoms, samples, real(jnp.inf)[None]])
+        weights = jnp.concatenate([prior.weights, jnp.ones_like(samples), real(0)[None]])
         order = jnp.argsort(atoms)
         atoms, weights, arrival = atoms[order], weights[order], order - len(prior.atoms)
         levels = predictive.quantile_levels(

@@ -74,8 +74,15 @@ class Rule(Pytree):
     def score(self, state: Any, block: Block) -> Scores:
         raise NotImplementedError
 
-    def forget(self, state: Any, interval: Block, factor: Array) -> tuple[Any, Array]:
-        """The state for the next interval, and a status. `interval.room` samples were taken."""
+    def forget(
+        self, state: Any, interval: Block, factor: Array, following: DirichletProcess
+    ) -> tuple[Any, Array]:
+        """The state for the next interval, and a status.
+
+        Args:
+            interval: the one that has ended; `interval.room` of its samples were taken.
+            following: the process that the next one starts from.
+        """
         return state, jnp.int32(0)
 
     def requirements_on(self, prior: DirichletProcess) -> Iterable[Requirement]:

@@ -1,26 +1,126 @@
-"""Run a function of a key many times."""
+"""Run a function of a key many times, on every device, in bounded memory."""
 
-from collections.abc import Callable
+import collections
+import math
+import os
+import warnings
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from dpjax.core.pytree import require_size
+from dpjax.core.progress import progress_bar
+from dpjax.core.pytree import is_concrete, require_size
+from dpjax.core.status import describe_failures, statuses
+from dpjax.studies.batches import Batches, default_width
+from dpjax.studies.checkpoints import Checkpoint
+from dpjax.studies.storage import Storage
 
 
-def replicate(function: Callable[[Array], Any], key: Array, num_replications: int) -> Any:
-    """`function`'s results for `fold_in(key, i)`, stacked on a leading axis."""
-    count = require_size("num_replications", num_replications, high=2**31 - 1)
-    width = min(count, 64)
-    indices = jnp.arange(count + -count % width).reshape(-1, width)
+def replicate(
+    function: Callable[..., Any],
+    key: Array,
+    num_replications: int,
+    *,
+    grid: Mapping[str, Any] | None = None,
+    reduce: Callable[[Any], Any] | None = None,
+    batch_size: int | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint_seconds: float = 30.0,
+    progress: bool | None = None,
+) -> Any:
+    """`function(fold_in(key, i))` for each i, stacked on a leading axis.
 
-    def run(key: Array) -> Any:
-        batch = jax.vmap(lambda index: function(jax.random.fold_in(key, index)))
-        stacked = jax.lax.map(batch, indices)
-        return jax.tree.map(
-            lambda leaf: leaf.reshape(indices.size, *leaf.shape[2:])[:count], stacked
-        )
+    Batches of a fixed width run on every device of every host, so replication i gives the same
+    bits whatever the total and the device count. Failure flags never raise here; see `check`.
 
-    return jax.jit(run)(key)
+    Args:
+        function: takes a key, and a keyword for each setting in `grid`; returns a pytree of arrays.
+        grid: the values of each setting, along their first axis. Every combination runs with the
+            same keys, and the results have the shape [replications, *settings, ...].
+        reduce: picks what to keep of one result. Flags that it drops draw a warning.
+        batch_size: the width of `vmap` on a device. The default follows from the function's arrays.
+        checkpoint: a file that holds the results so far. The same call resumes from it.
+        checkpoint_seconds: the least time between writes of that file.
+        progress: whether to show a bar; by default, for long work on a terminal.
+    """
+    count = require_size("num_replications", num_replications, high=2**30)
+    settings = {name: _read_setting(name, values) for name, values in (grid or {}).items()}
+    shape = (count, *map(len, settings.values()))
+    num_cells = require_size("the number of settings in the grid", math.prod(shape[1:]))
+
+    def one(key: Array, replication: Array, cell: Array) -> tuple[Any, Array | None]:
+        places = jnp.unravel_index(cell, shape[1:])
+        chosen = {
+            name: jnp.asarray(values)[place]
+            for (name, values), place in zip(settings.items(), places, strict=True)
+        }
+        result = function(jax.random.fold_in(key, replication), **chosen)
+        if reduce is None:
+            return result, None
+        kept = reduce(result)
+        return kept, _merged(statuses(result)) & ~_merged(statuses(kept))
+
+    index = jax.ShapeDtypeStruct((), jnp.int32)
+    program, layout = jax.make_jaxpr(one, return_shape=True)(key, index, index)
+    if not jax.tree.leaves(layout[0]):
+        raise ValueError("the function returned no arrays")
+    width = default_width(program) if batch_size is None else require_size("batch_size", batch_size)
+    batches = Batches(program, layout, count, num_cells, width)
+
+    if not is_concrete(jax.random.fold_in(key, 0), program.consts):
+        if checkpoint is not None:
+            raise ValueError("a checkpoint needs replicate to be called outside jit, vmap and grad")
+        kept, _ = batches.traced(key)
+        return jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:]), kept)
+
+    storage = Storage(layout, count * num_cells)
+    launch, stride = batches.compiled(key)
+    saver = None
+    if checkpoint is not None:
+        saver = Checkpoint(checkpoint, checkpoint_seconds, batches.describe(key, shape))
+        saver.restore(storage, lambda: launch(0))
+    _fill(storage, launch, stride, saver, progress)
+    kept, dropped = storage.results(shape)
+    if dropped is not None and (failures := describe_failures([dropped])):
+        warnings.warn(f"reduce= dropped failure flags: {failures}", RuntimeWarning, stacklevel=2)
+    return kept
+
+
+def _fill(
+    storage: Storage,
+    launch: Callable[[int], list[Array]],
+    stride: int,
+    saver: Checkpoint | None,
+    progress: bool | None,
+) -> None:
+    starts = iter(range(storage.filled, storage.size, stride))
+    # Devices work on the next batches while the host copies the last.
+    running = collections.deque(launch(start) for _, start in zip(range(3), starts, strict=False))
+    with progress_bar(storage.size, "runs", progress, storage.filled) as bar:
+        while running:
+            bar.update(storage.append(running.popleft()))
+            if (start := next(starts, None)) is not None:
+                running.append(launch(start))
+            if saver is not None:
+                saver.save_if_due(storage)
+
+
+def _read_setting(name: str, values: Any) -> Any:
+    try:
+        values = np.asarray(values) if is_concrete(values) else jnp.asarray(values)
+        if values.ndim and len(values) and values.dtype.kind in "biuf":
+            return values
+    except ValueError:
+        pass
+    raise ValueError(f"grid[{name!r}] must be a non-empty list of numbers or of equal arrays")
+
+
+def _merged(flags: list[Array]) -> Array:
+    merged = jnp.int32(0)
+    for status in flags:
+        merged |= jnp.bitwise_or.reduce(jnp.ravel(status))
+    return merged

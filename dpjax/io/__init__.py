@@ -1,0 +1,35 @@
+"""Save and load states, models and results. The manual describes the file format."""
+
+import os
+from typing import Any
+
+from dpjax.io.archive import read_archive, write_archive
+from dpjax.io.encoding import Decoder, Encoder
+
+__all__ = ["load", "save"]
+
+
+def save(file: str | os.PathLike[str], value: Any) -> None:
+    """Write any dpjax object, or tuples, lists and dicts of them and of arrays, to one `.npz`.
+
+    The name is used as given. The file is replaced in one step, so a crash leaves the old one.
+    """
+    encoder = Encoder()
+    write_archive(file, encoder.encode(value, "value"), encoder.arrays)
+
+
+def load(file: str | os.PathLike[str], like: Any = None) -> Any:
+    """Read what `save` wrote. No code from the file is run.
+
+    Args:
+        like: needed if the value held parts that dpjax does not define, such as a NumPyro
+            distribution or a function, of which only the arrays are saved. Any object that holds
+            such parts will do: the prior that a run began with, for one.
+    """
+    tree, arrays = read_archive(file)
+    try:
+        return Decoder(arrays, like).decode(tree, "value")
+    except (KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise ValueError(f"{file} is damaged: its manifest is malformed ({error!r})") from None
+    except ValueError as error:
+        raise ValueError(f"{file}: {error}") from None

@@ -1,0 +1,122 @@
+"""Choose a tracker's settings by gradient descent on its predictive score."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from jax.typing import ArrayLike
+
+from dpjax.core.lanes import select
+from dpjax.core.numerics import real
+from dpjax.core.pytree import Pytree, require, require_size
+from dpjax.core.status import checked
+from dpjax.distributions.families import POSITIVE_PARAMETERS, Family
+from dpjax.sequential.base_measure import BaseMeasure
+from dpjax.sequential.samples import read_samples
+from dpjax.sequential.tracker import Tracker
+
+_SETTINGS = "forgetting", "concentration", "base"
+
+
+class Tuned(Pytree):
+    """The best `tracker` met, its mean CRPS `score`, and the `history` of scores on the way."""
+
+    tracker: Tracker
+    score: Array
+    history: Array
+    status: Array
+
+
+def tune(
+    tracker: Tracker,
+    batches: ArrayLike,
+    lengths: ArrayLike | None = None,
+    *,
+    over: str | Sequence[str] = "forgetting",
+    skip: int = 1,
+    num_steps: int = 80,
+    optimizer: optax.GradientTransformation | None = None,
+) -> Tuned:
+    """Minimize `tracker.score(batches, lengths).mean(skip)`, starting from the tracker's settings.
+
+    Args:
+        over: any of "forgetting", "concentration" and "base" (one of the built-in families).
+        skip: how many intervals to learn from before scoring begins.
+        optimizer: acts on the factor's logit, the logs of positive settings, and other settings in
+            units of the base's spread. The default is Adam with a decaying rate.
+    """
+    over = (over,) if isinstance(over, str) else tuple(over)
+    prior = tracker.learner.prior
+    if not over or set(over) - set(_SETTINGS):
+        raise ValueError(f"over must name some of {_SETTINGS}; got {over}")
+    if "forgetting" in over and np.ndim(tracker.forgetting):
+        raise ValueError("tune finds one factor; for a schedule, differentiate tracker.score")
+    if over != ("forgetting",) and (prior.weights.size or len(prior.measure.parts) > 1):
+        raise ValueError("the concentration and base can be tuned only in a prior with no samples")
+    if "base" in over and not isinstance(prior.base, Family):
+        raise ValueError("tune knows the built-in bases; for others, differentiate tracker.score")
+    if over != ("forgetting",):
+        require([(prior.prior_concentration > 0, "start from a concentration above 0")])
+    batches, lengths = read_samples(batches, lengths, (), ("intervals", "samples"))
+    require([(lengths[skip:].sum() > 0, f"there are no samples after the first {skip} intervals")])
+    steps = require_size("num_steps", num_steps)
+    return checked(_descend(tracker, batches, lengths, over, skip, steps, optimizer))
+
+
+@jax.jit(static_argnums=(3, 4, 5, 6))
+def _descend(
+    tracker: Tracker,
+    batches: Array,
+    lengths: Array,
+    over: tuple[str, ...],
+    skip: int,
+    num_steps: int,
+    optimizer: optax.GradientTransformation | None,
+) -> Tuned:
+    optimizer = optimizer or optax.adam(optax.cosine_decay_schedule(0.4, num_steps), 0.7, 0.9)
+    start = tracker.score(batches, lengths)
+    # Adam's epsilon is absolute, so the loss must not carry the samples' units.
+    unit = jnp.where(start.mean(skip) > 0, start.mean(skip), 1)
+
+    def loss(moves: dict[str, Array]) -> Array:
+        score = _moved(tracker, moves).score(batches, lengths)
+        return jnp.where(score.status == 0, score.mean(skip) / unit, jnp.inf)
+
+    def step(carry: Any, _: None) -> tuple[Any, Array]:
+        moves, state, best = carry
+        value, gradient = jax.value_and_grad(loss)(moves)
+        updates, state = optimizer.update(gradient, state, moves)
+        best = select(value < best[0], (value, moves), best)
+        return (optax.apply_updates(moves, updates), state, best), value * unit
+
+    names = [name for name in over if name != "base"]
+    names += [f"base.{name}" for name in tracker.learner.prior.base._children if "base" in over]
+    moves = dict.fromkeys(names, real(0))
+    carry = moves, optimizer.init(moves), (real(jnp.inf), moves)
+    (_, _, (lowest, best)), history = jax.lax.scan(step, carry, length=num_steps)
+    return Tuned(_moved(tracker, best), lowest * unit, history, start.status)
+
+
+def _moved(tracker: Tracker, moves: dict[str, Array]) -> Tracker:
+    """The tracker with each named setting moved on a scale that has no constraints."""
+    if "forgetting" in moves:
+        logit = jax.scipy.special.logit(jnp.clip(tracker.forgetting, 0.01, 0.999))
+        tracker = tracker.replace(forgetting=jax.nn.sigmoid(logit + moves["forgetting"]))
+    if moves.keys() == {"forgetting"}:
+        return tracker
+    prior = tracker.learner.prior
+    base = prior.base
+    for name in (name for name in base._children if f"base.{name}" in moves):
+        value, move = getattr(prior.base, name), moves[f"base.{name}"]
+        if name in POSITIVE_PARAMETERS:
+            value *= jnp.exp(move)
+        else:
+            value += move * (getattr(prior.base, "scale", prior.base.variance**0.5))
+        base = base.replace(**{name: value})
+    weight = prior.prior_concentration * jnp.exp(moves.get("concentration", 0.0))
+    prior = prior.replace(measure=BaseMeasure.of(base, weight), prior_concentration=weight)
+    return tracker.replace(learner=tracker.learner.replace(prior=prior))

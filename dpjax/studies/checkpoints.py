@@ -1,0 +1,67 @@
+"""The file from which a killed study resumes."""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from dpjax.io import load, save
+from dpjax.io.archive import remove_unfinished, require_writable
+from dpjax.studies.storage import Storage
+
+
+class Checkpoint:
+    """Saves a study's finished rows with `study`, the description that a resumption must match."""
+
+    def __init__(self, file: str | os.PathLike[str], seconds: float, study: dict[str, Any]) -> None:
+        if not seconds >= 0:
+            raise ValueError(f"checkpoint_seconds must be at least 0; got {seconds!r}")
+        self.file, self.seconds, self.study = Path(file), seconds, study
+        self.due = time.monotonic() + seconds
+        require_writable(self.file)
+
+    def restore(self, storage: Storage, first_batch: Callable[[], list[Any]]) -> None:
+        """Fill `storage` with the rows that an earlier run finished, if there was one."""
+        found = self.file.exists()
+        if np.ptp(multihost_utils.process_allgather(np.int32(found))):
+            raise ValueError(f"only some hosts see {self.file}; put it on storage that they share")
+        if found:
+            storage.append(self._saved_rows(first_batch))
+        if jax.process_index() == 0:
+            remove_unfinished(self.file)
+
+    def save_if_due(self, storage: Storage) -> None:
+        started = time.monotonic()
+        if jax.process_index() == 0 and (started >= self.due or storage.filled == storage.size):
+            rows = [array[: storage.filled] for array in storage.arrays]
+            save(self.file, {"study": self.study, "rows": rows})
+            finished = time.monotonic()
+            # The file grows with the study; writing it must never become most of the work.
+            self.due = finished + max(self.seconds, 4 * (finished - started))
+
+    def _saved_rows(self, first_batch: Callable[[], list[Any]]) -> list[np.ndarray]:
+        saved = load(self.file)
+        if not isinstance(saved, dict) or saved.keys() != {"study", "rows"}:
+            raise ValueError(f"{self.file} is not a study's checkpoint; choose another file")
+        for name, ours in self.study.items():
+            if (theirs := saved["study"].get(name)) != ours and name != "program":
+                raise ValueError(
+                    f"{self.file} is the checkpoint of a different study ({name}: {theirs} there, "
+                    f"{ours} here); restore that, or choose another file"
+                )
+        # The same operations and numbers may be arranged differently, as NumPyro does in every
+        # process, or two settings may have been swapped. Repeating a batch tells which. Several
+        # hosts always repeat it, since they must all start the same work.
+        if saved["study"]["program"] != self.study["program"] or jax.process_count() > 1:
+            for old, new in zip(saved["rows"], map(np.asarray, first_batch()), strict=True):
+                if old[: len(new)].tobytes() != new[: len(old)].tobytes():
+                    raise ValueError(
+                        f"{self.file} is the checkpoint of a different study (its first results "
+                        "do not repeat); restore the settings, or choose another file"
+                    )
+        return saved["rows"]

@@ -1,0 +1,60 @@
+import jax
+import numpy as np
+import pytest
+
+import dpjax as dp
+
+KEY = jax.random.key(0)
+
+
+def draws(low=0.25, high=3.5, shape=()):
+    return lambda key, scale: scale * jax.random.uniform(key, shape, minval=low, maxval=high)
+
+
+def run(file, function=None, key=KEY, count=20, scales=(1.5, 2.5), batch_size=8):
+    grid = {"scale": scales}
+    return dp.replicate(
+        function or draws(), key, count, grid=grid, batch_size=batch_size, checkpoint=file
+    )
+
+
+def test_saved_rows_are_used_and_not_computed_again(tmp_path):
+    file = tmp_path / "study.npz"
+    first = run(file)
+    saved = dp.load(file)
+    dp.save(file, saved | {"rows": [np.zeros(16, np.float32)]})
+    resumed = run(file)
+    assert np.all(resumed[:8] == 0)
+    np.testing.assert_array_equal(resumed[8:], first[8:])
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"key": jax.random.key(1)}, "key"),
+        ({"count": 21}, "number of replications"),
+        ({"batch_size": 4}, "batch size"),
+        ({"scales": [1.5]}, "grid shape"),
+        ({"scales": [1.5, 2.75]}, "function or its settings"),
+        ({"function": draws(high=3.75)}, "function or its settings"),
+        ({"function": draws(shape=(2,))}, "output shapes"),
+        ({"function": draws(low=3.5, high=0.25)}, "do not repeat"),
+    ],
+)
+def test_another_study_s_checkpoint_is_refused_and_left_alone(tmp_path, change, named):
+    file = tmp_path / "study.npz"
+    run(file)
+    before = file.read_bytes()
+    with pytest.raises(ValueError, match=f"different study.*{named}"):
+        run(file, **change)
+    assert file.read_bytes() == before
+
+
+def test_other_files_and_places_are_refused(tmp_path):
+    dp.save(tmp_path / "other.npz", [1, 2])
+    with pytest.raises(ValueError, match="not a study's checkpoint"):
+        run(tmp_path / "other.npz")
+    with pytest.raises(FileNotFoundError, match="there is no folder"):
+        run(tmp_path / "missing" / "study.npz")
+    with pytest.raises(ValueError, match="outside jit"):
+        jax.jit(lambda: run(tmp_path / "study.npz"))()
