@@ -1,10 +1,10 @@
-"""One traced replication, widened to batches and spread over the devices."""
+"""One traced replication, widened to batches."""
 
 import dataclasses
 import functools
 import hashlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -12,12 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from dpjax.core.keys import plain, typed_like
-
-_COMPILED: dict[Any, Any] = {}
-_MOST_COMPILED = 16
+from dpjax.core.keys import plain
 
 
 def default_width(program: ClosedJaxpr) -> int:
@@ -58,37 +54,18 @@ class Batches:
     def traced(self, key: Array) -> Any:
         """Every row in one loop on one device, for use inside another transformation."""
         size = self.num_replications * self.num_cells
-        starts = divmod(np.arange(0, size, self.width), self.num_cells)
-        last = jnp.int32(self.num_replications - 1)
-        leaves = lax.map(lambda start: self._batch(key, start[0], start[1], last), starts)
-        rows = [
-            leaf.reshape(len(starts[0]) * self.width, *leaf.shape[2:])[:size] for leaf in leaves
-        ]
+        places = np.array([self.place(row) for row in range(0, size, self.width)])
+        leaves = lax.map(functools.partial(self._batch, key), places)
+        rows = [leaf.reshape(len(places) * self.width, *leaf.shape[2:])[:size] for leaf in leaves]
         return jax.tree.unflatten(jax.tree.structure(self.layout), rows)
 
-    def compiled(self, key: Array) -> tuple[Callable[[int], list[Array]], int]:
-        """A function that starts the rows from a given one on, and how many those are."""
-        mesh = Mesh(np.array(jax.devices()), "rows")
-        rows, everywhere = PartitionSpec("rows"), PartitionSpec()
+    def at(self, key: Array, place: Array) -> list[Array]:
+        """One batch, with plain integers for keys, from the row that `place` describes."""
+        return plain(self._batch(key, place))
 
-        def on_device(key_data: Array, place: Array) -> list[Array]:
-            replication, cell, last = place
-            cell += lax.axis_index("rows") * self.width
-            return plain(self._batch(typed_like(key, key_data), replication, cell, last))
-
-        step = jax.shard_map(
-            on_device, mesh=mesh, in_specs=everywhere, out_specs=rows, check_vma=False
-        )
-        # Every host returns the whole study, so with several hosts each batch is shared out.
-        output = NamedSharding(mesh, everywhere if jax.process_count() > 1 else rows)
-        key_data = np.asarray(plain(key))
-        run = _compile(jax.jit(step, out_shardings=output).lower(key_data, np.zeros(3, np.int32)))
-
-        def launch(start: int) -> list[Array]:
-            place = *divmod(start, self.num_cells), self.num_replications - 1
-            return run(key_data, np.array(place, np.int32))
-
-        return launch, self.width * mesh.size
+    def place(self, row: int) -> np.ndarray:
+        """A row's replication and cell, and the last replication. The row may overflow int32."""
+        return np.array([*divmod(row, self.num_cells), self.num_replications - 1], np.int32)
 
     def describe(self, key: Array, shape: tuple[int, ...]) -> dict[str, Any]:
         """Everything that decides the results' bits, by the name that a refusal gives it."""
@@ -102,11 +79,12 @@ class Batches:
             "JAX version": jax.__version__,
             "kind of device": jax.devices()[0].device_kind,
             "batch size": self.width,
-            "function or its settings": _digest(" ".join(sorted(set(words)))),
-            "program": _digest(text),
+            "function or its settings": digest(" ".join(sorted(set(words)))),
+            "program": digest(text),
         }
 
-    def _batch(self, key: Array, replication: Array, cell: Array, last: Array) -> list[Array]:
+    def _batch(self, key: Array, place: Array) -> list[Array]:
+        replication, cell, last = place
         cells = (cell + jnp.arange(self.width)).astype(jnp.int32)
         # Spare lanes repeat the last replication rather than run ones that nobody asked for.
         replications = jnp.minimum(replication + cells // self.num_cells, last).astype(jnp.int32)
@@ -114,21 +92,5 @@ class Batches:
         return jax.vmap(one)(replications, cells % self.num_cells)
 
 
-def _compile(lowered: Any) -> Any:
-    """Compile, or reuse an identical program.
-
-    Going by the program's text means that a fresh lambda finds its code, while a function whose
-    globals have changed does not. Host callbacks are not in the text, so they are never reused.
-    """
-    text = lowered.as_text()
-    if "callback" in text:
-        return lowered.compile()
-    name = _digest(text), tuple(jax.devices())
-    _COMPILED[name] = _COMPILED.pop(name, None) or lowered.compile()
-    if len(_COMPILED) > _MOST_COMPILED:
-        del _COMPILED[next(iter(_COMPILED))]
-    return _COMPILED[name]
-
-
-def _digest(text: str) -> str:
+def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -42,7 +42,7 @@ class Checkpoint:
             save(self.file, {"study": self.study, "rows": rows})
             finished = time.monotonic()
             # The file grows with the study; writing it must never become most of the work.
-            self.due = finished + max(self.seconds, 4 * (finished - started))
+            self.due = finished + (self.seconds and max(self.seconds, 4 * (finished - started)))
 
     def _saved_rows(self, first_batch: Callable[[], list[Any]]) -> list[np.ndarray]:
         saved = load(self.file)

@@ -1,6 +1,7 @@
 """Run a function of a key many times, on every device, in bounded memory."""
 
 import collections
+import itertools
 import math
 import os
 import warnings
@@ -17,6 +18,7 @@ from dpjax.core.pytree import is_concrete, require_size
 from dpjax.core.status import describe_failures, statuses
 from dpjax.studies.batches import Batches, default_width
 from dpjax.studies.checkpoints import Checkpoint
+from dpjax.studies.launching import Launcher
 from dpjax.studies.storage import Storage
 
 
@@ -44,7 +46,7 @@ def replicate(
         reduce: picks what to keep of one result. Flags that it drops draw a warning.
         batch_size: the width of `vmap` on a device. The default follows from the function's arrays.
         checkpoint: a file that holds the results so far. The same call resumes from it.
-        checkpoint_seconds: the least time between writes of that file.
+        checkpoint_seconds: the least time between writes of that file; 0 for every batch.
         progress: whether to show a bar; by default, for long work on a terminal.
     """
     count = require_size("num_replications", num_replications, high=2**30)
@@ -78,12 +80,12 @@ def replicate(
         return jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:]), kept)
 
     storage = Storage(layout, count * num_cells)
-    launch, stride = batches.compiled(key)
+    launcher = Launcher(batches, key)
     saver = None
     if checkpoint is not None:
         saver = Checkpoint(checkpoint, checkpoint_seconds, batches.describe(key, shape))
-        saver.restore(storage, lambda: launch(0))
-    _fill(storage, launch, stride, saver, progress)
+        saver.restore(storage, lambda: launcher.launch(0))
+    _fill(storage, launcher, saver, progress)
     kept, dropped = storage.results(shape)
     if dropped is not None and (failures := describe_failures([dropped])):
         warnings.warn(f"reduce= dropped failure flags: {failures}", RuntimeWarning, stacklevel=2)
@@ -91,20 +93,16 @@ def replicate(
 
 
 def _fill(
-    storage: Storage,
-    launch: Callable[[int], list[Array]],
-    stride: int,
-    saver: Checkpoint | None,
-    progress: bool | None,
+    storage: Storage, launcher: Launcher, saver: Checkpoint | None, progress: bool | None
 ) -> None:
-    starts = iter(range(storage.filled, storage.size, stride))
+    starts = iter(range(storage.filled, storage.size, launcher.stride))
     # Devices work on the next batches while the host copies the last.
-    running = collections.deque(launch(start) for _, start in zip(range(3), starts, strict=False))
+    running = collections.deque(map(launcher.launch, itertools.islice(starts, launcher.in_flight)))
     with progress_bar(storage.size, "runs", progress, storage.filled) as bar:
         while running:
             bar.update(storage.append(running.popleft()))
             if (start := next(starts, None)) is not None:
-                running.append(launch(start))
+                running.append(launcher.launch(start))
             if saver is not None:
                 saver.save_if_due(storage)
 

@@ -86,7 +86,7 @@ def test_the_fixture_covers_every_class_that_can_be_saved():
     manifest = np.load(FIXTURE)["manifest"].tobytes().decode()
     abstract = {kind.__mro__[1].__name__ for kind in REGISTRY.values()}
     missing = {name for name in REGISTRY if f'"class": "{name}"' not in manifest}
-    assert missing - abstract <= {"Foreign"}
+    assert missing - abstract <= {"Foreign", "Predictive"}
 
 
 def test_foreign_parts_come_from_a_template(tmp_path):

@@ -53,9 +53,9 @@ def test_gradients_match_finite_differences_of_ours_and_of_the_closed_form(float
 
     point, steps = np.array([0.8, 2.0, 0.5, 4.0]), 1e-5 * np.eye(4)
     gradient = jax.jit(jax.grad(ours))(point)
-    for function, tolerance in (ours, 1e-6), (exact, 0.02):
+    for function, tolerance in (ours, 1e-8), (exact, 1e-3):
         slopes = [(function(point + step) - function(point - step)) / 2e-5 for step in steps]
-        np.testing.assert_allclose(gradient, slopes, rtol=tolerance)
+        np.testing.assert_allclose(gradient, slopes, atol=tolerance * np.abs(gradient).max())
 
 
 def test_the_score_follows_the_tracker_through_an_alternative():
