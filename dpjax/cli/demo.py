@@ -1,0 +1,111 @@
+"""`dpjax demo`: the paper's two studies, with our figures beside the printed ones."""
+
+import dataclasses
+import json
+import math
+import sys
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from dpjax.cli.errors import InputError
+from dpjax.core.status import check
+from dpjax.studies import paper
+from dpjax.studies.replicate import replicate
+
+STOPPING_RUNS = 200
+TRACKING_RUNS = 32
+MOST_RUNS = 10_000
+
+STOPPING_TITLE = "6.1  When to stop sampling a Student t with mean 20"
+TRACKING_TITLE = f"6.2  Tracking a drifting mean over {paper.NUM_INTERVALS} intervals"
+NOTES = """\
+Each figure of ours is a mean over runs ± its standard error; "sd" is the spread of one run.
+The paper prints single runs. Its stated settings do not give its N of 811 or 5, and its
+drift has a sign slip, corrected here. docs/paper.md explains each difference."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    """One quantity: our estimate over the runs, and the paper's figure if it prints one."""
+
+    quantity: str
+    paper: int | None
+    mean: float
+    standard_error: float
+    standard_deviation: float
+
+    @classmethod
+    def of(cls, quantity: str, printed: int | None, runs: ArrayLike) -> "Row":
+        values = np.asarray(runs, float)
+        spread = float(values.std(ddof=1))
+        return cls(quantity, printed, float(values.mean()), spread / len(values) ** 0.5, spread)
+
+    def cells(self) -> tuple[str, ...]:
+        printed = "" if self.paper is None else str(self.paper)
+        if self.standard_error == 0:
+            return self.quantity, printed, f"{self.mean:g}", "in every run", ""
+        places = max(0, 1 - math.floor(math.log10(self.standard_error)))
+        return (
+            self.quantity,
+            printed,
+            f"{self.mean:.{places}f}",
+            f"± {self.standard_error:.{places}f}",
+            f"sd {self.standard_deviation:.{places}f}",
+        )
+
+
+def run(num_replications: int | None = None, as_json: bool = False) -> None:
+    """Run both studies, each `num_replications` times if given, and print the comparison."""
+    if num_replications is not None and not 2 <= num_replications <= MOST_RUNS:
+        raise InputError(
+            f"the demo takes 2 to {MOST_RUNS:,} replications, since a standard error needs two; "
+            f"got {num_replications}"
+        )
+    studies = [
+        ("stopping", STOPPING_TITLE, _stopping_rows, num_replications or STOPPING_RUNS),
+        ("tracking", TRACKING_TITLE, _tracking_rows, num_replications or TRACKING_RUNS),
+    ]
+    if not as_json:
+        print("Quinn and Kárný (2007), Learning for non-stationary Dirichlet processes\n")
+    report = {}
+    for index, (name, title, study, count) in enumerate(studies):
+        if sys.stderr.isatty():
+            print(f"Compiling and running the {name} study...", file=sys.stderr)
+        rows = list(study(jax.random.key(index), count))
+        report[name] = {"num_replications": count, "rows": [dataclasses.asdict(r) for r in rows]}
+        if not as_json:
+            print(f"{title} ({count:,} runs)\n{_table(rows)}\n", flush=True)
+    print(json.dumps(report, indent=2) if as_json else NOTES)
+
+
+def _stopping_rows(key: Array, count: int) -> Iterator[Row]:
+    stops = replicate(paper.stopping_trial, key, count)
+    check(stops)
+    printed = {"Algorithm 1": 811, "reverse KL": 98, "maximum entropy": 5}
+    for name, num_samples in printed.items():
+        yield Row.of(f"samples, {name}", num_samples, stops[name].num_samples)
+    for name in printed:
+        yield Row.of(f"posterior mean, {name}", None, stops[name].mean)
+
+
+def _tracking_rows(key: Array, count: int) -> Iterator[Row]:
+    runs = replicate(paper.tracking_trial, key, count)
+    check(runs)
+    error, naive = np.asarray(runs.decibels(runs.mean)), np.asarray(runs.decibels(runs.sample_mean))
+    samples = np.asarray(runs.num_samples).mean(-1)
+    low, high = paper.FACTORS
+    yield Row.of(f"squared error in dB, forgetting {low}", -36, error[:, 0])
+    yield Row.of(f"squared error in dB, forgetting {high}", -32, error[:, 1])
+    yield Row.of("the same samples with no carry-over, dB", -25, naive[:, 1])
+    yield Row.of(f"samples an interval, forgetting {low}", None, samples[:, 0])
+    yield Row.of(f"samples an interval, forgetting {high}", None, samples[:, 1])
+    yield Row.of("samples saved, %", 75, 100 * (1 - samples[:, 1] / samples[:, 0]))
+
+
+def _table(rows: list[Row]) -> str:
+    lines = [("", "paper", "dpjax", "", ""), *(row.cells() for row in rows)]
+    return "\n".join("  {:<40}{:>6}{:>11} {:<13}{}".format(*line).rstrip() for line in lines)
