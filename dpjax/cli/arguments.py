@@ -9,10 +9,12 @@ from typing import Any, NoReturn
 from dpjax import __version__
 from dpjax.cli.errors import InputError
 from dpjax.cli.grouping import PERIODS
-from dpjax.cli.priors import FORMS, parse_base
+from dpjax.cli.priors import FORMS, OPENING, parse_base
 
 SAMPLE_LIMIT = 2**24
 """The most samples that the library takes in one run or interval."""
+
+DEFAULT_FACTOR = 0.9
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
@@ -87,7 +89,7 @@ def _stop_options(parser: argparse.ArgumentParser) -> None:
 def _track_options(parser: argparse.ArgumentParser) -> None:
     _input_options(parser, "a CSV, TSV or Parquet file")
     group = parser.add_argument_group("intervals")
-    intervals = group.add_mutually_exclusive_group(required=True)
+    intervals = group.add_mutually_exclusive_group()
     intervals.add_argument("--batch", type=_count(1), metavar="N", help="N samples an interval")
     intervals.add_argument("--by", metavar="COLUMN", help="an interval for each value of COLUMN")
     group.add_argument("--period", choices=PERIODS, help="group the dates of --by")
@@ -95,10 +97,17 @@ def _track_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("tracking")
     group.add_argument(
         "--forgetting",
-        type=_number("a factor from 0 to 1", lambda value: 0 <= value <= 1),
-        default=0.9,
+        type=lambda text: text if text == "auto" else _factor(text),
         metavar="FACTOR",
-        help="the share of belief kept from one interval to the next (default 0.9)",
+        help="the share of belief kept from one interval to the next, or auto to tune it "
+        f"(default {DEFAULT_FACTOR})",
+    )
+    group.add_argument(
+        "--change-probability",
+        type=_number("a probability between 0 and 1, such as 0.01", lambda value: 0 < value < 1),
+        metavar="P",
+        help="forget more when an interval contradicts the past; P is the prior chance of an "
+        "abrupt change in an interval, such as 0.01",
     )
     group.add_argument(
         "--threshold",
@@ -115,6 +124,18 @@ def _track_options(parser: argparse.ArgumentParser) -> None:
         type=_count(4),
         metavar="N",
         help="the atoms to keep: more are slower and more exact (by default sized to the data)",
+    )
+    group = parser.add_argument_group("continuing")
+    group.add_argument(
+        "--state",
+        type=Path,
+        metavar="FILE",
+        help="continue the tracker saved in FILE, with its settings, and save it there again",
+    )
+    group.add_argument(
+        "--allow-overlap",
+        action="store_true",
+        help="count every row as new, even if --state seems to have counted it",
     )
     _prior_options(parser, "default 1 with --prior or --threshold, otherwise 0.01")
     _output_options(parser, "a quantile fan")
@@ -180,12 +201,24 @@ def _check_stop(options: argparse.Namespace) -> None:
 def _check_track(options: argparse.Namespace) -> None:
     if options.file == "-":
         raise InputError("track cannot read a pipe; save the table and give the file's name")
+    if options.state is None:
+        if options.allow_overlap:
+            raise InputError("--allow-overlap needs --state; without one every row is counted")
+        complete_track(options)
+
+
+def complete_track(options: argparse.Namespace) -> None:
+    """Check and fill in the options that a state file may supply."""
+    if options.batch is None and options.by is None:
+        raise InputError("one of the arguments --batch --by is required (see dpjax track --help)")
     if options.period and options.by is None:
         raise InputError("--period groups the dates of --by COLUMN; pass that in place of --batch")
     if options.threshold is None and options.min_samples is not None:
         raise InputError("--min-samples needs --threshold; without one every row is used")
     if options.threshold is not None and options.concentration == 0:
         raise InputError("--threshold needs a --concentration above 0")
+    if options.threshold is not None:
+        options.min_samples = options.min_samples or OPENING
 
 
 def _number(
@@ -208,6 +241,7 @@ def _count(lowest: int) -> Callable[[str], float]:
     return _number(wanted, lambda value: lowest <= value <= SAMPLE_LIMIT, int)
 
 
+_factor = _number("a factor from 0 to 1, or auto", lambda value: 0 <= value <= 1)
 _positive = _number("a number above 0", lambda value: value > 0)
 _probability = _number("a probability between 0 and 1, such as 0.95", lambda value: 0 < value < 1)
 

@@ -39,11 +39,13 @@ class Feed(Protocol):
 class Column:
     """The numbers in one column of the user's table, and the row of each."""
 
-    def __init__(self, options: Namespace) -> None:
+    def __init__(self, options: Namespace, usual: str | None = None) -> None:
+        """Without `--column`, the `usual` one is read if the table has it."""
         self.table = read_table(
             options.file, decimal=options.decimal, skip_lines=options.skip_lines
         )
-        self.name = self.table.column_name(options.column)
+        known = options.column is None and usual in self.table.columns
+        self.name = self.table.column_name(usual if known else options.column)
         self.cells = self.table.numbers(self.name)
         for row in np.flatnonzero(np.abs(self.cells) > LARGEST)[:1]:
             place = self.table.place(int(row), self.name)

@@ -29,11 +29,12 @@ _DATE_SHAPE = re.compile(r"\d{1,4}([-/])(\d\d?|[A-Za-z]{3})\1\d{2,4}\b|\d\d\.\d\
 
 @dataclass(frozen=True)
 class Interval:
-    """A label, the indices of its rows in the file's order and, for dates, its start."""
+    """A label, the indices of its rows in the file's order, and any start or number."""
 
     label: str
     rows: np.ndarray
     date: datetime.datetime | None = None
+    number: float | None = None
 
 
 def group_rows(
@@ -94,17 +95,26 @@ def _in_utc(date: datetime.datetime) -> datetime.datetime:
     return date.astimezone(datetime.UTC).replace(tzinfo=None) if date.tzinfo else date
 
 
+def label_number(label: str, decimal: DecimalMark) -> float | None:
+    """The finite number that a label spells, if any."""
+    number = parse_number(label, decimal)
+    if number is None or not math.isfinite(number):
+        return None
+    # Long identifiers differ beyond the precision of a float.
+    return int(label) if label.isdecimal() else number
+
+
 def _by_number(groups: dict[str, list[int]], decimal: DecimalMark) -> list[Interval] | None:
     spellings = defaultdict(list)
     for label in groups:
-        number = parse_number(label, decimal)
-        if number is None or not math.isfinite(number):
+        if (number := label_number(label, decimal)) is None:
             return None
-        # Long identifiers differ beyond the precision of a float.
-        spellings[int(label) if label.isdecimal() else number].append(label)
+        spellings[number].append(label)
     return [
-        Interval(labels[0], _indices(row for label in labels for row in groups[label]))
-        for _, labels in sorted(spellings.items())
+        Interval(
+            labels[0], _indices(row for label in labels for row in groups[label]), number=number
+        )
+        for number, labels in sorted(spellings.items())
     ]
 
 
@@ -125,16 +135,25 @@ def _by_period(
     merged = defaultdict(list)
     for date, rows in zip(dates, groups.values(), strict=True):
         merged[_period_start(date.date(), period)].extend(rows)
-    days = range(min(merged).toordinal(), max(merged).toordinal() + 1)
-    starts = sorted({_period_start(datetime.date.fromordinal(day), period) for day in days})
+    starts = period_starts(min(merged), max(merged), period)
     return [
         Interval(
-            start.isoformat()[: _LABEL_LENGTHS[period]],
+            period_label(start, period),
             _indices(merged[start]),
             datetime.datetime.combine(start, datetime.time()),
         )
         for start in starts
     ]
+
+
+def period_starts(first: datetime.date, last: datetime.date, period: Period) -> list[datetime.date]:
+    """The first day of every period from the one that holds `first` to the one with `last`."""
+    days = range(first.toordinal(), last.toordinal() + 1)
+    return sorted({_period_start(datetime.date.fromordinal(day), period) for day in days})
+
+
+def period_label(start: datetime.date, period: Period) -> str:
+    return start.isoformat()[: _LABEL_LENGTHS[period]]
 
 
 def _period_start(day: datetime.date, period: Period) -> datetime.date:

@@ -3,58 +3,99 @@
 import datetime
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from dpjax.cli.arguments import SAMPLE_LIMIT
 from dpjax.cli.errors import InputError
 from dpjax.cli.feeds import Column
-from dpjax.cli.grouping import Interval, date_columns, dates_at, group_rows
+from dpjax.cli.grouping import date_columns, dates_at, group_rows, label_number
 
 
-def split(column: Column, options: Namespace) -> tuple[list[Interval], list[str]]:
-    """The intervals, with only the rows that hold samples, and any notes for the user."""
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """An interval's samples. With `--by`, its `key` is the ISO time or number that orders it."""
+
+    label: str
+    values: np.ndarray
+    date: datetime.datetime | None = None
+    key: Any = None
+
+
+def split(column: Column, options: Namespace, earlier: int) -> tuple[list[Batch], list[str]]:
+    """The intervals of a file that follows so many `earlier` samples, and any notes."""
     if options.batch:
-        return _batches(column, options.batch, options.date_format)
+        return _batches(column, options.batch, earlier, options.date_format)
     groups = group_rows(
         column.table, options.by, period=options.period, date_format=options.date_format
     )
-    intervals = [
-        Interval(group.label, group.rows[~np.isnan(column.cells[group.rows])], group.date)
-        for group in groups
-    ]
-    largest = max(intervals, key=lambda interval: len(interval.rows))
-    if len(largest.rows) > SAMPLE_LIMIT:
+    batches = []
+    for group in groups:
+        cells = column.cells[group.rows]
+        key = group.date.isoformat() if group.date else group.number
+        batches.append(Batch(group.label, cells[~np.isnan(cells)], group.date, key))
+    return batches, []
+
+
+def require_within_limit(batches: list[Batch], file: str) -> None:
+    largest = max(batches, key=lambda batch: len(batch.values))
+    if len(largest.values) > SAMPLE_LIMIT:
         raise InputError(
-            f"{column.table.path}: the interval {largest.label!r} has over {SAMPLE_LIMIT:,} "
-            "samples; choose shorter intervals"
+            f"{file}: the interval {largest.label!r} has over {SAMPLE_LIMIT:,} samples; "
+            "choose shorter intervals"
         )
-    return intervals, []
+
+
+def row_order(column: Column, batches: list[Batch], options: Namespace) -> tuple[str, list[Any]]:
+    """What orders the samples and, if that is "date" or "number", each one's ISO time or number."""
+    table, rows = column.table, column.rows.tolist()
+    if batches[0].date:
+        name = options.by or _date_names(column, options.date_format)[0]
+        try:
+            dates = dates_at(table, table.column_name(name), rows, options.date_format)
+        except InputError:
+            if options.by:
+                raise
+            # Batches need only the dates of their last rows, and the others may be faulty.
+            return "file", []
+        return "date", [date.isoformat() for date in dates]
+    if batches[0].key is None:
+        return "text" if options.by else "file", []
+    labels = table.labels(options.by)
+    return "number", [label_number(labels[row], table.decimal) for row in rows]
 
 
 def _batches(
-    column: Column, size: int, date_format: str | None
-) -> tuple[list[Interval], list[str]]:
-    starts = range(0, len(column.rows), size)
-    batches = [column.rows[start : start + size] for start in starts]
+    column: Column, size: int, earlier: int, date_format: str | None
+) -> tuple[list[Batch], list[str]]:
+    # The first may be the rest of a batch that the last file began.
+    starts = range(-(earlier % size), len(column.rows), size)
+    batches = [column.rows[max(start, 0) : start + size] for start in starts]
     dates: Sequence[datetime.datetime | None]
     try:
         dates, notes = _dates(column, [int(rows[-1]) for rows in batches], date_format), []
     except InputError as error:
         # The dates only label the result, so a fault in them need not prevent it.
         dates, notes = [], [f"the batches have no dates: {error}"]
-    intervals = [
-        Interval(f"{start + 1}-{start + len(rows)}", rows, date)
+    return [
+        Batch(
+            f"{earlier + start + 1}-{earlier + max(start, 0) + len(rows)}", column.cells[rows], date
+        )
         for start, rows, date in zip(starts, batches, dates or [None] * len(starts), strict=True)
-    ]
-    return intervals, notes
+    ], notes
+
+
+def _date_names(column: Column, date_format: str | None) -> list[str]:
+    return [name for name in date_columns(column.table, date_format) if name != column.name]
 
 
 def _dates(column: Column, rows: list[int], date_format: str | None) -> list[datetime.datetime]:
     """The dates of `rows`, if the table has just one column of dates."""
     table = column.table
-    names = [name for name in date_columns(table, date_format) if name != column.name]
+    names = _date_names(column, date_format)
     if date_format and not names:
         raise InputError(f"no column fits --date-format {date_format!r}")
     if len(names) != 1:

@@ -2,153 +2,119 @@
 
 import datetime
 from argparse import Namespace
-from collections.abc import Callable, Iterator
-from itertools import accumulate
+from collections.abc import Iterator
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from dpjax import Learner, Tracker, check, plot, stopping
+from dpjax import Tracker, plot
 from dpjax.cli import report
+from dpjax.cli.arguments import complete_track
+from dpjax.cli.factor import choose_factor
 from dpjax.cli.feeds import Column
 from dpjax.cli.figures import check_plot, saved_figure
-from dpjax.cli.grouping import Interval
-from dpjax.cli.intervals import split
-from dpjax.cli.priors import OPENING, Prior, choose_base, opening_length
+from dpjax.cli.following import FIELDS, TARGET_CDF_ERROR, follow, start
+from dpjax.cli.intervals import Batch, require_within_limit, split
+from dpjax.cli.joining import join
+from dpjax.cli.overlap import admit
+from dpjax.cli.priors import Prior, choose_base, opening_length
 from dpjax.cli.report import counted, finite, percent
-from dpjax.cli.runtime import padded, padded_size
-from dpjax.core.progress import progress_bar
-from dpjax.sequential.interval import LearnerState
+from dpjax.cli.state import Saved, StateFile, inherit, require_same_column, settings_of
 
-_NARROWEST_BATCH = 512
-_CAPACITIES = (1024, 4096, 16384, 65536)
-_TARGET_CDF_ERROR = 0.002
 _ROWS_SHOWN = 20
-_FIELDS: dict[str, Callable[[float], Any]] = {
-    "num_samples": int,
-    "stopped": bool,
-    "num_unscored": int,
-    "mean": finite,
-    "concentration": float,
-    "cdf_error": float,
-}
+_PATIENCE = 1000
 
 
 def run(options: Namespace) -> None:
     check_plot(options.plot)
-    column = Column(options)
-    intervals, notes = split(column, options)
-    batches = [column.cells[interval.rows] for interval in intervals]
-    prior = _prior(np.concatenate(batches), options)
-    tracker = _tracker(prior, [len(batch) for batch in batches], options)
-    summaries, _ = _follow(tracker, tracker.init(), batches, options.probabilities)
-    result = _result(summaries, intervals, tracker, prior, column, options)
-    result["notes"] += notes
+    file = StateFile(options.state) if options.state else None
+    saved = file.saved if file else Saved()
+    inherit(options, saved)
+    complete_track(options)
+    column = Column(options, saved.settings.get("column"))
+    require_same_column(column.name, saved, options.state)
+    new, notes = split(column, options, saved.num_samples)
+    seen, doubts = admit(column, new, saved, options) if file else (saved.seen, [])
+    batches = join(saved.pending, new, seen.order, options)
+    require_within_limit(batches, options.file)
+
+    values = [batch.values for batch in batches]
+    prior, settled = _prior(np.concatenate(values), saved, options)
+    factor, remarks = choose_factor(values, prior, saved, options)
+    lengths = list(map(len, values))
+    tracker, state = start(prior, factor, lengths, saved, options)
+    # The next file may add to the last interval with samples, or help to choose the prior.
+    bookmark = int(np.flatnonzero(lengths)[-1]) if settled else 0
+    summaries, state = follow(tracker, state, values, options.probabilities, bookmark)
+
+    reported = set(map(id, saved.pending))
+    first = next(index for index, batch in enumerate(batches) if id(batch) not in reported)
+    result = _result(summaries[first:], batches[first:], tracker, prior, column, options)
+    result["notes"] += notes + doubts + remarks
+    following = Saved(
+        settings_of(options, column.name, prior, factor),
+        prior,
+        state if settled else None,
+        batches[bookmark:],
+        saved.num_samples + len(column.values),
+        saved.num_intervals - len(saved.pending) + len(batches),
+        seen,
+    )
+    if file:
+        result["state"] = {
+            "num_samples": following.num_samples,
+            "num_intervals": following.num_intervals,
+            "num_carried": sum(lengths[first:]) - len(column.values),
+        }
     if options.plot:
-        _draw(result, intervals, batches, options)
-    report.emit(result, _readable(result, prior, options), options.json)
+        _draw(result, batches[first:], following.num_samples, options)
+    readable = _readable(result, prior, options)
+    if file:
+        file.replace(following)
+    report.emit(result, readable, options.json)
 
 
-def _prior(values: np.ndarray, options: Namespace) -> Prior:
+def _prior(values: np.ndarray, saved: Saved, options: Namespace) -> tuple[Prior, bool]:
+    """The prior, and whether it is settled: later samples would not change it."""
+    if saved.prior and saved.learner is not None:
+        return saved.prior, True
     weight = options.concentration
     if weight is None:
         # Forgetting never wears the prior down, and a whole sample's worth of the first values
         # would hold on to the tails and the mean of a posterior that has drifted away from them.
         weight = 1.0 if options.prior or options.threshold else 0.01
     if options.prior:
-        return Prior(options.prior, weight)
+        return Prior(options.prior, weight), True
     first = values[: opening_length(values, len(values))]
-    return Prior(choose_base(first), weight, len(first))
-
-
-def _tracker(prior: Prior, lengths: list[int], options: Namespace) -> Tracker:
-    factor, rule = options.forgetting, None
-    if options.threshold:
-        rule = stopping.PredictiveKL(options.threshold, options.min_samples or OPENING)
-    peak_weight = max(accumulate(lengths, lambda weight, length: factor * weight + length))
-    memory = 1 / max(1 - factor, 1 / len(lengths))
-    return Tracker(
-        Learner(prior.process(), rule),
-        factor,
-        capacity=options.capacity or _capacity(peak_weight, memory),
-        max_vertices=padded_size(factor * peak_weight + 1, 4096) if rule else None,
-    )
-
-
-def _capacity(weight: float, memory: float) -> int:
-    """The fewest atoms that should keep `cdf_error` on target, since every interval sorts them.
-
-    A merge misplaces about 1 / capacity of the weight and frees half of the buffer. Those of the
-    last `memory` intervals add up, and an interval has at most one.
-    """
-    for capacity in _CAPACITIES:
-        if (1 + min(2 * weight / capacity, memory)) / capacity <= _TARGET_CDF_ERROR:
-            break
-    return capacity
-
-
-def _follow(
-    tracker: Tracker, state: LearnerState, batches: list[np.ndarray], probabilities: list[float]
-) -> tuple[np.ndarray, LearnerState]:
-    """A row of `_FIELDS` and then quantiles for each batch, and the state after the last.
-
-    One call a batch lets each be padded to its own size, however uneven they are.
-    """
-    summaries = np.zeros((len(batches), len(_FIELDS) + len(probabilities)))
-    tracker, state, levels = jax.device_put((tracker, state.resized(0), np.array(probabilities)))
-    with progress_bar(len(batches), "intervals") as bar:
-        for index, batch in enumerate(batches):
-            buffer = padded(batch, _NARROWEST_BATCH)
-            state, summaries[index] = _step(tracker, state, buffer, np.int32(len(batch)), levels)
-            bar.update()
-    check(state)
-    return summaries, state
-
-
-@jax.jit
-def _step(
-    tracker: Tracker, state: LearnerState, batch: Array, length: Array, probabilities: Array
-) -> tuple[LearnerState, Array]:
-    path = tracker.track_from(
-        batch[None],
-        length[None],
-        state=state,
-        record=lambda posterior: posterior.quantile(probabilities),
-    )
-    fields = [getattr(path, name).astype(float) for name in _FIELDS]
-    return path.state, jnp.concatenate([*fields, path.recorded[0]])
+    settled = opening_length(values, _PATIENCE) <= len(values)
+    return Prior(choose_base(first), weight, len(first)), settled
 
 
 def _result(
     summaries: np.ndarray,
-    intervals: list[Interval],
+    batches: list[Batch],
     tracker: Tracker,
     prior: Prior,
     column: Column,
     options: Namespace,
 ) -> dict[str, Any]:
-    timed = any(each.date and each.date.time() != datetime.time() for each in intervals)
+    timed = any(batch.date and batch.date.time() != datetime.time() for batch in batches)
     entries: list[dict[str, Any]] = [
         {
-            "label": interval.label,
-            "date": interval.date
-            and (interval.date if timed else interval.date.date()).isoformat(),
-            "num_available": len(interval.rows),
-            **{
-                name: kind(value) for (name, kind), value in zip(_FIELDS.items(), row, strict=False)
-            },
+            "label": batch.label,
+            "date": batch.date and (batch.date if timed else batch.date.date()).isoformat(),
+            "num_available": len(batch.values),
+            **{name: kind(value) for (name, kind), value in zip(FIELDS.items(), row, strict=False)},
             "quantiles": report.by_probability(
-                options.probabilities, map(finite, row[len(_FIELDS) :])
+                options.probabilities, map(finite, row[len(FIELDS) :])
             ),
         }
-        for interval, row in zip(intervals, summaries.tolist(), strict=True)
+        for batch, row in zip(batches, summaries.tolist(), strict=True)
     ]
     result = {
         "column": options.column or column.name,
-        "forgetting": options.forgetting,
+        "forgetting": float(tracker.forgetting),
+        "change_probability": options.change_probability,
         "threshold": options.threshold,
         "prior": prior.as_json(),
         "num_samples": sum(entry["num_samples"] for entry in entries),
@@ -159,6 +125,7 @@ def _result(
         "quantiles": entries[-1]["quantiles"],
         "capacity": tracker.capacity,
         "cdf_error": max(entry["cdf_error"] for entry in entries),
+        "state": None,
         "intervals": entries,
     }
     weight = float(np.median([entry["concentration"] for entry in entries]))
@@ -169,7 +136,9 @@ def _result(
 def _notes(result: dict[str, Any]) -> Iterator[str]:
     if empty := sum(not entry["num_available"] for entry in result["intervals"]):
         yield f"{counted(empty, 'interval')} had no samples, and only forgot"
-    if result["cdf_error"] > 5 * _TARGET_CDF_ERROR:
+    if result["change_probability"] and all(e["num_samples"] < 2 for e in result["intervals"]):
+        yield "--change-probability weighs each interval alone, and one sample cannot show a change"
+    if result["cdf_error"] > 5 * TARGET_CDF_ERROR:
         yield (
             f"merging atoms may have moved the CDF by {result['cdf_error']:.2g}; "
             f"raise --capacity from {result['capacity']} for more exact quantiles"
@@ -181,8 +150,9 @@ def _readable(result: dict[str, Any], prior: Prior, options: Namespace) -> str:
     used = f"all {counted(result['num_samples'], 'sample')}"
     if options.threshold:
         met = counted(sum(entry["stopped"] for entry in entries), "interval")
+        available = sum(entry["num_available"] for entry in entries)
         used = (
-            f"{result['num_samples']:,} of {counted(result['num_available'], 'sample')}; "
+            f"{result['num_samples']:,} of {counted(available, 'sample')}; "
             f"the threshold {options.threshold:g} was met in {met}"
         )
     places = np.linspace(0, len(entries) - 1, min(len(entries), _ROWS_SHOWN)).round().astype(int)
@@ -192,7 +162,7 @@ def _readable(result: dict[str, Any], prior: Prior, options: Namespace) -> str:
     show = report.number_format(
         [value for row in numbers for value in row], float(np.median(spreads or [0]))
     )
-    dated = options.batch and entries[0]["date"]
+    dated = options.batch and all(entry["date"] for entry in entries)
     table = [
         ["ending" if dated else "interval", "samples", "mean", *map(percent, options.probabilities)]
     ] + [
@@ -203,10 +173,11 @@ def _readable(result: dict[str, Any], prior: Prior, options: Namespace) -> str:
     lines = [
         f"Tracked {report.plain(result['column'])} over {counted(len(entries), 'interval')}, "
         f"using {used}.",
-        f"Forgetting: {options.forgetting:g}; the last posterior has the weight of "
+        f"Forgetting: {result['forgetting']:g}; the last posterior has the weight of "
         f"{entries[-1]['concentration']:,.1f} samples",
         f"Prior:      {prior}",
         f"CDF error:  at most {result['cdf_error']:.2g}, from merging atoms",
+        *_optional_lines(result, options),
         "",
         *report.aligned(table),
     ]
@@ -215,25 +186,42 @@ def _readable(result: dict[str, Any], prior: Prior, options: Namespace) -> str:
     return "\n".join(lines)
 
 
-def _draw(
-    result: dict[str, Any], intervals: list[Interval], batches: list[np.ndarray], options: Namespace
-) -> None:
+def _optional_lines(result: dict[str, Any], options: Namespace) -> Iterator[str]:
+    if options.change_probability:
+        entries, half = result["intervals"], result["forgetting"] / 2
+        labels = [report.plain(entry["label"]) for entry in entries if entry["forgetting"] < half]
+        latest = f", most recently {', '.join(labels[-3:])}" if labels else ""
+        yield f"Changes:    more likely than not in {counted(len(labels), 'interval')}{latest}"
+    if state := result["state"]:
+        carried = state["num_carried"]
+        yield (
+            f"State:      {report.plain(str(options.state), 200)} has seen "
+            f"{counted(state['num_samples'], 'sample')} in "
+            f"{counted(state['num_intervals'], 'interval')}"
+            + (f"; {carried:,} of those used here came earlier" if carried else "")
+        )
+
+
+def _draw(result: dict[str, Any], batches: list[Batch], total: int, options: Namespace) -> None:
     entries, name = result["intervals"], report.plain(result["column"])
     quantiles = np.array([list(entry["quantiles"].values()) for entry in entries], float)
-    used = [batch[: entry["num_samples"]] for batch, entry in zip(batches, entries, strict=True)]
+    used = [
+        batch.values[: entry["num_samples"]] for batch, entry in zip(batches, entries, strict=True)
+    ]
     # More dots than this would hide the bands.
     dots = used if result["num_samples"] <= min(20_000, 50 * len(entries)) else None
     times: Any
-    if intervals[0].date:
-        times, axis = [interval.date for interval in intervals], ""
+    if all(batch.date for batch in batches):
+        times, axis = [batch.date for batch in batches], ""
     elif options.batch:
-        times, axis = np.cumsum([len(batch) for batch in batches]), "sample"
+        ends = np.cumsum([len(batch.values) for batch in batches])
+        times, axis = total - ends[-1] + ends, "sample"
     else:
-        times, axis = [report.plain(each.label, 16) for each in intervals], report.plain(options.by)
+        times, axis = [report.plain(each.label, 16) for each in batches], report.plain(options.by)
     step = counted(options.batch, "sample") if options.batch else options.period or "interval"
     with saved_figure(options.plot) as figure:
         ax = plot.fan(quantiles, options.probabilities, times, samples=dots, ax=figure.subplots())
         ax.set_xlabel(axis, parse_math=False)
         ax.set_ylabel(name, parse_math=False)
-        title = f"Predictive quantiles of {name}, forgetting {options.forgetting:g} every {step}"
+        title = f"Predictive quantiles of {name}, forgetting {result['forgetting']:g} every {step}"
         ax.set_title(title, loc="left", parse_math=False)

@@ -1,0 +1,184 @@
+"""The file that `--state` names. The manual describes its format, which must stay readable."""
+
+import datetime
+import os
+from argparse import ArgumentTypeError, Namespace
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dpjax import load, save
+from dpjax.cli.errors import InputError
+from dpjax.cli.intervals import Batch
+from dpjax.cli.priors import Prior, parse_base
+from dpjax.io.archive import require_writable
+from dpjax.sequential.interval import LearnerState
+
+FORMAT, VERSION = "dpjax track", 1
+
+_LASTING = (
+    *("batch", "by", "period", "prior", "concentration"),
+    *("threshold", "min_samples", "change_probability"),
+)
+
+
+@dataclass
+class Seen:
+    """Enough about the earlier files to notice rows that come again.
+
+    Attributes:
+        order: what orders the rows: "date", "number", "text" or, with undated batches, "file".
+        latest: the greatest ISO time or number of any sample.
+        tail: the last samples.
+        digests, labels: those of the latest files, and of the latest text intervals.
+    """
+
+    order: str = "file"
+    latest: Any = None
+    tail: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    digests: list[str] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Saved:
+    """Where a run ended. The next file may add to the `pending` intervals, so they are run again.
+
+    Attributes:
+        learner: the state before them; None while too few samples have come to choose the prior.
+        num_samples, num_intervals: the totals of all files, `pending` included.
+    """
+
+    settings: dict[str, Any] = field(default_factory=dict)
+    prior: Prior | None = None
+    learner: LearnerState | None = None
+    pending: list[Batch] = field(default_factory=list)
+    num_samples: int = 0
+    num_intervals: int = 0
+    seen: Seen = field(default_factory=Seen)
+
+
+class StateFile:
+    """Reads `saved`, which is empty if there is no file yet, and makes sure it can be replaced."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            require_writable(path.resolve())
+            self._stamp = self._current_stamp()
+            if self._stamp and not os.access(path, os.W_OK):
+                raise PermissionError(f"{path} is read-only; allow writing, or work on a copy")
+            value = load(path) if self._stamp else None
+        except (OSError, ValueError) as error:
+            raise InputError(f"--state: {error}") from error
+        self.saved = self._decoded(value) if self._stamp else Saved()
+
+    def replace(self, saved: Saved) -> None:
+        try:
+            if self._current_stamp() != self._stamp:
+                raise InputError(f"--state {self.path} changed during this run; run it again")
+            save(self.path, _encoded(saved))
+        except OSError as error:
+            raise InputError(f"--state {self.path} is unchanged: {error}") from error
+
+    def _current_stamp(self) -> tuple[int, int] | None:
+        if not self.path.exists():
+            return None
+        status = self.path.stat()
+        return status.st_ino, status.st_mtime_ns
+
+    def _decoded(self, value: Any) -> Saved:
+        if not isinstance(value, dict) or str(value.get("format")) != FORMAT:
+            raise InputError(f"--state {self.path} is not from `dpjax track`; name another file")
+        try:
+            if value["version"] > VERSION:
+                raise InputError(f"--state {self.path} is from a newer dpjax; upgrade dpjax")
+            return _decoded(value)
+        except (ArgumentTypeError, KeyError, TypeError, ValueError) as error:
+            raise InputError(
+                f"--state {self.path} is damaged ({error!r}); restore it from a copy"
+            ) from error
+
+
+def settings_of(options: Namespace, column: str, prior: Prior, factor: float) -> dict[str, Any]:
+    """What later runs take over, with the defaults filled in."""
+    return {name: getattr(options, name) for name in _LASTING} | {
+        "prior": options.prior and str(options.prior),
+        "concentration": prior.concentration,
+        "column": column,
+        "forgetting": factor,
+        "capacity": options.capacity,
+    }
+
+
+def inherit(options: Namespace, saved: Saved) -> None:
+    """Fill the options in from an earlier run, refusing any that contradict it."""
+    if saved.prior is None:
+        return
+    for name in _LASTING:
+        given, kept = getattr(options, name), saved.settings[name]
+        if name == "prior":
+            if given:
+                kept = saved.prior.base
+            elif kept:
+                kept = parse_base(kept)
+        if given is not None and _folded(given) != _folded(kept):
+            flag = "--" + name.replace("_", "-")
+            began = f"no {flag}" if kept is None else f"{flag} {kept}"
+            raise InputError(
+                f"{flag} {given} conflicts with {options.state}, which began with {began}; "
+                f"drop {flag}, or name a new --state file"
+            )
+        setattr(options, name, kept)
+    options.capacity = options.capacity or saved.settings["capacity"]
+
+
+def require_same_column(name: str, saved: Saved, path: Path) -> None:
+    kept = saved.settings.get("column", name)
+    headerless = any(each.startswith("column") and each[6:].isdigit() for each in (name, kept))
+    if _folded(name) != _folded(kept) and not headerless:
+        raise InputError(
+            f"{path} follows --column {kept!r}, not {name!r}; "
+            "choose or rename the column, or name a new --state file"
+        )
+
+
+def _folded(value: Any) -> Any:
+    return value.strip().casefold() if isinstance(value, str) else value
+
+
+def _encoded(saved: Saved) -> dict[str, Any]:
+    assert saved.prior is not None
+    return {"format": FORMAT, "version": VERSION, **vars(saved)} | {
+        "prior": saved.prior.as_json(),
+        "pending": [
+            vars(batch) | {"date": batch.date and batch.date.isoformat()} for batch in saved.pending
+        ],
+        "seen": dict(vars(saved.seen)),
+    }
+
+
+def _decoded(value: dict[str, Any]) -> Saved:
+    prior = value["prior"]
+    pending = [
+        Batch(
+            each["label"],
+            np.asarray(each["values"], float),
+            each["date"] and datetime.datetime.fromisoformat(each["date"]),
+            each["key"],
+        )
+        for each in value["pending"]
+    ]
+    if not pending or not isinstance(value["learner"], LearnerState | None):
+        raise ValueError("it holds no tracker")
+    return Saved(
+        {name: value["settings"][name] for name in (*_LASTING, "column", "forgetting", "capacity")},
+        Prior(parse_base(prior["base"]), prior["concentration"], prior["chosen_from"]),
+        value["learner"],
+        pending,
+        int(value["num_samples"]),
+        int(value["num_intervals"]),
+        Seen(**value["seen"]),
+    )
