@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from dpjax.sequential.learner import Run
 from dpjax.sequential.path import Path
-from dpjax.sequential.process import DirichletProcess, _level
+from dpjax.sequential.process import DirichletProcess
+from dpjax.sequential.settings import read_level
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,7 +29,7 @@ def cdf(posterior: DirichletProcess, level: float = 0.95, *, ax: "Axes | None" =
     margin = (ends[-1] - ends[0]) / 20 or abs(ends[0]) / 20 or 1
     # The quantiles put grid points on the steps, and where a long tail would leave too few.
     grid = np.sort(np.append(ends, np.linspace(ends[0] - margin, ends[-1] + margin, 512)))
-    middle, (low, high) = _band(posterior, grid, _level(level))
+    middle, (low, high) = _band(posterior, grid, read_level(level))
     ax = _axes(ax)
     ax.step(grid, middle, where="post", color=_DARK, linewidth=1.4, label="predictive CDF")
     label = f"{_percent(level)} credible band"

@@ -75,9 +75,11 @@ class Encoder:
         return {"jax" if isinstance(value, jax.Array) else "numpy": name}
 
     def _foreign(self, value: Any, place: str) -> dict[str, Any]:
-        name = getattr(value, "__qualname__", type(value).__qualname__)
+        # A distribution that is no pytree is held inside a snapshot of itself.
+        shown = getattr(value, "original", value)
+        name = getattr(shown, "__qualname__", type(shown).__qualname__)
         if jax.tree_util.all_leaves([value]):
-            if not callable(value) and not hasattr(value, "sample"):
+            if not callable(shown) and not hasattr(shown, "sample"):
                 raise TypeError(f"{place} is a {name}, which cannot be saved; convert it to arrays")
             self.parts.append(Part(place, name, value, None, []))
             return {"foreign": name}

@@ -7,7 +7,8 @@ from jax import Array
 
 from dpjax.core.pytree import Pytree
 from dpjax.sequential.interval import LearnerState, Progress, Trace
-from dpjax.sequential.process import DirichletProcess, defined
+from dpjax.sequential.process import DirichletProcess
+from dpjax.sequential.settings import defined
 
 
 class Summary(Pytree):
@@ -37,12 +38,12 @@ class Summary(Pytree):
     @property
     def mean(self) -> Array:
         """The predictive mean, which merging atoms does not affect."""
-        return defined("mean", self.moments[0])
+        return defined("mean", self.moments[0], self.status)
 
     @property
     def variance(self) -> Array:
         """The predictive variance, which merging atoms does not affect."""
-        return defined("variance", self.moments[1])
+        return defined("variance", self.moments[1], self.status)
 
 
 class Path(Summary):

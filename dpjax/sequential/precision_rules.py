@@ -11,10 +11,12 @@ from jax import Array, lax
 
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, static
+from dpjax.distributions.discrete import weight_before
 from dpjax.sequential import predictive
 from dpjax.sequential.moments import Moments
-from dpjax.sequential.process import DirichletProcess, level_requirements
+from dpjax.sequential.process import DirichletProcess
 from dpjax.sequential.rule import Block, Rule, Scores, coordinate, scalar_process
+from dpjax.sequential.settings import level_requirements
 
 _CHECK_BITS = 6
 """The quantile rule is checked 2 ** this times as the samples double."""
@@ -157,7 +159,7 @@ class QuantilePrecision(Rule):
 
         def width(check: tuple[Array, Array]) -> Array:
             number, level = check
-            before = jnp.pad(jnp.cumsum(jnp.where(arrival < number, weights, 0)), (1, 0))
+            before = weight_before(jnp.where(arrival < number, weights, 0))
             low, high = predictive.Predictive(prior.measure, atoms, before).quantile(level)
             return (high - low).max()
 

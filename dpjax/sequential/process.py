@@ -27,19 +27,15 @@ from dpjax.distributions.adapters import as_distribution
 from dpjax.distributions.base import draw_shape
 from dpjax.sequential import draws
 from dpjax.sequential.base_measure import BaseMeasure, weighted_sum
-from dpjax.sequential.cells import cell_bounds as cell_bounds
-from dpjax.sequential.cells import cell_index as cell_index
-from dpjax.sequential.cells import edge_requirements as edge_requirements
-from dpjax.sequential.cells import read_edges as read_edges
 from dpjax.sequential.moments import Moments, per_row
 from dpjax.sequential.samples import read_samples, usable_prefix
-from dpjax.sequential.settings import concentration_requirements, factor_requirements, read_level
-from dpjax.sequential.settings import defined as defined
-from dpjax.sequential.settings import level_requirements as level_requirements
+from dpjax.sequential.settings import (
+    concentration_requirements,
+    factor_requirements,
+)
 from dpjax.sequential.summaries import Summaries
 
 _MOST_ATOMS = 2**24
-_level = read_level
 
 
 class DirichletProcess(Summaries):

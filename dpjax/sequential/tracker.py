@@ -17,9 +17,10 @@ from dpjax.sequential import sources, tracking
 from dpjax.sequential.interval import LearnerState, Trace
 from dpjax.sequential.learner import Learner
 from dpjax.sequential.path import Path, Summary
-from dpjax.sequential.process import DirichletProcess, factor_requirements
+from dpjax.sequential.process import DirichletProcess
 from dpjax.sequential.samples import read_samples
 from dpjax.sequential.scoring import PredictiveScore, predictive_score
+from dpjax.sequential.settings import factor_requirements
 from dpjax.sequential.tracking import Record
 
 
