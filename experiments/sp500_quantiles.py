@@ -65,9 +65,9 @@ def main():
     figure = Figure(figsize=(9, 4), layout="constrained")
     shown = quantiles[FACTORS.index(PLOTTED_FACTOR)]
     ax = plot.fan(shown, PROBABILITIES, dates, samples=batches, ax=figure.subplots())
-    ax.set(ylabel="daily log return, %", title=f"S&P 500, weekly forgetting {PLOTTED_FACTOR}")
-    credit = "Data: the arch package (Kevin Sheppard)"
-    figure.text(0.995, 0.005, credit, ha="right", va="bottom", fontsize=7, color="0.4")
+    ax.set_ylabel("daily log return, %")
+    ax.set_title(f"S&P 500, weekly forgetting {PLOTTED_FACTOR}", loc="left")
+    ax.set_title("Data: the arch package (Kevin Sheppard)", loc="right", fontsize=8, color="0.4")
     save_figure(figure, "sp500_quantiles.png")
 
 

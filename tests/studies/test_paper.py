@@ -74,9 +74,22 @@ def test_looser_thresholds(precision, threshold, figure):
 
 @pytest.mark.long
 @pytest.mark.parametrize(("threshold", "figure"), [(0.003, 4250), (0.001, 14080)])
-def test_tighter_thresholds(precision, threshold, figure):
+def test_tighter_thresholds(float64, threshold, figure):
     numbers = stopping_numbers(drawn(paper.stopping_source(), (64, 16384)), threshold=threshold)
     assert_mean(numbers, figure, UNSTATED_RUNS, 10)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("threshold", "figure"), [(0.003, 4250), (0.001, 14080)])
+def test_long_float32_runs_stop_sooner_only_because_their_samples_tie(threshold, figure):
+    with jax.enable_x64(False):
+        batches = drawn(paper.stopping_source(), (64, 16384))
+        single = stopping_numbers(batches, threshold=threshold)
+    with jax.enable_x64(True):
+        double = stopping_numbers(batches.astype(float), threshold=threshold)
+    # Rounding can move a crossing to the next sample.
+    np.testing.assert_allclose(single, double, rtol=0, atol=1)
+    assert double.mean() < figure - 4 * double.std() / np.sqrt(len(double))
 
 
 def test_a_support_35_wide(precision):
