@@ -4,9 +4,22 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dpjax import distributions, plot, stopping
+    from dpjax import (
+        components,
+        distributions,
+        inference,
+        plot,
+        presets,
+        stopping,
+        testing,
+        weights,
+    )
     from dpjax.core.status import Status, StatusError, check
+    from dpjax.inference.infer import extend, infer
     from dpjax.io import load, save
+    from dpjax.models.mixture import Mixture
+    from dpjax.models.units import Units
+    from dpjax.posterior.diagnostics import ConvergenceWarning
     from dpjax.sequential.learner import Learner
     from dpjax.sequential.process import DirichletProcess
     from dpjax.sequential.tracker import Tracker
@@ -18,21 +31,31 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "ConvergenceWarning",
     "DirichletProcess",
     "Learner",
+    "Mixture",
     "Status",
     "StatusError",
     "Tracker",
+    "Units",
     "check",
+    "components",
     "distributions",
+    "extend",
+    "infer",
+    "inference",
     "load",
     "plot",
+    "presets",
     "replicate",
     "save",
     "stopping",
     "summarize",
+    "testing",
     "tune",
     "use_all_cores",
+    "weights",
 ]
 
 _HOMES = {
@@ -41,6 +64,10 @@ _HOMES = {
     "sequential.process": ("DirichletProcess",),
     "sequential.tracker": ("Tracker",),
     "sequential.tuning": ("tune",),
+    "inference.infer": ("extend", "infer"),
+    "models.mixture": ("Mixture",),
+    "models.units": ("Units",),
+    "posterior.diagnostics": ("ConvergenceWarning",),
     "io": ("load", "save"),
     "studies.devices": ("use_all_cores",),
     "studies.estimates": ("summarize",),

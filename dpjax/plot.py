@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
+from dpjax.core.settings import read_level
 from dpjax.sequential.learner import Run
 from dpjax.sequential.path import Path
 from dpjax.sequential.process import DirichletProcess
-from dpjax.sequential.settings import read_level
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -19,11 +19,16 @@ REGISTRY: dict[str, type] = {}
 """The classes that dpjax itself defines, by name."""
 
 
+def saved_name(kind: type) -> str:
+    """A class's name in saved files. Components share their names with distributions."""
+    return "components." * kind.__module__.startswith("dpjax.components.") + kind.__name__
+
+
 def register(kind: Kind) -> Kind:
     """Let saved files hold a class. Our pytrees register themselves; named tuples need this."""
-    if kind.__name__ in REGISTRY:
+    if saved_name(kind) in REGISTRY:
         raise TypeError(f"saved files name classes, so {kind.__name__} must be unique")
-    REGISTRY[kind.__name__] = kind
+    REGISTRY[saved_name(kind)] = kind
     return kind
 
 

@@ -22,12 +22,14 @@ class Status(enum.IntFlag):
     BUFFER_FULL = 4
     VERTICES_FULL = 8
     OVERFLOW = 16
+    SLOTS_FULL = 32
+    NUMERICAL = 64
 
 
 _ADVICE = {
     Status.NONFINITE_SAMPLE: (
-        "a sample was NaN or infinite; remove it or repair the source, and mark padding with "
-        "length= or lengths="
+        "a sample was NaN or infinite, or not of the model's kind; remove it or repair the "
+        "source, and mark padding with length=, lengths= or mask="
     ),
     Status.INVALID_SETTING: (
         "a traced setting was out of range (a threshold, factor, concentration, length or "
@@ -39,6 +41,11 @@ _ADVICE = {
         "lower the forgetting factor"
     ),
     Status.OVERFLOW: "the samples' squares overflowed; rescale them or enable float64",
+    Status.SLOTS_FULL: (
+        "the slots for clusters ran out; pass a method with a larger capacity, such as "
+        "inference.Blocked(capacity=128), or for a large discount use the collapsed method"
+    ),
+    Status.NUMERICAL: "a cluster's parameters became NaN; scale the prior to the data, or enable float64",
 }
 
 

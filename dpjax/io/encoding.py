@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dpjax.core.keys import is_key
-from dpjax.core.pytree import REGISTRY, Pytree, is_concrete
+from dpjax.core.pytree import REGISTRY, Pytree, is_concrete, saved_name
 
 
 class Part(NamedTuple):
@@ -52,9 +52,9 @@ class Encoder:
                     [self.encode(k, place), self.encode(v, f"{place}[{k!r}]")] for k, v in pairs
                 ]
             }
-        if REGISTRY.get(kind.__name__) is kind:
+        if REGISTRY.get(saved_name(kind)) is kind:
             fields = {name: getattr(value, name) for name in _field_names(kind)}
-            return {"class": kind.__name__, "fields": self._fields(fields, place)}
+            return {"class": saved_name(kind), "fields": self._fields(fields, place)}
         return self._foreign(value, place)
 
     def _fields(self, fields: dict[str, Any], place: str) -> dict[str, Any]:

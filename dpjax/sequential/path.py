@@ -6,9 +6,9 @@ from typing import Any, Self
 from jax import Array
 
 from dpjax.core.pytree import Pytree
+from dpjax.core.settings import defined
 from dpjax.sequential.interval import LearnerState, Progress, Trace
 from dpjax.sequential.process import DirichletProcess
-from dpjax.sequential.settings import defined
 
 
 class Summary(Pytree):

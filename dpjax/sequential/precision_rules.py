@@ -5,21 +5,25 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.special import ndtri
 
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, static
+from dpjax.core.settings import level_requirements
 from dpjax.distributions.discrete import weight_before
 from dpjax.sequential import predictive
 from dpjax.sequential.moments import Moments
 from dpjax.sequential.process import DirichletProcess
 from dpjax.sequential.rule import Block, Rule, Scores, coordinate, scalar_process
-from dpjax.sequential.settings import level_requirements
 
 _CHECK_BITS = 6
 """The quantile rule is checked 2 ** this times as the samples double."""
+
+_WIDE_LEVEL, _FEWEST_BEYOND = 0.999, 20
 
 
 def _requirements(rule: "MeanPrecision | QuantilePrecision") -> Iterable[Requirement]:
@@ -87,8 +91,11 @@ class QuantilePrecision(Rule):
     """Stop once `quantile_interval(probability, level)` is at most twice `tolerance` wide.
 
     A check reads every sample. So beyond 128 samples it is made 64 times as their number doubles,
-    which keeps the cost at n log n and overshoots by at most 1.6%. The rule also waits until the
-    extreme samples are likely to enclose the quantile: 368 samples for the 99th percentile.
+    which keeps the cost at n log n and overshoots by at most 1.6%.
+
+    A narrow interval rests on the spacing of few samples, and stopping when that happens to be small
+    loses coverage. So the 99.9% interval, scaled down as a normal one would be, must meet the
+    tolerance too, and 20 samples must be expected beyond the quantile: 2,000 for the 99th percentile.
 
     Args:
         probability: one probability or several, all of which must be known well enough.
@@ -122,18 +129,13 @@ class QuantilePrecision(Rule):
     def score(self, state: Array, block: Block) -> Scores:
         probability = jnp.atleast_1d(real(self.probability))
         numbers = block.numbers
-        spacing = 1 << jnp.maximum(31 - lax.clz(numbers) - _CHECK_BITS, 0)
-        due = numbers % spacing == 0
-        most = min(block.size, 2**_CHECK_BITS * (len(block.samples).bit_length() - _CHECK_BITS + 1))
-        (places,) = jnp.nonzero(due, size=max(most, min(block.size, 64)), fill_value=block.size)
+        (places,) = jnp.nonzero(_is_due(numbers), size=_most_due(block), fill_value=block.size)
         widths = self._widths(block, block.start + 1 + places, probability)
         half_width = jnp.full(block.size, jnp.inf, float).at[places].set(widths / 2, mode="drop")
 
-        enclosing = jnp.log((1 - self.level) / 2) / jnp.log(
-            jnp.maximum(probability, 1 - probability)
-        )
         stop = (half_width <= self.tolerance) & (state + numbers >= self.min_samples)
-        stop &= block.prior.moments.weight + numbers >= enclosing.max()
+        tail = jnp.minimum(probability, 1 - probability).min()
+        stop &= (block.prior.moments.weight + numbers + 0.5) * tail >= _FEWEST_BEYOND
         return Scores(half_width, stop, half_width, jnp.zeros_like(stop), lambda count: state)
 
     def forget(
@@ -153,14 +155,32 @@ class QuantilePrecision(Rule):
         weights = jnp.concatenate([prior.weights, jnp.ones_like(samples), real(0)[None]])
         order = jnp.argsort(atoms)
         atoms, weights, arrival = atoms[order], weights[order], order - len(prior.atoms)
-        levels = predictive.quantile_levels(
-            (prior.concentration + numbers)[:, None], probability, real(self.level)
-        )
+        both = jnp.stack([real(self.level), jnp.maximum(real(self.level), _WIDE_LEVEL)])
+        totals = (prior.concentration + numbers)[:, None]
+        levels = jax.vmap(
+            lambda level: predictive.quantile_levels(totals, probability, level), out_axes=2
+        )(both)
+        normal = ndtri((1 + both) / 2)
 
         def width(check: tuple[Array, Array]) -> Array:
             number, level = check
             before = weight_before(jnp.where(arrival < number, weights, 0))
             low, high = predictive.Predictive(prior.measure, atoms, before).quantile(level)
-            return (high - low).max()
+            return ((high - low).max(1) * normal[0] / normal).max()
 
         return lax.map(width, (numbers, jnp.moveaxis(levels, 1, 0)))
+
+
+def _is_due(numbers: Array) -> Array:
+    return numbers % (1 << jnp.maximum(31 - lax.clz(numbers) - _CHECK_BITS, 0)) == 0
+
+
+def _most_due(block: Block) -> int:
+    """The checks in a block. One of over 128 samples always ends where its buffer does."""
+
+    def up_to(number: int) -> int:
+        doublings = max(number.bit_length() - 1 - _CHECK_BITS, 0)
+        return (doublings << _CHECK_BITS) + (number >> doublings)
+
+    end = len(block.samples)
+    return block.size if block.size <= 128 else up_to(end) - up_to(end - block.size)

@@ -21,6 +21,10 @@ from dpjax.core.pytree import (
     require_size,
     static,
 )
+from dpjax.core.settings import (
+    concentration_requirements,
+    factor_requirements,
+)
 from dpjax.core.status import Status, checked, flag, flag_invalid, flag_unmet
 from dpjax.distributions import Discrete, Distribution
 from dpjax.distributions.adapters import as_distribution
@@ -29,10 +33,6 @@ from dpjax.sequential import draws
 from dpjax.sequential.base_measure import BaseMeasure, weighted_sum
 from dpjax.sequential.moments import Moments, per_row
 from dpjax.sequential.samples import read_samples, usable_prefix
-from dpjax.sequential.settings import (
-    concentration_requirements,
-    factor_requirements,
-)
 from dpjax.sequential.summaries import Summaries
 
 _MOST_ATOMS = 2**24

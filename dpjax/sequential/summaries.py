@@ -10,17 +10,17 @@ from jax.typing import ArrayLike
 
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, over_replications, static
-from dpjax.sequential import predictive
-from dpjax.sequential.base_measure import BaseMeasure, weighted_sum
-from dpjax.sequential.cells import cell_weights, read_edges
-from dpjax.sequential.moments import Moments, per_row
-from dpjax.sequential.settings import (
+from dpjax.core.settings import (
     defined,
     read_level,
     read_probabilities,
     read_values,
     unexplained_nan,
 )
+from dpjax.sequential import predictive
+from dpjax.sequential.base_measure import BaseMeasure, weighted_sum
+from dpjax.sequential.cells import cell_weights, read_edges
+from dpjax.sequential.moments import Moments, per_row
 
 
 class Summaries(Pytree):

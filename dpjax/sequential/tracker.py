@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, Requirement, is_concrete, require_size, static
+from dpjax.core.settings import factor_requirements
 from dpjax.core.status import checked
 from dpjax.sequential import sources, tracking
 from dpjax.sequential.interval import LearnerState, Trace
@@ -20,7 +21,6 @@ from dpjax.sequential.path import Path, Summary
 from dpjax.sequential.process import DirichletProcess
 from dpjax.sequential.samples import read_samples
 from dpjax.sequential.scoring import PredictiveScore, predictive_score
-from dpjax.sequential.settings import factor_requirements
 from dpjax.sequential.tracking import Record
 
 

@@ -87,6 +87,7 @@ def measure():
                 batched, mesh=mesh, in_specs=rows, out_specs=rows, check_vma=False
             )
         with jax.enable_x64(x64):
+            inputs = jnp.array(inputs.copy())
             inputs = jax.device_put(
                 inputs, NamedSharding(mesh, rows) if sharded else mesh.devices[0]
             )

@@ -122,12 +122,14 @@ def test_quantile_precision(float64):
         ranks, ordered, expected = np.arange(1, n), np.sort(VALUES[:n]), 0
         for probability in 0.5, 0.8:
             at_or_below = np.append(stats.beta(ranks, n - ranks).sf(probability), 1)
-            low, high = ordered[np.searchsorted(at_or_below, [0.025, 0.975])]
-            expected = max(expected, (high - low) / 2)
+            for tail in 0.025, 0.0005:
+                low, high = ordered[np.searchsorted(at_or_below, [tail, 1 - tail])]
+                scaled = (high - low) * stats.norm.isf(0.025) / stats.norm.isf(tail)
+                expected = max(expected, scaled / 2)
         np.testing.assert_allclose(widths[n - 1], expected, atol=1e-12)
 
-    extreme = dp.Learner(prior(0.0), stopping.QuantilePrecision([0.5, 0.99], 1e3))
-    assert extreme.learn_from(VALUES, trace=True).num_samples == 368
+    extreme = dp.Learner(prior(0.0), stopping.QuantilePrecision([0.5, 0.95], 1e3))
+    assert extreme.learn_from(VALUES, trace=True).num_samples == 400
 
 
 @pytest.mark.parametrize(

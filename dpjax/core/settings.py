@@ -1,4 +1,4 @@
-"""What a process's arguments must satisfy, and what to say when a summary does not exist."""
+"""What common arguments must satisfy, and what to say when a summary does not exist."""
 
 import math
 from collections.abc import Iterable

@@ -1,0 +1,144 @@
+"""The protocols for components. Each formula is for one atom and one row; callers vectorize."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from dpjax.core.lanes import select
+from dpjax.core.pytree import Requirement
+from dpjax.core.rows import Rows
+from dpjax.distributions.learnable import Learnable
+
+Atom = Any
+"""One cluster's parameters: a pytree, by convention a dict."""
+
+RowCheck = tuple[Any, str]
+"""For each row, whether it is acceptable; and what is wrong with those that are not."""
+
+
+class Components(Learnable):
+    """A likelihood for one cluster, and a prior on its atom. `x` is None without covariates."""
+
+    def sample_atom(self, key: Array) -> Atom:
+        """A draw from the prior."""
+        raise NotImplementedError
+
+    def log_prior(self, atom: Atom) -> Array:
+        """The prior's log density, up to terms that depend on no learned setting."""
+        raise NotImplementedError
+
+    def log_prob(self, atom: Atom, y: Any, x: Any) -> Array:
+        """The log likelihood of one row."""
+        raise NotImplementedError
+
+    def sample(self, key: Array, atom: Atom, x: Any) -> Any:
+        """One simulated row."""
+        raise NotImplementedError(f"{type(self).__name__} cannot simulate rows; give it `sample`")
+
+    def cdf(self, atom: Atom, y: Array, x: Any) -> Array:
+        """P(Y <= y); for vectors, of each coordinate by itself."""
+        raise NotImplementedError(f"{type(self).__name__} has no CDF, and so no quantiles")
+
+    def update(self, key: Array, atoms: Atom, rows: Rows, labels: Array, sizes: Array) -> Atom:
+        """New atoms [K, ...] that leave their law, given `labels` [N] and `sizes` [K], invariant.
+
+        Masked rows have the label -1. The atoms of empty slots must be fresh draws from the prior.
+        """
+        raise NotImplementedError
+
+    @property
+    def row_shape(self) -> tuple[int, ...] | None:
+        """The shape of one row of y; None if it may be any pytree."""
+        return None
+
+    def row_checks(self, y: Any) -> Iterable[RowCheck]:
+        """Conditions on the rows of y [N, ...], written with operators so that tracers pass."""
+        return ()
+
+    def covariate_requirements(self, x: Any) -> Iterable[Requirement]:
+        """Conditions on the shape of x [N, ...], or None."""
+        yield x is None, f"this model takes no x; {type(self).__name__} components do not use one"
+
+
+class Conjugate(Components):
+    """Components whose atoms integrate out, given sums of `statistics` over a cluster's rows.
+
+    `log_marginal` must be differentiable: its gradient gives the variational method its updates.
+    """
+
+    def statistics(self, y: Any, x: Any) -> Any:
+        """One row's additive statistics: a pytree of floats in which the log likelihood is linear."""
+        raise NotImplementedError
+
+    def no_statistics(self) -> Any:
+        """Those of an empty cluster."""
+        raise NotImplementedError
+
+    def posterior(self, statistics: Any) -> Any:
+        """Whatever `log_predictive` and `sample_posterior` need of a cluster."""
+        raise NotImplementedError
+
+    def log_marginal(self, statistics: Any) -> Array:
+        """The log density of a cluster's rows."""
+        raise NotImplementedError
+
+    def log_predictive(self, posterior: Any, y: Any, x: Any) -> Array:
+        """The log density of one more row."""
+        raise NotImplementedError
+
+    def sample_posterior(self, key: Array, posterior: Any) -> Atom:
+        raise NotImplementedError
+
+    def sample_atom(self, key: Array) -> Atom:
+        return self.sample_posterior(key, self.posterior(self.no_statistics()))
+
+    def log_prior_predictive(self, y: Any, x: Any) -> Array:
+        """The log density of a row in a new cluster."""
+        return self.log_predictive(self.posterior(self.no_statistics()), y, x)
+
+    def update(self, key: Array, atoms: Atom, rows: Rows, labels: Array, sizes: Array) -> Atom:
+        return self.sample_posteriors(key, rows.totals(self.statistics, labels, len(sizes)))
+
+    def sample_posteriors(self, key: Array, statistics: Any) -> Atom:
+        """An atom for each of K clusters' statistics."""
+        keys = jax.random.split(key, len(jax.tree.leaves(statistics)[0]))
+        return jax.vmap(self.sample_posterior)(keys, jax.vmap(self.posterior)(statistics))
+
+
+class Coordinatewise(Conjugate):
+    """A scalar, or a vector of coordinates that are independent within a cluster.
+
+    The settings' shapes give the row's. Single entries may be missing; they arrive as NaN.
+    """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self.row_shape) > 1:
+            raise ValueError(f"{type(self).__name__}'s settings must be numbers or vectors")
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return jnp.broadcast_shapes(*map(self._setting_shape, self.domains))
+
+    def _zeros(self, count: int) -> tuple[Array, ...]:
+        return (jnp.zeros(self.row_shape, float),) * count
+
+
+def observed(y: Array) -> tuple[Array, Array]:
+    """Which entries are present, and the row with zeros for the others."""
+    y = jnp.asarray(y, float)
+    return ~jnp.isnan(y), jnp.where(jnp.isnan(y), 0, y)
+
+
+def at_least_zero(value: Array) -> Array:
+    """Undo rounding below zero, keeping the gradient of the exact quantity."""
+    return value - jax.lax.stop_gradient(jnp.minimum(value, 0))
+
+
+def refresh_empty(key: Array, components: Components, atoms: Atom, sizes: Array) -> Atom:
+    """`atoms` [K, ...] with draws from the prior in the empty slots."""
+    fresh = jax.vmap(components.sample_atom)(jax.random.split(key, len(sizes)))
+    return jax.vmap(select)(sizes > 0, atoms, fresh)

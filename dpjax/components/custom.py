@@ -1,0 +1,123 @@
+"""A user's own likelihood and prior, with no need for conjugacy."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from dpjax.components.base import Atom, Components, refresh_empty
+from dpjax.core.numerics import real
+from dpjax.core.pytree import Requirement, require_size, static
+from dpjax.core.rows import Rows
+from dpjax.core.variates import open_uniform
+from dpjax.distributions import Distribution
+from dpjax.distributions.adapters import as_distribution
+from dpjax.distributions.learnable import constrain, unconstrain
+
+
+class Custom(Components):
+    """Components from a log density and independent priors. Atoms move by random-walk Metropolis.
+
+    If the model is given an `x`, each function takes that row's x as a last argument.
+
+    Args:
+        prior: a continuous distribution for each named parameter; atoms are dicts with these keys.
+        log_density: `(atom, y)` gives the log likelihood of one row.
+        simulate: `(key, atom)` gives one row; needed only for simulation and predictive samples.
+        distribution_function: `(atom, y)` gives P(Y <= y); needed only for CDFs and quantiles.
+        num_steps: Metropolis steps for each scalar parameter in a sweep.
+    """
+
+    prior: dict[str, Distribution]
+    log_density: Callable[..., Array] = static()
+    simulate: Callable[..., Any] | None = static(default=None)
+    distribution_function: Callable[..., Array] | None = static(default=None)
+    num_steps: int = static(default=4)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.prior, dict) or not self.prior or not callable(self.log_density):
+            raise TypeError("Custom takes a dict of named priors, then a function (atom, y)")
+        require_size("num_steps", self.num_steps)
+        self._assign(prior={name: as_distribution(self.prior[name]) for name in sorted(self.prior)})
+        for name, prior in self.prior.items():
+            support = getattr(getattr(prior, "wrapped", None), "support", None)
+            joint = getattr(support, "event_dim", 0) and "real" not in repr(support).lower()
+            if joint or getattr(support, "is_discrete", False):
+                raise TypeError(
+                    f"the prior for {name!r} must be continuous on a box; reparameterize it, or "
+                    "subclass Components and write its update"
+                )
+
+    def covariate_requirements(self, x: Any) -> Iterable[Requirement]:
+        return ()
+
+    def sample_atom(self, key: Array) -> Atom:
+        keys = jax.random.split(key, len(self.prior))
+        return {name: self.prior[name].sample(k) for name, k in zip(self.prior, keys, strict=True)}
+
+    def log_prior(self, atom: Atom) -> Array:
+        return real(sum(prior.log_prob(atom[name]).sum() for name, prior in self.prior.items()))
+
+    def log_prob(self, atom: Atom, y: Any, x: Any) -> Array:
+        value = real(self.log_density(atom, y, *_if_given(x)))
+        if value.shape:
+            raise ValueError(f"log_density must give one number for a row; got shape {value.shape}")
+        return jnp.where(jnp.isnan(value), -jnp.inf, value)
+
+    def sample(self, key: Array, atom: Atom, x: Any) -> Any:
+        if self.simulate is None:
+            raise NotImplementedError("to simulate rows, give Custom simulate=")
+        return self.simulate(key, atom, *_if_given(x))
+
+    def cdf(self, atom: Atom, y: Array, x: Any) -> Array:
+        if self.distribution_function is None:
+            raise NotImplementedError("for CDFs and quantiles, give Custom distribution_function=")
+        return self.distribution_function(atom, y, *_if_given(x))
+
+    def update(self, key: Array, atoms: Atom, rows: Rows, labels: Array, sizes: Array) -> Atom:
+        _, unravel = ravel_pytree(jax.tree.map(lambda leaf: leaf[0], atoms))
+
+        def to_free(atom: Atom) -> Array:
+            return ravel_pytree({n: unconstrain(p, atom[n]) for n, p in self.prior.items()})[0]
+
+        def from_free(free: Array) -> tuple[Atom, Array]:
+            pairs = {name: constrain(self.prior[name], z) for name, z in unravel(free).items()}
+            log_prior = real(sum(density for _, density in pairs.values()))
+            return {name: value for name, (value, _) in pairs.items()}, log_prior
+
+        def log_terms(free: Array) -> tuple[Array, Array]:
+            atoms, log_priors = jax.vmap(from_free)(free)
+            own = jax.tree.map(lambda leaf: leaf[labels], atoms)
+            return log_priors, jax.vmap(self.log_prob)(own, rows.y, rows.x)
+
+        def step(carry: Any, item: tuple[Array, Array]) -> tuple[Any, None]:
+            (free, (log_priors, by_row)), (coordinate, (size, direction, chance)) = carry, item
+            # Steps spread over three decades suit any prior's width without adaptation.
+            move = (
+                10 ** (0.7 - 3 * size**2) * jax.scipy.special.ndtri(direction) / jnp.sqrt(sizes + 1)
+            )
+            moved = free.at[:, coordinate].add(move)
+            new_priors, new_by_row = log_terms(moved)
+            # Summing differences, not differencing sums, keeps float32 accurate in large clusters.
+            changes = jnp.where(new_by_row == by_row, 0, new_by_row - by_row)
+            gain = new_priors - log_priors + jax.ops.segment_sum(changes, labels, len(sizes))
+            accept = jnp.log(chance) < gain
+            kept = (
+                jnp.where(accept, new_priors, log_priors),
+                jnp.where(accept[labels], new_by_row, by_row),
+            )
+            return (jnp.where(accept[:, None], moved, free), kept), None
+
+        walk_key, fresh_key = jax.random.split(key)
+        free = jax.vmap(to_free)(atoms)
+        coordinates = jnp.tile(jnp.arange(free.shape[1]), self.num_steps)
+        uniforms = open_uniform(walk_key, (len(coordinates), 3, len(sizes)))
+        (free, _), _ = jax.lax.scan(step, (free, log_terms(free)), (coordinates, uniforms))
+        return refresh_empty(fresh_key, self, jax.vmap(from_free)(free)[0], sizes)
+
+
+def _if_given(x: Any) -> tuple[Any, ...]:
+    return () if x is None else (x,)

@@ -1,0 +1,138 @@
+"""Linear regression components with a normal-inverse-gamma prior."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy import special
+
+from dpjax.components import normal
+from dpjax.components.base import Atom, Conjugate, at_least_zero
+from dpjax.components.multivariate import (
+    invert_lower,
+    log_determinant,
+    read_definite,
+    rounding_floor,
+)
+from dpjax.core.numerics import real
+from dpjax.core.pytree import Requirement, static
+from dpjax.core.special import times
+from dpjax.distributions.learnable import POSITIVE, REAL
+
+
+class LinearRegression(Conjugate):
+    """y ~ N(b'f, v) for features f = (1, x), with 1 / v ~ Gamma(shape, rate).
+
+    The coefficients b are normal about `mean`, with precision `mean_count * matrix / v`. Atoms hold
+    "coefficients" and "variance".
+
+    Args:
+        mean: one entry for the intercept, if there is one, and one for each covariate.
+        matrix: positive definite; by default the identity. It cannot be learned.
+    """
+
+    mean: Any
+    mean_count: Any = 1.0
+    shape: Any = 2.0
+    rate: Any = 1.0
+    matrix: Any = None
+    intercept: bool = static(default=True)
+
+    domains: ClassVar = {"mean": REAL, "mean_count": POSITIVE, "shape": POSITIVE, "rate": POSITIVE}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        coefficients, *others = map(self._setting_shape, self.domains)
+        if len(coefficients) != 1 or any(others):
+            raise ValueError(
+                "LinearRegression's mean must be a vector, and the rest single numbers"
+            )
+        self._assign(matrix=read_definite(self.matrix, coefficients[0], "matrix"))
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return ()
+
+    def covariate_requirements(self, x: Any) -> Iterable[Requirement]:
+        wanted = self.matrix.shape[-1] - self.intercept
+        shape = getattr(x, "shape", None)
+        yield (
+            shape is not None and (shape[1:] == (wanted,) or (len(shape) == 1 and wanted == 1)),
+            f"LinearRegression's mean implies x of shape [rows, {wanted}]; got {shape}",
+        )
+
+    def log_prior(self, atom: Atom) -> Array:
+        offset, variance = atom["coefficients"] - self.mean, atom["variance"]
+        distance = self.mean_count * jnp.sum(offset * times(real(self.matrix), offset)) / variance
+        log_coefficients = (len(offset) * jnp.log(self.mean_count / variance) - distance) / 2
+        return log_coefficients + normal.log_inverse_gamma(variance, self.shape, self.rate)
+
+    def log_prob(self, atom: Atom, y: Array, x: Array) -> Array:
+        return normal.log_normal(y - self._fitted(atom, x), atom["variance"])
+
+    def sample(self, key: Array, atom: Atom, x: Array) -> Array:
+        return self._fitted(atom, x) + jnp.sqrt(atom["variance"]) * jax.random.normal(key)
+
+    def cdf(self, atom: Atom, y: Array, x: Array) -> Array:
+        return special.ndtr((y - self._fitted(atom, x)) * jax.lax.rsqrt(atom["variance"]))
+
+    def _fitted(self, atom: Atom, x: Array) -> Array:
+        return jnp.sum(atom["coefficients"] * self._features(x))
+
+    def statistics(self, y: Array, x: Array) -> tuple[Array, ...]:
+        features = self._features(x)
+        residual = y - jnp.sum(self.mean * features)
+        return real(1), jnp.outer(features, features), residual * features, residual**2
+
+    def no_statistics(self) -> tuple[Array, ...]:
+        return (
+            real(0),
+            jnp.zeros(self.matrix.shape, float),
+            jnp.zeros(len(self.matrix), float),
+            real(0),
+        )
+
+    def posterior(self, statistics: tuple[Array, ...]) -> dict[str, Array]:
+        count, gram, cross, squares = statistics
+        root = invert_lower(jnp.linalg.cholesky(self._precision + gram + rounding_floor(gram)))
+        explained = times(root, cross)
+        shape = self.shape + count / 2
+        rate = self.rate + at_least_zero(squares - jnp.sum(explained**2)) / 2
+        return {
+            "mean": self.mean + times(root.T, explained),
+            "root": root,
+            "shape": shape,
+            "rate": rate,
+            "log_peak": normal.log_student_peak(shape, 2 * rate),
+        }
+
+    def log_marginal(self, statistics: tuple[Array, ...]) -> Array:
+        after = self.posterior(statistics)
+        evidence = normal.log_scale_evidence(statistics[0], self.shape, self.rate, after["rate"])
+        before = log_determinant(jnp.linalg.cholesky(self._precision))
+        return evidence + before + log_determinant(after["root"])
+
+    def log_predictive(self, posterior: dict[str, Array], y: Array, x: Array) -> Array:
+        features = self._features(x)
+        widening = 1 + jnp.sum(times(posterior["root"], features) ** 2)
+        residual = y - jnp.sum(posterior["mean"] * features)
+        distance = jnp.log1p(residual**2 / (2 * posterior["rate"] * widening))
+        return posterior["log_peak"] - jnp.log(widening) / 2 - (posterior["shape"] + 0.5) * distance
+
+    def sample_posterior(self, key: Array, posterior: dict[str, Array]) -> Atom:
+        variance_key, mean_key = jax.random.split(key)
+        variance = normal.sample_inverse_gamma(variance_key, posterior["shape"], posterior["rate"])
+        noise = times(posterior["root"].T, jax.random.normal(mean_key, posterior["mean"].shape))
+        return {
+            "coefficients": posterior["mean"] + jnp.sqrt(variance) * noise,
+            "variance": variance,
+        }
+
+    @property
+    def _precision(self) -> Array:
+        return real(self.mean_count * self.matrix)
+
+    def _features(self, x: Array) -> Array:
+        return jnp.pad(jnp.atleast_1d(real(x)), (int(self.intercept), 0), constant_values=1)

@@ -1,0 +1,77 @@
+"""A data set in a fixed shape, and passes over it in chunks that stay in cache."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+
+from dpjax.core.pytree import Pytree
+
+
+class Rows(Pytree):
+    """Rows of `y` and `x` (pytrees with a leading axis of N), some of which may be padding.
+
+    Attributes:
+        mask: which rows are real, shape [N]. The others hold a copy of a real one.
+        real_first: the rows' indices, the real ones first.
+    """
+
+    y: Any
+    x: Any
+    mask: Array
+    real_first: Array
+
+    def __len__(self) -> int:
+        return self.mask.shape[-1]
+
+    @property
+    def count(self) -> Array:
+        return jnp.sum(self.mask, dtype=jnp.int32)
+
+    def at(self, index: Array) -> tuple[Any, Any]:
+        """y and x at an index or several."""
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], (self.y, self.x))
+
+    def subsample(self, uniforms: Array) -> Self:
+        """One real row from each of `len(uniforms)` equal strata, or all if they are fewer."""
+        size, count = len(uniforms), self.count
+        places = jnp.arange(size, dtype=jnp.int32)
+        ends = jnp.floor(jnp.arange(size + 1) * (count / size)).astype(jnp.int32)
+        spread = ends[:-1] + jnp.floor(uniforms * jnp.diff(ends)).astype(jnp.int32)
+        chosen = jnp.minimum(jnp.where(count > size, spread, places), count - 1)
+        y, x = self.at(jnp.asarray(self.real_first)[chosen])
+        return self.replace(y=y, x=x, mask=places < count, real_first=places)
+
+    def totals(self, function: Callable[[Any, Any], Any], labels: Array, num_slots: int) -> Any:
+        """For each slot, the sum of `function(y, x)` over its rows; label -1 counts nowhere."""
+        example, unravel = ravel_pytree(function(*self.at(jnp.int32(0))))
+
+        def chunk_totals(y: Any, x: Any, labels: Array) -> Array:
+            values = jax.vmap(lambda y, x: ravel_pytree(function(y, x))[0])(y, x)
+            return jax.ops.segment_sum(values, labels - 1, num_slots)
+
+        # Summing within chunks first also keeps float32 accurate over millions of rows.
+        size = min(2048, max(64, 2**18 // len(example)))
+        chunks = in_chunks((self.y, self.x, labels + 1), size)
+        return jax.vmap(unravel)(lax.map(lambda chunk: chunk_totals(*chunk), chunks).sum(0))
+
+
+def in_chunks(tree: Any, largest: int) -> Any:
+    """Arrays [N, ...] as equal chunks [count, size, ...], padded with zeros."""
+
+    def split(leaf: Array) -> Array:
+        count = max(math.ceil(len(leaf) / largest), 1)
+        size = math.ceil(len(leaf) / count)
+        padding = [(0, count * size - len(leaf))] + [(0, 0)] * (leaf.ndim - 1)
+        return jnp.pad(leaf, padding).reshape(count, size, *leaf.shape[1:])
+
+    return jax.tree.map(split, tree)
+
+
+def slot_sizes(labels: Array, num_slots: int) -> Array:
+    """How many of `labels` [N] each slot has; label -1 counts nowhere."""
+    return jax.ops.segment_sum(jnp.ones_like(labels), labels, num_slots)

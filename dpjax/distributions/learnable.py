@@ -1,0 +1,178 @@
+"""Settings that are either numbers or priors, and the update for those with priors."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from dpjax.core.numerics import real
+from dpjax.core.pytree import Pytree, Requirement, as_real, is_concrete
+from dpjax.core.variates import choose, open_uniform
+from dpjax.distributions.adapters import as_distribution
+from dpjax.distributions.base import Distribution, draw_shape
+
+Values = dict[str, Array]
+
+REAL, POSITIVE = (-math.inf, math.inf), (0.0, math.inf)
+
+_LATTICE = 16
+
+
+def constrain(prior: Distribution, free: Array) -> tuple[Array, Array]:
+    """A value in the prior's support from any real one, and the log density of the latter.
+
+    One unit of `free` is about the prior's spread, or a factor of e near a bound.
+    """
+    low, high = (real(bound) for bound in prior.bounds)
+    has_low, has_high, (centre, spread) = low > -jnp.inf, high < jnp.inf, _centre_and_spread(prior)
+    low, high = jnp.where(has_low, low, 0), jnp.where(has_high, high, 0)
+    both, either = has_low & has_high, has_low | has_high
+    width, grown = jnp.where(both, high - low, 1), jnp.exp(jnp.where(either & ~both, free, 0))
+    value = jnp.select(
+        [both, has_low, has_high],
+        [low + width * jax.nn.sigmoid(free), low + grown, high - grown],
+        centre + spread * free,
+    )
+    log_both = jnp.log(width) + jax.nn.log_sigmoid(free) + jax.nn.log_sigmoid(-free)
+    log_slope = jnp.select([both, either], [log_both, free], jnp.log(spread))
+    # A value that rounds onto a bound has no way back, so it is ruled out.
+    inside = ((value > low) | ~has_low) & ((value < high) | ~has_high) & jnp.isfinite(value)
+    density = prior.log_prob(value).sum() + log_slope.sum()
+    return value, jnp.where(inside.all(), density, -jnp.inf)
+
+
+def unconstrain(prior: Distribution, value: Array) -> Array:
+    """The inverse of `constrain`, kept finite for a value on a bound."""
+    low, high = (real(bound) for bound in prior.bounds)
+    centre, spread = _centre_and_spread(prior)
+    tiny = jnp.finfo(low.dtype).tiny
+    above = jnp.where(low > -jnp.inf, jnp.log(jnp.maximum(value - low, tiny)), 0)
+    below = jnp.where(high < jnp.inf, jnp.log(jnp.maximum(high - value, tiny)), 0)
+    bounded = jnp.where(low > -jnp.inf, above - below, below)
+    return jnp.where((low > -jnp.inf) | (high < jnp.inf), bounded, (value - centre) / spread)
+
+
+def _centre_and_spread(prior: Distribution) -> tuple[Array, Array]:
+    spread = jnp.sqrt(prior.variance)
+    spread = jnp.where(jnp.isfinite(spread), spread, getattr(prior, "scale", 1))
+    return jnp.where(jnp.isfinite(prior.mean), prior.mean, getattr(prior, "loc", 0)), spread
+
+
+def lattice_update(
+    key: Array | None, free: Any, log_target: Callable[[Any], Array], spacings: tuple[float, ...]
+) -> Any:
+    """Update each coordinate of a pytree in turn, leaving `log_target` invariant.
+
+    The current value takes a random place in a row of evenly spaced points, and one of them is drawn
+    in proportion to the target (Liu and Sabatti 2000). That needs no tuning and no loop of unknown
+    length. Each of `spacings` gives one pass. With no key, the best point is taken.
+    """
+    start, unravel = ravel_pytree(free)
+    size = len(spacings) * len(start)
+    uniforms = jnp.full((size, 3), 0.5) if key is None else open_uniform(key, (size, 3))
+
+    def step(index: Array, point: Array) -> Array:
+        place, stretch, pick = uniforms[index]
+        spacing = jnp.asarray(spacings)[index // len(start)] * 4 ** (stretch - 0.5)
+        moves = spacing * (jnp.arange(_LATTICE) - jnp.floor(place * _LATTICE))
+        points = point + moves[:, None] * (jnp.arange(len(start)) == index % len(start))
+        targets = jax.vmap(lambda each: log_target(unravel(each)))(points)
+        targets = jnp.where(targets < jnp.inf, targets, -jnp.inf)
+        chosen = jnp.argmax(targets) if key is None else choose(pick, targets)
+        return jnp.where(targets.max() > -jnp.inf, points[chosen], point)
+
+    return unravel(jax.lax.fori_loop(0, size, step, start))
+
+
+class Learnable(Pytree):
+    """A model part whose `domains` fields each hold a number, or a prior that means "learn it".
+
+    Methods that need numbers are called on `given(values)`.
+    """
+
+    domains: ClassVar[dict[str, tuple[float, float]]] = {}
+    may_be_zero: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        for name in self.domains:
+            value = getattr(self, name)
+            is_prior = hasattr(value, "log_prob")
+            self._assign(**{name: as_distribution(value) if is_prior else as_real(value, name)})
+        super().__post_init__()
+
+    def requirements(self) -> Iterable[Requirement]:
+        for name, (low, high) in self.domains.items():
+            value, closed = getattr(self, name), name in self.may_be_zero
+            where = f"{type(self).__name__}'s {name} must lie in {'(['[closed]}{low:g}, {high:g})"
+            if isinstance(value, Distribution):
+                first, last = value.bounds
+                yield (first >= low) & (last <= high), f"{where}, and so must its prior"
+            else:
+                yield ((value >= low) if closed else (value > low)) & (value < high), where
+
+    @property
+    def priors(self) -> dict[str, Distribution]:
+        """The settings to learn."""
+        fields = {name: getattr(self, name) for name in self.domains}
+        return {name: value for name, value in fields.items() if isinstance(value, Distribution)}
+
+    def given(self, values: Values) -> Self:
+        """This part with numbers in place of its priors."""
+        return self.replace(**values)
+
+    def draw_values(self, key: Array) -> Values:
+        """The learned settings, drawn from their priors."""
+        values = {}
+        for index, (name, prior) in enumerate(self.priors.items()):
+            value = prior.sample(jax.random.fold_in(key, index))
+            tiny = jnp.finfo(value.dtype).tiny
+            values[name] = jnp.where(value == self.domains[name][0], value + tiny, value)
+        return values
+
+    def central_values(self) -> Values:
+        """A start for the learned settings: their priors' means, where those exist."""
+        return {
+            name: jnp.where(
+                jnp.isfinite(prior.mean),
+                prior.mean,
+                constrain(prior, jnp.zeros(draw_shape(prior)))[0],
+            )
+            for name, prior in self.priors.items()
+        }
+
+    def typical(self) -> Self | None:
+        """This part at its central values, on the host; None if they are traced."""
+        if not is_concrete(self):
+            return None
+        with jax.ensure_compile_time_eval():
+            return self.given(jax.device_get(_central_values(self)) if self.priors else {})
+
+    def update_values(
+        self, key: Array | None, values: Values, log_likelihood: Callable[[Self], Array]
+    ) -> Values:
+        """A Gibbs update of the learned settings; with no key, a step toward their mode."""
+        if not (priors := self.priors):
+            return values
+
+        def constrained(free: Values) -> tuple[Values, Array]:
+            pairs = {name: constrain(priors[name], free[name]) for name in priors}
+            log_prior = sum(density for _, density in pairs.values())
+            return {name: value for name, (value, _) in pairs.items()}, real(log_prior)
+
+        def log_target(free: Values) -> Array:
+            values, log_prior = constrained(free)
+            return log_prior + log_likelihood(self.given(values))
+
+        free = {name: unconstrain(priors[name], values[name]) for name in priors}
+        return constrained(lattice_update(key, free, log_target, (0.3, 0.04, 0.004)))[0]
+
+    def _setting_shape(self, name: str) -> tuple[int, ...]:
+        value = getattr(self, name)
+        return draw_shape(value) if isinstance(value, Distribution) else jnp.shape(value)
+
+
+_central_values = jax.jit(Learnable.central_values)

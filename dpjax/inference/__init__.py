@@ -1,0 +1,7 @@
+"""The methods that `infer` can use. Each has `init` and `step` for a loop of your own."""
+
+from dpjax.inference.blocked import Blocked, Slice
+from dpjax.inference.collapsed import Collapsed
+from dpjax.inference.variational import Variational
+
+__all__ = ["Blocked", "Collapsed", "Slice", "Variational"]

@@ -1,0 +1,141 @@
+"""Samplers that seat all rows at once, given the weights and atoms."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from dpjax.components import Conjugate
+from dpjax.components.base import refresh_empty
+from dpjax.core.rows import Rows, in_chunks, slot_sizes
+from dpjax.core.variates import choose, open_uniform
+from dpjax.inference.collapsed import seat_in_turn
+from dpjax.inference.gibbs import FEW_ROWS, ChainState, Gibbs, integrates_out, refresh
+from dpjax.models.mixture import Mixture
+
+_PILOT_ROWS, _PILOT_SWEEPS = 512, 20
+
+
+class Blocked(Gibbs):
+    """Blocked Gibbs sampling (Ishwaran and James 2001), for any weights and components.
+
+    The last slot stands for all the clusters beyond the capacity. `overflow` counts its rows.
+    """
+
+    tolerance: ClassVar[float] = 0.02
+
+    def _slots_wanted(self, model: Mixture, num_rows: int) -> int:
+        return model.weights.slots_needed(num_rows, self.tolerance / 4)
+
+    def _start(self, key: Array, model: Mixture, rows: Rows) -> ChainState:
+        """Fit a subsample, and seat every row by that fit.
+
+        On many rows this sampler empties a spare cluster very slowly, so it must not start with any.
+        """
+        pick_key, seed_key, pilot_key, refresh_key, seat_key = jax.random.split(key, 5)
+        few = rows.subsample(open_uniform(pick_key, (min(len(rows), _PILOT_ROWS),)))
+        state = super()._start(seed_key, model, few)
+        if not isinstance(model.components, Conjugate):
+            components = model.components.given(state.component_values)
+            state = state.replace(
+                atoms=refresh_empty(seed_key, components, state.atoms, jnp.zeros(state.capacity))
+            )
+            state = lax.fori_loop(
+                0, 50, lambda i, s: refresh(jax.random.fold_in(pilot_key, i), s, model, few), state
+            )
+        else:
+            if integrates_out(model) and len(rows) > FEW_ROWS:
+
+                def sweep(index: Array, state: ChainState) -> ChainState:
+                    labels, _ = seat_in_turn(
+                        jax.random.fold_in(pilot_key, index), state, model, few
+                    )
+                    return state.replace(labels=labels)
+
+                state = lax.fori_loop(0, _PILOT_SWEEPS, sweep, state)
+            state = refresh(refresh_key, state, model, few)
+        state = state.replace(labels=jnp.where(rows.mask, jnp.int32(0), -1))
+        return self._settled(seat_key, state, model, rows)
+
+    def _settled(self, key: Array, state: ChainState, model: Mixture, rows: Rows) -> ChainState:
+        """The pilot's state made ready for `_seat`, which here reads only weights and atoms."""
+        return state
+
+    def _seat(
+        self, key: Array, state: ChainState, model: Mixture, rows: Rows
+    ) -> tuple[Array, Array]:
+        labels = seat_together(
+            key, state, model, rows, lambda x, _: model.weights.log_weights(state.weights, x)
+        )
+        return labels, jnp.sum(labels == state.capacity - 1)
+
+
+class Slice(Blocked):
+    """The slice sampler (Walker 2007; Griffin and Walker 2011), for urn weights and any components.
+
+    Each row draws a level below its cluster's weight and may move to any atom above it. A sweep is
+    exact unless an atom beyond the capacity might lie above some level; `overflow` is then 1. The
+    capacity needed has a heavy tail if the discount is positive, and no mean from 1/2 on.
+    """
+
+    tolerance: ClassVar[float] = 0.01
+
+    def require_support(self, model: Mixture) -> None:
+        super().require_support(model)
+        self._require_urn(model)
+
+    def _slots_wanted(self, model: Mixture, num_rows: int) -> int:
+        return min(model.weights.slots_needed(num_rows, self.tolerance / 8), 512)
+
+    def _settled(self, key: Array, state: ChainState, model: Mixture, rows: Rows) -> ChainState:
+        seat_key, refresh_key = jax.random.split(key)
+        labels, _ = super()._seat(seat_key, state, model, rows)
+        return refresh(refresh_key, state.replace(labels=labels), model, rows)
+
+    def _seat(self, key: Array, state: ChainState, model: Any, rows: Rows) -> tuple[Array, Array]:
+        weight_key, level_key, seat_key = jax.random.split(key, 3)
+        sizes = slot_sizes(state.labels, state.capacity).astype(float)
+        urn = model.weights.given(state.weights.values)
+        log_weights, log_bound = urn.draw_for_slices(weight_key, sizes, state.weights.latent)
+        levels = log_weights[state.labels] + jnp.log(open_uniform(level_key, (len(rows),)))
+        labels = seat_together(
+            seat_key,
+            state,
+            model,
+            rows,
+            lambda _, level: jnp.where(log_weights >= level, 0.0, -jnp.inf),
+            levels,
+        )
+        return labels, jnp.any(rows.mask & (levels < log_bound)) | (sizes[-1] > 0)
+
+
+def seat_together(
+    key: Array,
+    state: ChainState,
+    model: Mixture,
+    rows: Rows,
+    log_prior: Callable[[Any, Any], Array],
+    extras: Array | None = None,
+) -> Array:
+    """Labels [N] in proportion to `log_prior(x, extra)` [K] and the likelihood, laid out [K, N]."""
+    components = model.components.given(state.component_values)
+
+    def log_joint(y: Any, x: Any, extra: Any) -> Array:
+        return log_prior(x, extra) + jax.vmap(lambda atom: components.log_prob(atom, y, x))(
+            state.atoms
+        )
+
+    def seat(chunk: Any) -> Array:
+        *inputs, uniforms = chunk
+        return choose(uniforms, jax.vmap(log_joint, out_axes=1)(*inputs))
+
+    size = (
+        max(2**16 // state.capacity, 256)
+        if jax.default_backend() == "cpu"
+        else 2**26 // state.capacity
+    )
+    chunks = in_chunks((rows.y, rows.x, extras, open_uniform(key, (len(rows),))), size)
+    labels = lax.map(seat, chunks).reshape(-1)[: len(rows)]
+    return jnp.where(rows.mask & (labels >= 0), labels, state.labels)

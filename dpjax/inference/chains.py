@@ -1,0 +1,169 @@
+"""Run Markov chains in compiled chunks, growing a capacity that turns out to bind."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from dpjax.core.progress import progress_bar
+from dpjax.core.pytree import is_concrete
+from dpjax.core.rows import Rows, slot_sizes
+from dpjax.inference.blocked import Blocked
+from dpjax.inference.collapsed import Collapsed
+from dpjax.inference.gibbs import ChainState, Gibbs, grown, integrates_out
+from dpjax.inference.method import MOST_SLOTS
+from dpjax.models.mixture import Mixture
+from dpjax.posterior.draws import Draws
+
+MOST_BLOCKED_SLOTS = 512
+"""Beyond this, seating one row at a time among the occupied slots is the cheaper way."""
+
+_MOST_LABELS = 2**24
+
+
+@dataclasses.dataclass
+class Chains:
+    """Chains in progress, and the draws that they have given.
+
+    Attributes:
+        keys: one a chain. A sweep's key follows from its number, so chunks do not affect results.
+        label_stride: the labels of every so many draws are kept.
+        automatic: whether `infer` chose the method, and so may change it.
+    """
+
+    method: Gibbs
+    model: Mixture
+    rows: Rows
+    keys: Array
+    state: ChainState
+    automatic: bool
+    label_stride: int = 1
+    draws: list[Draws] = dataclasses.field(default_factory=list)
+    labels: list[Any] = dataclasses.field(default_factory=list)
+
+    @property
+    def num_draws(self) -> int:
+        return sum(draws.overflow.shape[1] for draws in self.draws)
+
+    def run(self, num_warmup: int, num_draws: int, thin: int, progress: bool | None) -> None:
+        """Add draws after some warm-up sweeps."""
+        self._limit_labels(self.num_draws + num_draws)
+        self.state = self.state.replace(num_warmup=self.state.sweep + num_warmup)
+        if not is_concrete(self.state, self.model, self.rows):
+            self.state, draws, labels = self._traced(num_warmup, num_draws, thin)
+            self._keep(draws, labels)
+            return
+        size = int(np.clip(2**21 // len(self.rows), 4, 100))
+        with progress_bar(num_warmup + num_draws * thin, "sweeps", progress) as bar:
+            for done in range(0, num_warmup, size):
+                bar.update(count := min(size, num_warmup - done))
+                self._chunk(size, count, 1)
+            for done in range(0, num_draws, size):
+                self._keep(*self._chunk(size, count := min(size, num_draws - done), thin))
+                bar.update(count * thin)
+
+    def gathered(self) -> tuple[Draws, Array]:
+        """All the draws, those from before any growth padded to the final capacity, and the labels."""
+        xp: Any = np if is_concrete(self.draws) else jnp
+        draws = jax.tree.map(lambda *parts: jnp.asarray(xp.concatenate(parts, 1)), *self.draws)
+        return draws, jnp.asarray(xp.concatenate(self.labels, 1))
+
+    def _chunk(self, size: int, count: int, thin: int) -> tuple[Draws, np.ndarray]:
+        """Make `count` draws, repeating them with more slots for as long as the slots run out."""
+        while True:
+            inputs = self.method, self.model, self.rows, self.keys, self.state
+            state, *kept = _advance(*inputs, np.int32(count), np.int32(thin), size)
+            draws, labels = jax.tree.map(lambda leaf: np.asarray(leaf)[:, :count], kept)
+            # A short chunk must not grow on one chance event.
+            allowed = self.method.tolerance * max(draws.overflow.size, 100)
+            if draws.overflow.sum() <= allowed or state.status.any() or not self._grow():
+                self.state = state
+                return draws, labels
+
+    def _grow(self) -> bool:
+        old = self.state.capacity
+        capacity = min(old + max(8, old // 2 + -(old // 2) % 8), MOST_SLOTS)
+        if capacity == old:
+            return False
+        self.method = self.method.replace(capacity=capacity)
+        switch = self.automatic and isinstance(self.method, Blocked) and integrates_out(self.model)
+        if switch and capacity > MOST_BLOCKED_SLOTS:
+            self.method = Collapsed(capacity)
+        keys = jax.vmap(lambda key: jax.random.fold_in(key, 2**31 + capacity))(self.keys)
+        self.state = jax.vmap(lambda key, state: grown(key, state, self.model, capacity))(
+            keys, self.state
+        )
+        self.draws = [
+            jax.device_get(draws.padded(self.model.weights, capacity)) for draws in self.draws
+        ]
+        self.labels = [
+            np.where(part == old - 1, np.int16(capacity - 1), part) for part in self.labels
+        ]
+        return True
+
+    def _keep(self, draws: Draws, labels: Any) -> None:
+        wanted = labels[:, -self.num_draws % self.label_stride :: self.label_stride]
+        self.labels.append(wanted.copy())
+        self.draws.append(draws)
+
+    def _limit_labels(self, num_draws: int) -> None:
+        """Thin the labels by a power of two, so that they do not outweigh everything else."""
+        most = max(_MOST_LABELS // (len(self.rows) * len(self.keys)), 4)
+        stride = 1 << max(math.ceil(math.log2(num_draws / most)), 0)
+        if stride > self.label_stride:
+            self.labels = [part[:, :: stride // self.label_stride] for part in self.labels]
+            self.label_stride = stride
+
+    def _traced(
+        self, num_warmup: int, num_draws: int, thin: int
+    ) -> tuple[ChainState, Draws, Array]:
+        """Warm-up and draws as two turns of one loop, so that the sweep compiles once."""
+
+        def phase(state: ChainState, plan: Array) -> tuple[ChainState, Any]:
+            inputs = self.method, self.model, self.rows, self.keys, state
+            state, draws, labels = _advance(*inputs, plan[0], plan[1], num_draws)
+            return state, (draws, labels)
+
+        plans = jnp.array([[1, num_warmup], [num_draws, thin]], jnp.int32)
+        state, kept = lax.scan(phase, self.state, plans)
+        return state, *jax.tree.map(lambda leaf: leaf[1], kept)
+
+
+@jax.jit(static_argnums=7)
+def _advance(
+    method: Gibbs,
+    model: Mixture,
+    rows: Rows,
+    keys: Array,
+    states: ChainState,
+    count: Array,
+    thin: Array,
+    size: int,
+) -> tuple[ChainState, Draws, Array]:
+    """`count` draws of each chain, `thin` sweeps apart, in buffers [chains, size, ...]."""
+
+    def record(state: ChainState, overflow: Array) -> tuple[Draws, Array]:
+        sizes = slot_sizes(state.labels, state.capacity)
+        draw = Draws(sizes, state.atoms, state.weights, state.component_values, overflow)
+        return draw, state.labels.astype(jnp.int16)
+
+    def chain(key: Array, state: ChainState) -> tuple[ChainState, Draws, Array]:
+        def sweep(index: Array, carry: Any) -> Any:
+            state, kept = carry
+            state, info = method._step(jax.random.fold_in(key, state.sweep), state, model, rows)
+            # Each sweep overwrites its draw's place, so the last of every `thin` is what stays.
+            place, new = index // thin, record(state, info.overflow)
+            return state, jax.tree.map(
+                lambda old, new: lax.dynamic_update_index_in_dim(old, new, place, 0), kept, new
+            )
+
+        shapes = jax.eval_shape(record, state, jnp.int32(0))
+        empty = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), shapes)
+        state, kept = lax.fori_loop(jnp.int32(0), count * thin, sweep, (state, empty))
+        return state, *kept
+
+    return jax.vmap(chain)(keys, states)

@@ -1,0 +1,86 @@
+"""Collapsed Gibbs sampling (Neal 2000, algorithm 3; Favaro and Teh 2013 for normalized weights)."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from dpjax.core.rows import Rows, slot_sizes
+from dpjax.core.variates import choose, open_uniform
+from dpjax.inference.gibbs import ChainState, Gibbs
+from dpjax.models.mixture import Mixture
+
+
+class Collapsed(Gibbs):
+    """Seat one row at a time, with the weights and atoms integrated out. Nothing is truncated.
+
+    It needs urn weights and conjugate components. `overflow` counts rows that found no empty slot.
+    """
+
+    def require_support(self, model: Mixture) -> None:
+        super().require_support(model)
+        self._require_urn(model)
+        self._require_conjugate(model)
+
+    def _slots_wanted(self, model: Mixture, num_rows: int) -> int:
+        # Spare slots are cheap here, and growing would mean compiling again.
+        return min(max(2 * model.weights.slots_needed(num_rows, num_rows), 40), num_rows + 8)
+
+    def _seat(
+        self, key: Array, state: ChainState, model: Mixture, rows: Rows
+    ) -> tuple[Array, Array]:
+        return seat_in_turn(key, state, model, rows)
+
+
+def seat_in_turn(key: Array, state: ChainState, model: Any, rows: Rows) -> tuple[Array, Array]:
+    """One pass over the rows. Only the two clusters that a move touches are recomputed."""
+    urn = model.weights.given(state.weights.values)
+    components = model.components.given(state.component_values)
+    _, unravel = ravel_pytree(components.no_statistics())
+
+    def flat_statistics(y: Any, x: Any) -> Array:
+        return ravel_pytree(components.statistics(y, x))[0]
+
+    totals = rows.totals(flat_statistics, state.labels, state.capacity)
+    _, unravel_posterior = ravel_pytree(components.posterior(unravel(totals[0])))
+
+    def describe(size: Array, total: Array) -> Array:
+        """A cluster as one vector, so that a move is a single write."""
+        # An emptied slot must not keep the rounding of the rows that it held.
+        total = jnp.where(size > 0, total, 0)
+        posterior = ravel_pytree(components.posterior(unravel(total)))[0]
+        return jnp.concatenate([size[None], total, posterior])
+
+    width = 1 + totals.shape[1]
+
+    def moved(table: Array, slot: Array, change: Array) -> Array:
+        changed = table[slot, :width] + change
+        return table.at[slot].set(describe(changed[0], changed[1:]), mode="promise_in_bounds")
+
+    def seat(table: Array, row: Any) -> tuple[Array, tuple[Array, Array]]:
+        y, x, present, old, uniform = row
+        change = present * jnp.append(1.0, flat_statistics(y, x))
+        table = moved(table, old, -change)
+        sizes, slots = table[:, 0], jnp.arange(len(table))
+        vacant = jnp.where(sizes == 0, slots, len(table)).min()
+        opening = urn.opening_weight(jnp.sum(sizes > 0), state.weights.latent)
+        priors = jnp.where(sizes > 0, sizes - urn.discount, jnp.where(slots == vacant, opening, 0))
+        fits = jax.vmap(lambda each: components.log_predictive(unravel_posterior(each), y, x))(
+            table[:, width:]
+        )
+        new = choose(uniform, jnp.log(priors) + fits)
+        new = jnp.where(new < 0, old, new)
+        return moved(table, new, change), (new, present & (vacant == len(table)))
+
+    table = jax.vmap(describe)(slot_sizes(state.labels, state.capacity).astype(float), totals)
+    inputs = (
+        rows.y,
+        rows.x,
+        rows.mask,
+        jnp.maximum(state.labels, 0),
+        open_uniform(key, (len(rows),)),
+    )
+    _, (labels, crowded) = jax.lax.scan(seat, table, inputs)
+    return jnp.where(rows.mask, labels, -1), crowded.sum()

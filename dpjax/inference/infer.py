@@ -1,0 +1,135 @@
+"""Fit a model: choose a method, run it, and check the result."""
+
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from dpjax.core.pytree import is_concrete, require_size
+from dpjax.core.status import Status, checked, flag
+from dpjax.inference.approximating import approximate
+from dpjax.inference.blocked import Blocked, Slice
+from dpjax.inference.chains import MOST_BLOCKED_SLOTS, Chains
+from dpjax.inference.collapsed import Collapsed
+from dpjax.inference.gibbs import FEW_ROWS, Gibbs, integrates_out
+from dpjax.inference.method import Method, start
+from dpjax.inference.variational import Variational
+from dpjax.models.mixture import Mixture
+from dpjax.models.reading import read_rows
+from dpjax.posterior.diagnostics import ConvergenceWarning
+from dpjax.posterior.fit import Fit
+
+_METHODS = {"blocked": Blocked, "collapsed": Collapsed, "slice": Slice, "variational": Variational}
+
+
+def infer(
+    key: Array,
+    model: Mixture,
+    y: Any,
+    x: Any = None,
+    num_chains: int = 4,
+    num_warmup: int = 500,
+    num_draws: int = 1000,
+    *,
+    method: str | Method | None = None,
+    mask: Any = None,
+    thin: int = 1,
+    progress: bool | None = None,
+) -> Fit:
+    """The posterior of a model given the rows of `y`, and of `x` if the model has covariates.
+
+    If the slots for clusters run out they are grown, and chains that disagree draw a
+    `ConvergenceWarning`. Under `jit`, `vmap` or `replicate` neither is possible: a full buffer sets
+    a flag for `check`.
+
+    Args:
+        num_draws: kept from each chain, `thin` sweeps apart.
+        method: "blocked", "collapsed", "slice", "variational", or one from `dpjax.inference`. The
+            default is collapsed for few rows or very many clusters, and otherwise blocked.
+        mask: True for the rows, or for `Normal`, `Poisson` and `Bernoulli` the entries, that are present.
+        progress: whether to show a bar; by default, for long work on a terminal.
+    """
+    Method().require_support(model)
+    num_chains, num_warmup = (
+        require_size("num_chains", num_chains),
+        require_size("num_warmup", num_warmup, 0),
+    )
+    num_draws, thin = require_size("num_draws", num_draws), require_size("thin", thin)
+    rows, status = read_rows(model, y, x, mask)
+    chosen = _choose(method, model, len(rows)).prepared(model, len(rows))
+    if isinstance(chosen, Variational):
+        chosen, state, draws, labels = approximate(key, chosen, model, rows, num_draws, progress)
+        status |= state.status | flag(draws.overflow.any(), Status.SLOTS_FULL)
+        return checked(Fit(model, rows, draws, labels, chosen, state, None, status, 1, 0, False))
+
+    assert isinstance(chosen, Gibbs)
+    keys, states = _start_chains(chosen, key, model, rows, num_chains)
+    chains = Chains(chosen, model, rows, keys, states, automatic=method is None)
+    chains.run(num_warmup, num_draws, thin, progress)
+    return _finished(chains, status, thin)
+
+
+def extend(fit: Fit, num_draws: int, *, progress: bool | None = None) -> Fit:
+    """The fit with more draws from each chain, as if it had been run for longer."""
+    if not isinstance(fit, Fit) or fit.keys is None or np.ndim(fit.status):
+        raise ValueError("extend takes one fit by a Markov chain; vmap it over several")
+    chains = Chains(
+        fit.method, fit.model, fit.rows, fit.keys, fit.state, fit.automatic, fit.label_stride
+    )
+    chains.draws, chains.labels = [fit.draws], [fit.labels]
+    chains.run(0, require_size("num_draws", num_draws), fit.thin, progress)
+    return _finished(chains, fit.status & ~Status.SLOTS_FULL.value, fit.thin)
+
+
+def _choose(method: str | Method | None, model: Mixture, num_rows: int) -> Method:
+    if isinstance(method, Method):
+        return method
+    if method is not None:
+        if not isinstance(method, str) or method not in _METHODS:
+            raise ValueError(
+                f"method must be one of {list(_METHODS)}, or from dpjax.inference; got {method!r}"
+            )
+        return _METHODS[method]()
+    blocked = Blocked().prepared(model, num_rows)
+    assert blocked.capacity is not None
+    if integrates_out(model) and (num_rows <= FEW_ROWS or blocked.capacity > MOST_BLOCKED_SLOTS):
+        return Collapsed()
+    return blocked
+
+
+@jax.jit(static_argnums=4)
+def _start_chains(
+    method: Gibbs, key: Array, model: Mixture, rows: Any, count: int
+) -> tuple[Array, Any]:
+    keys = jax.random.split(key, (2, count))
+    return keys[0], jax.vmap(lambda key: start(method, key, model, rows))(keys[1])
+
+
+def _finished(chains: Chains, status: Array, thin: int) -> Fit:
+    draws, labels = chains.gathered()
+    status = _status(status, chains.state.status, draws.overflow, chains.method.tolerance)
+    fit = Fit(
+        chains.model,
+        chains.rows,
+        draws,
+        labels,
+        chains.method,
+        chains.state,
+        chains.keys,
+        status,
+        thin,
+        chains.label_stride,
+        chains.automatic,
+    )
+    if is_concrete(checked(fit).status) and (trouble := fit.diagnostics().trouble):
+        warnings.warn(trouble, ConvergenceWarning, stacklevel=3)
+    return fit
+
+
+@jax.jit
+def _status(status: Array, by_chain: Array, overflow: Array, tolerance: float) -> Array:
+    # The same allowance as in growing, so that a short run is not failed by one chance event.
+    binding = overflow.sum() > 2 * tolerance * max(overflow.size, 100)
+    return status | jax.numpy.bitwise_or.reduce(by_chain) | flag(binding, Status.SLOTS_FULL)

@@ -1,0 +1,1 @@
+"""Models are values: they simulate data, and `infer` fits them."""

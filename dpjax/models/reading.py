@@ -1,0 +1,110 @@
+"""The one place where a user's y, x and mask become rows for a mixture."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from dpjax.components.base import Coordinatewise, RowCheck
+from dpjax.core.numerics import epsilon
+from dpjax.core.pytree import as_real, is_concrete, require
+from dpjax.core.rows import Rows
+from dpjax.core.status import Status, flag
+
+if TYPE_CHECKING:
+    from dpjax.models.mixture import Mixture
+
+MOST_ROWS = 2**24
+
+
+def as_arrays(tree: Any, name: str) -> Any:
+    """Lists and table columns become float arrays; dicts and tuples of arrays stay pytrees."""
+
+    def is_array(node: Any) -> bool:
+        if isinstance(node, tuple):
+            return all(map(np.isscalar, node))
+        return not isinstance(node, dict) and node is not None
+
+    return jax.tree.map(lambda leaf: as_real(leaf, name), tree, is_leaf=is_array)
+
+
+def read_rows(model: "Mixture", y: Any, x: Any, mask: Any) -> tuple[Rows, Array]:
+    """The rows in the model's units, and the status of any check that had to wait for values."""
+    if y is None:
+        raise TypeError("y must hold the data; got None")
+    y, x = as_arrays(y, "y"), as_arrays(x, "x")
+    count = _count_rows(model, y, x)
+    xp: Any = np if is_concrete(y, x, mask, model.units) else jnp
+    y, x = jax.tree.map(xp.asarray, (y, x))
+    present = _read_mask(model, mask, y, count, xp)
+    real_rows = present.reshape(count, -1).any(1)
+    if model.units is not None:
+        y = model.units.inward(y)
+    if present.ndim > 1:
+        y = xp.where(present, y, xp.nan)
+
+    good = real_rows.any()
+    require([(good, "the mask leaves no rows; it is True where a value is present")])
+    with np.errstate(invalid="ignore"):
+        for fine, fault in _row_checks(model, y, x, present):
+            fine = fine.reshape(count, -1).all(1) | ~real_rows
+            if is_concrete(fine) and not np.all(fine):
+                raise ValueError(f"row {int(np.argmin(fine))} {fault}")
+            good &= fine.all()
+
+    order, first = xp.arange(count), xp.argmax(real_rows)
+    if mask is not None:
+        # Padding may hold anything, NaN included, so it is overwritten with a real row.
+        y, x = jax.tree.map(lambda leaf: leaf[xp.where(real_rows, order, first)], (y, x))
+        order = xp.argsort(~real_rows, stable=True)
+    rows = jax.tree.map(jnp.asarray, Rows(y, x, real_rows, order.astype(np.int32)))
+    return rows, flag(~good, Status.NONFINITE_SAMPLE)
+
+
+def _count_rows(model: "Mixture", y: Any, x: Any) -> int:
+    shape, name = model.components.row_shape, type(model.components).__name__
+    if shape is not None and (np.shape(y)[1:] != shape or not np.ndim(y)):
+        expected = ", ".join(["rows", *map(str, shape)])
+        raise ValueError(
+            f"these {name} components take y of shape [{expected}], which follows from the shapes "
+            f"of their settings; got {jax.tree.map(np.shape, y)}"
+        )
+    lengths = [[len(leaf) if np.ndim(leaf) else 0 for leaf in jax.tree.leaves(v)] for v in (y, x)]
+    if len({*lengths[0], *lengths[1]}) > 1:
+        raise ValueError(f"every array needs as many rows; y has {lengths[0]} and x {lengths[1]}")
+    count = lengths[0][0] if lengths[0] else 0
+    if not 1 <= count <= MOST_ROWS:
+        raise ValueError(f"y must have from 1 to {MOST_ROWS:,} rows; got {count:,}")
+    require(model.components.covariate_requirements(x))
+    return count
+
+
+def _read_mask(model: "Mixture", mask: Any, y: Any, count: int, xp: Any) -> Any:
+    present = xp.ones(count, bool) if mask is None else xp.asarray(mask)
+    by_entry = isinstance(model.components, Coordinatewise) and present.shape == np.shape(y)
+    if present.dtype != bool or not (present.shape == (count,) or by_entry):
+        raise ValueError(
+            f"mask must be Boolean, True where present, of shape [{count}]; only Normal, Poisson "
+            f"and Bernoulli components take one for each entry. Got {present.dtype}{list(present.shape)}"
+        )
+    return present
+
+
+def _row_checks(model: "Mixture", y: Any, x: Any, present: Any) -> Iterable[RowCheck]:
+    # Sums of squares, and their products with counts, must stay finite.
+    limit = 1e12 if epsilon() > 1e-10 else 1e120
+    for name, tree, absent in ("y", y, ~present if present.ndim > 1 else False), ("x", x, False):
+        for leaf in jax.tree.leaves(tree):
+            yield (
+                (abs(leaf) < np.inf) | absent,
+                f"of {name} is NaN or infinite; drop it, or pass mask=",
+            )
+            yield (
+                (abs(leaf) <= limit) | absent,
+                f"of {name} is beyond {limit:g} in the model's units; rescale it, or enable float64",
+            )
+    for fine, fault in model.components.row_checks(y):
+        yield fine, f"of y {fault}"

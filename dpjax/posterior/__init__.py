@@ -1,0 +1,1 @@
+"""What a fit can tell: predictions, partitions, diagnostics and model comparison."""

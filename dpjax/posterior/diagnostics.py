@@ -1,0 +1,87 @@
+"""Rank-normalized R-hat and effective sample size (Vehtari et al. 2021), on the host."""
+
+import dataclasses
+import statistics
+
+import numpy as np
+
+_WORST_R_HAT, _FEWEST_EFFECTIVE = 1.1, 50
+
+
+class ConvergenceWarning(UserWarning):
+    """The chains disagree, or hold too few effective draws."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Diagnostics:
+    """For each label-free quantity: its posterior mean and spread, R-hat and bulk effective size."""
+
+    mean: dict[str, float]
+    standard_deviation: dict[str, float]
+    r_hat: dict[str, float]
+    effective_size: dict[str, float]
+
+    @classmethod
+    def of(cls, traces: dict[str, np.ndarray]) -> "Diagnostics":
+        """From quantities of shape [chains, draws]."""
+        measures = np.mean, np.std, r_hat, effective_size
+        return cls(*({name: float(f(trace)) for name, trace in traces.items()} for f in measures))
+
+    @property
+    def trouble(self) -> str:
+        """What is wrong and what to do; empty if R-hat is at most 1.1 and each size at least 50."""
+        bad = [
+            f"{name} (R-hat {self.r_hat[name]:.2f}, effective size {self.effective_size[name]:.0f})"
+            for name in self.mean
+            if self.r_hat[name] > _WORST_R_HAT or self.effective_size[name] < _FEWEST_EFFECTIVE
+        ]
+        more = f" and {len(bad) - 3} more" if len(bad) > 3 else ""
+        advice = "take more draws with dpjax.extend(fit, n), or raise num_warmup or thin"
+        return f"the chains have not mixed in {', '.join(bad[:3])}{more}; {advice}" if bad else ""
+
+
+def r_hat(trace: np.ndarray) -> float:
+    """The larger of the bulk and the folded split R-hat; infinite below four draws a chain."""
+    if trace.shape[1] < 4:
+        return np.inf
+
+    def ratio(values: np.ndarray) -> float:
+        scores = _normal_scores(values)
+        within, pooled = _variances(scores)
+        return 1.0 if np.ptp(scores) == 0 else np.sqrt(pooled / within) if within > 0 else np.inf
+
+    halves = _halves(trace)
+    return max(ratio(halves), ratio(np.abs(halves - np.median(halves))))
+
+
+def effective_size(trace: np.ndarray) -> float:
+    """By Geyer's initial monotone sequence on the split chains' normal scores."""
+    if trace.shape[1] < 4:
+        return 0.0
+    scores = _normal_scores(_halves(trace))
+    if np.ptp(scores) == 0:
+        return scores.size
+    length, (within, pooled) = scores.shape[1], _variances(scores)
+    spectra = np.abs(np.fft.rfft(scores - scores.mean(1, keepdims=True), 2 * length)) ** 2
+    correlations = 1 - (within - np.fft.irfft(spectra.mean(0))[:length] / length) / pooled
+    correlations[0] = 1
+    pairs = correlations[: length - length % 2].reshape(-1, 2).sum(1)
+    time = 2 * np.maximum(np.minimum.accumulate(pairs), 0).sum() - 1
+    return scores.size / max(time, 1 / np.log10(scores.size))
+
+
+def _halves(trace: np.ndarray) -> np.ndarray:
+    half = trace.shape[1] // 2
+    return np.concatenate([trace[:, :half], trace[:, -half:]])
+
+
+def _variances(scores: np.ndarray) -> tuple[float, float]:
+    within = scores.var(1, ddof=1).mean()
+    return within, within * (1 - 1 / scores.shape[1]) + scores.mean(1).var(ddof=1)
+
+
+def _normal_scores(values: np.ndarray) -> np.ndarray:
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    ranks = np.cumsum(counts) - (counts - 1) / 2
+    scores = map(statistics.NormalDist().inv_cdf, (ranks - 3 / 8) / (values.size + 1 / 4))
+    return np.fromiter(scores, float)[places].reshape(values.shape)

@@ -1,0 +1,73 @@
+"""Posterior draws of a mixture, and the distribution of a new row under each."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import logsumexp
+
+from dpjax.components import Conjugate
+from dpjax.core.pytree import Pytree
+from dpjax.distributions.learnable import Values
+
+
+class Draws(Pytree):
+    """Each field has the leading axes [chains, draws]. The methods are for one draw.
+
+    Attributes:
+        sizes: the rows in each slot, shape [..., K].
+        atoms: each slot's parameters. An empty slot's are a draw from the prior.
+        weights: the weights' state; for an urn, `weights.log_weights` has shape [..., K].
+        component_values: the components' learned settings.
+        overflow: what the method reported for the sweep.
+    """
+
+    sizes: Array
+    atoms: Any
+    weights: Any
+    component_values: Values
+    overflow: Array
+
+    def pooled(self) -> Self:
+        """With one leading axis for all chains' draws."""
+        return jax.tree.map(lambda leaf: leaf.reshape(self.overflow.size, *leaf.shape[2:]), self)
+
+    def padded(self, weights: Any, capacity: int) -> Self:
+        """With more slots, of no size or weight, before the last."""
+        slots = jnp.minimum(jnp.arange(capacity), self.sizes.shape[-1] - 1)
+        spare = (slots == slots[-1]).at[-1].set(False)
+        return self.replace(
+            sizes=jnp.where(spare, 0, jnp.asarray(self.sizes)[..., slots]),
+            atoms=jax.tree.map(lambda leaf: jnp.asarray(leaf)[:, :, slots], self.atoms),
+            weights=jax.vmap(jax.vmap(lambda state: weights.grown(state, capacity)))(self.weights),
+        )
+
+    def log_terms(self, model: Any, y: Any, x: Any, *, smooth: bool) -> Array:
+        """log(weight times likelihood) of each slot [K].
+
+        The leftover mass belongs to many unseen atoms, so it gets the prior predictive density if that
+        is known. With `smooth`, so does every empty slot: that leaves the posterior mean as it is and
+        takes the noise out of its tails.
+        """
+        components = model.components.given(self.component_values)
+        fits = jax.vmap(lambda atom: components.log_prob(atom, y, x))(self.atoms)
+        if isinstance(components, Conjugate):
+            unseen = (self.sizes == 0) & (smooth | (jnp.arange(len(fits)) == len(fits) - 1))
+            fits = jnp.where(unseen, components.log_prior_predictive(y, x), fits)
+        return model.weights.log_weights(self.weights, x) + fits
+
+    def log_prob(self, model: Any, y: Any, x: Any, *, smooth: bool) -> Array:
+        return logsumexp(self.log_terms(model, y, x, smooth=smooth))
+
+    def average(self, model: Any, x: Any, function: Callable[[Any, Any], Array]) -> Array:
+        """The weighted mean over the slots of `function(components, atom)`."""
+        components = model.components.given(self.component_values)
+        values = jax.vmap(lambda atom: function(components, atom))(self.atoms)
+        shares = jnp.exp(model.weights.log_weights(self.weights, x))
+        shares = shares.reshape(-1, *[1] * (values.ndim - 1))
+        return jnp.where(shares > 0, shares * values, 0).sum(0)
+
+    def cdf(self, model: Any, y: Array, x: Any) -> Array:
+        return jnp.minimum(self.average(model, x, lambda part, atom: part.cdf(atom, y, x)), 1)

@@ -1,0 +1,231 @@
+"""A fitted mixture."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from dpjax.core.pytree import is_concrete, over_replications, static
+from dpjax.distributions.learnable import Values
+from dpjax.models.mixture import named_values
+from dpjax.posterior import partitions, prediction
+from dpjax.posterior.diagnostics import Diagnostics
+from dpjax.posterior.predicting import Predicting
+
+_PROBES = 7
+_MOST_PAIRED_ROWS = 20_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Criterion:
+    """An estimate of the log predictive density of as many new rows as were fitted; higher is better.
+
+    Attributes:
+        pointwise: each row's share. The spread of its difference between two fits compares them.
+        effective_parameters: how far `total` falls below the in-sample log density.
+    """
+
+    total: float
+    standard_error: float
+    effective_parameters: float
+    pointwise: np.ndarray
+
+
+class Fit(Predicting):
+    """The result of `infer`.
+
+    Attributes:
+        draws: the slots' sizes, atoms and weights, with the leading axes [chains, draws].
+        labels: each row's slot, shape [chains, kept, N], for every `label_stride`-th draw. That is
+            every draw until they would pass 2 ** 24 entries. A variational fit has one set for all.
+        method: as used, with its final capacity.
+        state, keys: what `extend` continues from.
+        status: failure flags; see `dpjax.check`.
+    """
+
+    labels: Array
+    method: Any
+    state: Any
+    keys: Array | None
+    status: Array
+    thin: int = static()
+    label_stride: int = static()
+    automatic: bool = static()
+
+    @property
+    def num_clusters(self) -> Array:
+        """The occupied clusters, shape [chains, draws]."""
+        return jnp.sum(self.draws.sizes > 0, axis=-1)
+
+    @property
+    def values(self) -> Values:
+        """The draws [chains, draws, ...] of each learned setting, by name."""
+        return named_values(self.draws.weights, self.draws.component_values)
+
+    @property
+    @over_replications
+    def unassigned_mass(self) -> Array:
+        """The weight left to the last slot, shape [chains, draws]; its mean over some rows, given x."""
+        _, x = self.rows.at(self.rows.real_first[:: max(len(self.rows) // 16, 1)])
+
+        def leftover(state: Any) -> Array:
+            at = lambda x: jnp.exp(self.model.weights.log_weights(state, x)[-1])  # noqa: E731
+            return at(None) if x is None else jax.vmap(at)(x).mean()
+
+        return jax.vmap(jax.vmap(leftover))(self.draws.weights)
+
+    def partition(self, loss: str = "vi") -> np.ndarray:
+        """One label a row, 0 for the largest cluster and -1 for masked rows.
+
+        It has a low posterior expected `loss`: the variation of information ("vi"), or Binder's
+        count of wrongly paired rows ("binder"), which tends to split off more small clusters.
+        """
+        labels = np.full(len(self.rows), -1)
+        present, draws = self._label_draws()
+        labels[present] = partitions.best_partition(draws, loss)
+        return labels
+
+    def co_clustering(self, rows: Any = None) -> np.ndarray:
+        """The probability that two rows share a cluster, for all rows or those with these indices."""
+        self._require_known()
+        draws = np.asarray(self.labels).reshape(-1, len(self.rows))
+        draws = draws if rows is None else draws[:, np.asarray(rows).ravel()]
+        if draws.shape[1] > _MOST_PAIRED_ROWS:
+            raise ValueError(
+                f"co_clustering takes at most {_MOST_PAIRED_ROWS:,} rows; choose some with rows="
+            )
+        together = np.zeros((draws.shape[1],) * 2, np.float32)
+        for part in np.array_split(draws, -(-len(draws) // 64)):
+            members = np.concatenate([draw == np.unique(draw[draw >= 0])[:, None] for draw in part])
+            together += members.T.astype(np.float32) @ members.astype(np.float32)
+        return together / len(draws)
+
+    def membership(self, y: Any, x: Any = None, *, partition: Any = None) -> Array:
+        """For each new row, its probability of joining each of C clusters or, last, a new one.
+
+        The clusters are those of `partition`, by default `self.partition()`. A row that joins a
+        draw's cluster is shared out as that cluster's members are.
+        """
+        present, draws = self._label_draws()
+        labels = np.asarray(self.partition() if partition is None else partition)
+        if (
+            labels.shape != present.shape
+            or labels.dtype.kind not in "iu"
+            or labels[present].min() < 0
+        ):
+            raise ValueError(
+                f"partition must hold a label from 0 up for each of the {len(present)} rows"
+            )
+        tables = partitions.contingency(labels[present].astype(np.intp), draws.astype(np.intp))
+        tables = np.pad(tables, ((0, 0), (0, self.draws.sizes.shape[-1] - tables.shape[1]), (0, 1)))
+        tables[..., -1] = tables.sum(-1) == 0
+        labelled = jax.tree.map(lambda leaf: leaf[:, :: self.label_stride or 1], self.draws)
+        shares = tables / tables.sum(-1, keepdims=True)
+        shares = np.broadcast_to(shares, (labelled.overflow.size, *shares.shape[1:]))
+        rows, _, single = self._new_rows(y, x, None)
+        values = prediction.membership(self.model, labelled, shares, rows.y, rows.x)
+        return values[0] if single else values
+
+    def waic(self) -> Criterion:
+        """Watanabe's criterion, on the log density scale; times -2 for the deviance scale."""
+        in_sample, penalties, _ = self._pointwise()
+        return _criterion(in_sample - penalties, in_sample)
+
+    def lpml(self) -> Criterion:
+        """The log pseudo marginal likelihood: the sum of leave-one-out log densities.
+
+        These are harmonic means, which flatter a row that always has a cluster to itself.
+        """
+        in_sample, _, ordinates = self._pointwise()
+        return _criterion(ordinates, in_sample)
+
+    def traces(self) -> dict[str, np.ndarray]:
+        """Quantities [chains, draws] that do not depend on the slots' order.
+
+        They are the number of clusters, the learned settings, and the log density of F at a few of
+        the rows, spread over the data's range.
+        """
+        self._require_known()
+        shape = self.draws.overflow.shape
+        traces = {"num_clusters": np.sum(np.asarray(self.draws.sizes) > 0, axis=-1)}
+        for name, value in self.values.items():
+            columns = np.asarray(value).reshape(*shape, -1)
+            for index in range(columns.shape[-1]):
+                traces[f"{name}[{index}]" if value.ndim > 2 else name] = columns[..., index]
+        y, x, mask = jax.device_get((self.rows.y, self.rows.x, self.rows.mask))
+        first = jax.tree.leaves(y)[0].reshape(len(mask), -1)[:, 0]
+        order = np.flatnonzero(mask)[np.argsort(first[mask], kind="stable")]
+        probes = order[((np.arange(_PROBES) + 0.5) / _PROBES * len(order)).astype(int)]
+        y, x = jax.tree.map(lambda leaf: leaf[probes], (y, x))
+        values = np.asarray(prediction.log_prob_draws(self.model, self.draws, y, x))
+        for row, value in zip(probes, values - self._log_volume(y)[:, None], strict=True):
+            traces[f"log_density[row {row}]"] = value.reshape(shape)
+        return traces
+
+    def diagnostics(self) -> Diagnostics:
+        """R-hat and the effective sample size of each of the `traces`."""
+        return Diagnostics.of(self.traces())
+
+    def summary(self) -> str:
+        """The model, the method, the diagnostics and the posterior of the number of clusters."""
+        found, (chains, draws) = self.diagnostics(), self.draws.overflow.shape
+        parts = (
+            type(part).__name__ for part in (self.model.weights, self.model.components, self.method)
+        )
+        counts, times = np.unique(self.num_clusters, return_counts=True)
+        likeliest = np.sort(np.argsort(-times, kind="stable")[:6])
+        lines = [
+            "{} weights, {} components, {} method".format(*parts),
+            f"{int(self.rows.count):,} rows; {chains} x {draws:,} draws; {self.method.capacity} slots, "
+            f"leaving a mass of {float(self.unassigned_mass.mean()):.2g} unassigned",
+            "Clusters: "
+            + ", ".join(f"{counts[i]} ({times[i] / times.sum():.0%})" for i in likeliest),
+            "",
+            f"{'':26}{'mean':>11}{'sd':>11}{'R-hat':>8}{'eff. size':>11}",
+        ]
+        for name, mean in found.mean.items():
+            line = f"{name:26}{mean:11.4g}{found.standard_deviation[name]:11.3g}"
+            if self.keys is not None:
+                line += f"{found.r_hat[name]:8.2f}{found.effective_size[name]:11.0f}"
+            lines.append(line)
+        if self.keys is not None and found.trouble:
+            lines += ["", f"Warning: {found.trouble}"]
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        shape = " x ".join(map(str, np.shape(self.draws.overflow)))
+        return f"<Fit of {shape} draws by {type(self.method).__name__}; see .summary()>"
+
+    def _require_known(self) -> None:
+        if not is_concrete(self.draws) or np.ndim(self.status):
+            raise TypeError(
+                "this is computed on the host for one fit; outside jit and vmap, pick one with "
+                "jax.tree.map(lambda leaf: leaf[i], fits)"
+            )
+
+    def _label_draws(self) -> tuple[np.ndarray, np.ndarray]:
+        """Which rows are real, and their labels [draws, rows]."""
+        self._require_known()
+        present = np.asarray(self.rows.mask)
+        return present, np.asarray(self.labels).reshape(-1, len(present))[:, present]
+
+    def _log_volume(self, y: Any) -> np.ndarray:
+        units = self.model.units
+        return np.zeros(1) if units is None else np.asarray(units.log_volume(np.asarray(y)))
+
+    def _pointwise(self) -> list[np.ndarray]:
+        self._require_known()
+        if self.draws.overflow.size < 2:
+            raise ValueError("model comparison needs at least two draws")
+        scores = prediction.pointwise_scores(self.model, self.draws, self.rows.y, self.rows.x)
+        in_sample, penalties, ordinates = np.asarray(scores, float)
+        volume, present = self._log_volume(self.rows.y), np.asarray(self.rows.mask)
+        return [values[present] for values in (in_sample - volume, penalties, ordinates - volume)]
+
+
+def _criterion(pointwise: np.ndarray, in_sample: np.ndarray) -> Criterion:
+    error = float(pointwise.std() * np.sqrt(len(pointwise)))
+    return Criterion(float(pointwise.sum()), error, float((in_sample - pointwise).sum()), pointwise)

@@ -1,0 +1,158 @@
+"""A fit's predictions, in the user's units."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from dpjax.core.numerics import real
+from dpjax.core.pytree import Pytree, as_real, is_concrete, over_replications, require, require_size
+from dpjax.core.rows import Rows
+from dpjax.core.settings import read_level, read_values
+from dpjax.models.mixture import Mixture
+from dpjax.models.reading import as_arrays, read_rows
+from dpjax.posterior import prediction
+from dpjax.posterior.draws import Draws
+
+
+class Predicting(Pytree):
+    """The posterior predictive of a new row, and pointwise credible bands for the unknown F.
+
+    Arguments hold rows as in `infer`; a single row may come without its leading axis. For vector
+    data, CDFs and quantiles are those of each coordinate by itself.
+    """
+
+    model: Mixture
+    rows: Rows
+    draws: Draws
+
+    @over_replications
+    def log_prob(self, y: Any, x: Any = None, *, mask: Any = None) -> Array:
+        """The log predictive density or mass of each row; 0 for a masked one."""
+        return self._on_rows(prediction.log_prob, y, x, mask)
+
+    def density(self, y: Any, x: Any = None) -> Array:
+        return jnp.exp(self.log_prob(y, x))
+
+    @over_replications
+    def density_interval(
+        self, y: Any, x: Any = None, level: ArrayLike = 0.95
+    ) -> tuple[Array, Array]:
+        """The ends of a central interval for the density of F at each row."""
+        ends = jnp.exp(self._on_rows(prediction.log_prob_interval, y, x, None, read_level(level)))
+        return ends[..., 0], ends[..., 1]
+
+    @over_replications
+    def cdf(self, y: ArrayLike, x: Any = None) -> Array:
+        return self._cdf(y, x, None)
+
+    @over_replications
+    def cdf_interval(
+        self, y: ArrayLike, x: Any = None, level: ArrayLike = 0.95
+    ) -> tuple[Array, Array]:
+        low, high = self._cdf(y, x, read_level(level))
+        return low, high
+
+    @over_replications
+    def quantile(self, probabilities: ArrayLike, x: Any = None) -> Any:
+        """Shape [rows of x, probabilities, coordinates], without the axes that do not apply."""
+        return self._quantile(probabilities, x, None)
+
+    @over_replications
+    def quantile_interval(
+        self, probabilities: ArrayLike, x: Any = None, level: ArrayLike = 0.95
+    ) -> tuple[Any, Any]:
+        low, high = self._quantile(probabilities, x, read_level(level))
+        return low, high
+
+    @over_replications
+    def sample(self, key: Array, sample_shape: int | tuple[int, ...] = (), x: Any = None) -> Any:
+        """Independent new rows; with `x`, that many for each of its rows, on a further axis."""
+        shape = (sample_shape,) if isinstance(sample_shape, int) else tuple(sample_shape)
+        x, places = self._covariates(x)
+        count = require_size("the number of samples", int(np.prod(shape + places)))
+        tiled = jax.tree.map(
+            lambda leaf: jnp.tile(leaf, (count // len(leaf),) + (1,) * (leaf.ndim - 1)), x
+        )
+        values = prediction.sample(self.model, self.draws, key, tiled, count)
+        return self._outward(
+            jax.tree.map(lambda leaf: leaf.reshape(shape + places + leaf.shape[1:]), values)
+        )
+
+    def _new_rows(self, y: Any, x: Any, mask: Any) -> tuple[Rows, Array, bool]:
+        """New rows in the model's units, their status, and whether they were one without its axis."""
+        y, x = as_arrays(y, "y"), as_arrays(x, "x")
+        if jax.tree.structure((y, x)) != jax.tree.structure((self.rows.y, self.rows.x)):
+            raise ValueError(
+                "y and x must have the structure that was fitted; x is needed only if it had one"
+            )
+        single = np.ndim(jax.tree.leaves(y)[0]) < jax.tree.leaves(self.rows.y)[0].ndim
+        if single:
+            y, x, mask = jax.tree.map(
+                _leading, (y, x, mask), is_leaf=lambda node: isinstance(node, list)
+            )
+        return *read_rows(self.model, y, x, mask), single
+
+    def _on_rows(
+        self, log_density: Callable[..., Array], y: Any, x: Any, mask: Any, *extra: Any
+    ) -> Array:
+        rows, status, single = self._new_rows(y, x, mask)
+        values = log_density(self.model, self.draws, rows.y, rows.x, *extra).T
+        if self.model.units is not None:
+            values -= self.model.units.log_volume(rows.y)
+        values = jnp.where(status == 0, jnp.where(rows.mask, values, 0), jnp.nan).T
+        return values[0] if single else values
+
+    def _cdf(self, y: Any, x: Any, level: Any) -> Array:
+        """With a level, the two ends are on a leading axis."""
+        y, shape = read_values(y), self.model.components.row_shape or ()
+        if shape and np.shape(y)[-1:] != shape:
+            raise ValueError(f"y must have the shape [..., {shape[0]}]; got {list(np.shape(y))}")
+        flat = real(y if self.model.units is None else self.model.units.inward(y)).reshape(
+            -1, *shape
+        )
+        x, places = self._covariates(x)
+        if places and places != flat.shape[:1]:
+            raise ValueError(f"y has {len(flat)} rows and x has {places[0]}; they need as many")
+        values = prediction.cdf(self.model, self.draws, flat, x, level)
+        if level is None:
+            return values.reshape(np.shape(y))
+        return jnp.moveaxis(values, 1, 0).reshape(2, *np.shape(y))
+
+    def _quantile(self, probabilities: Any, x: Any, level: Any) -> Any:
+        """With a level, the two ends are on a leading axis."""
+        wanted = as_real(probabilities, "probabilities")
+        require([((wanted > 0) & (wanted < 1), "probabilities must lie strictly between 0 and 1")])
+        x, places = self._covariates(x)
+        flat = jnp.tile(real(wanted).ravel(), places or 1)
+        x = jax.tree.map(lambda leaf: jnp.repeat(leaf, np.size(wanted), axis=0), x)
+        values = prediction.quantile(self.model, self.draws, flat, x, level)
+        shape = places + np.shape(wanted) + (self.model.components.row_shape or ())
+        if level is None:
+            return self._outward(values.reshape(shape))
+        return self._outward(jnp.moveaxis(values, 1, 0).reshape(2, *shape))
+
+    def _covariates(self, x: Any) -> tuple[Any, tuple[int, ...]]:
+        """x as arrays, and (its rows,) or () if the model has none."""
+        x = as_arrays(x, "x")
+        fitted = [leaf.shape[1:] for leaf in jax.tree.leaves(self.rows.x)]
+        leaves = jax.tree.leaves(x)
+        if [np.shape(leaf)[1:] for leaf in leaves] != fitted or not all(map(np.ndim, leaves)):
+            raise ValueError(
+                f"x must hold rows of shape {fitted}, as fitted"
+                if fitted
+                else "this model takes no x"
+            )
+        require((abs(leaf) < np.inf, "x must be finite") for leaf in leaves)
+        return jax.tree.map(real, x), tuple(len(leaf) for leaf in leaves[:1])
+
+    def _outward(self, values: Any) -> Any:
+        return values if self.model.units is None else self.model.units.outward(values)
+
+
+def _leading(value: Any) -> Any:
+    return (np.asarray(value) if is_concrete(value) else value)[None]

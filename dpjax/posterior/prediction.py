@@ -1,0 +1,118 @@
+"""Predictions at new rows, in the model's units. Rows go one at a time, so memory follows the draws."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.special import logsumexp
+
+from dpjax.core.numerics import first_true
+from dpjax.core.variates import choose, open_uniform
+from dpjax.posterior.draws import Draws
+
+
+def _log_mean(values: Array) -> Array:
+    return logsumexp(values) - math.log(len(values))
+
+
+def _ends(values: Array, level: Array) -> Array:
+    """The central interval [2, ...] of values [draws, ...]."""
+    return jnp.quantile(values, jnp.stack([1 - level, 1 + level]) / 2, axis=0, method="nearest")
+
+
+def _log_probs(model: Any, draws: Draws, row: Any, smooth: bool) -> Array:
+    return jax.vmap(lambda draw: draw.log_prob(model, row[0], row[1], smooth=smooth))(
+        draws.pooled()
+    )
+
+
+@jax.jit
+def log_prob(model: Any, draws: Draws, y: Any, x: Any) -> Array:
+    return lax.map(lambda row: _log_mean(_log_probs(model, draws, row, True)), (y, x))
+
+
+@jax.jit
+def log_prob_draws(model: Any, draws: Draws, y: Any, x: Any) -> Array:
+    """Shape [rows, chains * draws]."""
+    return lax.map(lambda row: _log_probs(model, draws, row, False), (y, x))
+
+
+@jax.jit
+def log_prob_interval(model: Any, draws: Draws, y: Any, x: Any, level: Array) -> Array:
+    return lax.map(lambda row: _ends(_log_probs(model, draws, row, False), level), (y, x))
+
+
+@jax.jit
+def pointwise_scores(model: Any, draws: Draws, y: Any, x: Any) -> tuple[Array, Array, Array]:
+    """For each row, its log mean density, the variance of its log, and its log predictive ordinate."""
+
+    def scores(row: Any) -> tuple[Array, Array, Array]:
+        values = _log_probs(model, draws, row, False)
+        return _log_mean(values), values.var(ddof=1), -_log_mean(-values)
+
+    return lax.map(scores, (y, x))
+
+
+@jax.jit
+def cdf(model: Any, draws: Draws, y: Array, x: Any, level: Array | None) -> Array:
+    """The posterior mean, or with a `level` the interval."""
+
+    def at(row: Any) -> Array:
+        values = jax.vmap(lambda draw: draw.cdf(model, *row))(draws.pooled())
+        return values.mean(0) if level is None else _ends(values, level)
+
+    return lax.map(at, (y, x))
+
+
+@jax.jit
+def quantile(model: Any, draws: Draws, probabilities: Array, x: Any, level: Array | None) -> Array:
+    """The predictive's quantile for each row of `probabilities` and `x`, or the interval for F's."""
+    edge = jnp.full(model.components.row_shape or (), jnp.finfo(jnp.result_type(float)).max ** 0.75, float)
+    pooled = draws.pooled()
+
+    def at(row: Any) -> Array:
+        def invert(function: Any) -> Array:
+            return first_true(lambda y: function(y) >= row[0], -edge, edge)
+
+        if level is None:
+            return invert(
+                lambda y: jax.vmap(lambda draw: draw.cdf(model, y, row[1]))(pooled).mean(0)
+            )
+        return _ends(
+            jax.vmap(lambda draw: invert(lambda y: draw.cdf(model, y, row[1])))(pooled), level
+        )
+
+    return lax.map(at, (probabilities, x))
+
+
+@jax.jit(static_argnums=4)
+def sample(model: Any, draws: Draws, key: Array, x: Any, count: int) -> Any:
+    pooled = draws.pooled()
+
+    def one(row: Any) -> Any:
+        pick_key, slot_key, row_key = jax.random.split(row[0], 3)
+        index = jax.random.randint(pick_key, (), 0, len(pooled.overflow))
+        weights, values = jax.tree.map(
+            lambda leaf: leaf[index], (pooled.weights, pooled.component_values)
+        )
+        slot = choose(open_uniform(slot_key, ()), model.weights.log_weights(weights, row[1]))
+        atom = jax.tree.map(lambda leaf: leaf[index, slot], pooled.atoms)
+        return model.components.given(values).sample(row_key, atom, row[1])
+
+    return lax.map(one, (jax.random.split(key, count), x), batch_size=min(count, 8192))
+
+
+@jax.jit
+def membership(model: Any, draws: Draws, overlaps: Array, y: Any, x: Any) -> Array:
+    """Shape [rows, C + 1], given each slot's share in C clusters and in "new", [draws, K, C + 1].
+
+    The terms are pooled before they are normalized, since the new row is evidence about the draw too.
+    """
+
+    def at(row: Any) -> Array:
+        terms = jax.vmap(lambda draw: draw.log_terms(model, *row, smooth=True))(draws.pooled())
+        return jnp.tensordot(jax.nn.softmax(terms, axis=None), overlaps, 2, precision="highest")
+
+    return lax.map(at, (y, x))

@@ -1,0 +1,48 @@
+"""Whole models, with priors scaled to the data. Each is a short function over the public parts."""
+
+from typing import Any
+
+import numpy as np
+
+from dpjax import components, weights
+from dpjax.distributions import Gamma, Uniform
+from dpjax.models.mixture import Mixture
+from dpjax.models.scaling import robust_scaling
+
+__all__ = ["dirichlet_mixture", "normalized_mixture", "pitman_yor_mixture"]
+
+
+def dirichlet_mixture(y: Any, *, covariance: str | None = None, mask: Any = None) -> Mixture:
+    """A Dirichlet process mixture of normals, with a learned concentration.
+
+    Args:
+        y: shape [rows] or [rows, D], in any units.
+        covariance: for vectors, "full" or "diagonal". The default is full, unless entries are masked.
+        mask: as for `infer`.
+    """
+    return _normal_mixture(weights.Dirichlet(Gamma(2.0, 2.0)), y, covariance, mask)
+
+
+def pitman_yor_mixture(y: Any, *, covariance: str | None = None, mask: Any = None) -> Mixture:
+    """As `dirichlet_mixture`, with a discount too, learned between 0 and 1/2."""
+    urn = weights.PitmanYor(Gamma(2.0, 2.0), Uniform(0.0, 0.5))
+    return _normal_mixture(urn, y, covariance, mask)
+
+
+def normalized_mixture(y: Any, *, covariance: str | None = None, mask: Any = None) -> Mixture:
+    """As `pitman_yor_mixture`, with normalized generalized gamma weights."""
+    urn = weights.Normalized(Gamma(2.0, 2.0), Uniform(0.0, 0.5))
+    return _normal_mixture(urn, y, covariance, mask)
+
+
+def _normal_mixture(urn: weights.Urn, y: Any, covariance: str | None, mask: Any) -> Mixture:
+    """Normals whose variances have a heavy-tailed prior, so they may be small or large."""
+    if covariance not in (None, "full", "diagonal"):
+        raise ValueError(f'covariance must be "full" or "diagonal"; got {covariance!r}')
+    units, least_rate = robust_scaling(y, mask)
+    origin, rate = np.zeros(np.shape(least_rate)), np.maximum(0.02, least_rate)
+    if not origin.ndim or covariance == "diagonal" or (covariance is None and np.ndim(mask) > 1):
+        return Mixture(urn, components.Normal(origin, 0.01, 1.0, rate), units)
+    # These settings give each coordinate the same prior as the scalar one.
+    normal = components.MultivariateNormal(origin, 0.01, len(origin) + 1.0, 2 * rate)
+    return Mixture(urn, normal, units)

@@ -1,0 +1,189 @@
+"""The checks that dpjax's own samplers must pass, for your weights, components and methods.
+
+Each runs many short chains and takes its standard errors across them. It returns z-scores, and
+raises `AssertionError` if one is beyond `limit`.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from dpjax.core.pytree import require_size
+from dpjax.core.rows import Rows, slot_sizes
+from dpjax.inference.gibbs import ChainState, Gibbs, integrates_out
+from dpjax.inference.method import start
+from dpjax.models.mixture import Latent, Mixture, sample_rows
+from dpjax.models.reading import as_arrays, read_rows
+
+__all__ = ["check_enumeration", "check_joint", "exact_partitions"]
+
+Partition = tuple[int, ...]
+
+
+def exact_partitions(model: Any, y: Any, x: Any = None) -> dict[Partition, float]:
+    """The posterior probability of each partition of up to 7 rows, labelled by first appearance.
+
+    The model needs urn weights and conjugate components, and no learned settings.
+    """
+    if not integrates_out(model) or model.weights.priors or model.components.priors:
+        raise ValueError("enumeration needs urn weights, conjugate components and fixed settings")
+    rows, _ = read_rows(model, y, x, None)
+    partitions = list(_partitions(require_size("the number of rows", len(rows), high=7)))
+    probabilities = _enumerate(model, rows, np.array(partitions, np.int32))
+    return dict(zip(partitions, probabilities.tolist(), strict=True))
+
+
+def check_enumeration(
+    key: Array,
+    model: Mixture,
+    method: Gibbs,
+    y: Any,
+    x: Any = None,
+    *,
+    exact: Mapping[Partition, float] | None = None,
+    num_chains: int = 128,
+    num_sweeps: int = 400,
+    limit: float = 4.0,
+) -> dict[Partition, float]:
+    """Compare how often chains visit each partition with `exact`, by default `exact_partitions`.
+
+    The chains start from the method's own start, and the first quarter of each is dropped.
+    """
+    exact = exact_partitions(model, y, x) if exact is None else exact
+    rows, _ = read_rows(model, y, x, None)
+    keys = jax.random.split(key, require_size("num_chains", num_chains, low=16))
+    labels = np.asarray(_chains(method.prepared(model, len(rows)), keys, model, rows, num_sweeps))
+    kept = labels[:, num_sweeps // 4 :]
+    ties = kept[..., None] == kept[..., None, :]
+    scores = {}
+    for partition, probability in exact.items():
+        rates = np.all(ties == np.equal.outer(partition, partition), axis=(-2, -1)).mean(1)
+        # A partition too rare to have been seen still has at least its binomial error.
+        variance = max(rates.var(ddof=1), probability * (1 - probability) / kept.shape[1], 1e-300)
+        scores[partition] = float((rates.mean() - probability) / np.sqrt(variance / num_chains))
+    return _within(scores, limit, "partition frequencies")
+
+
+def check_joint(
+    key: Array,
+    model: Mixture,
+    method: Gibbs,
+    num_rows: int = 5,
+    x: Any = None,
+    *,
+    num_chains: int = 512,
+    num_sweeps: int = 60,
+    limit: float = 4.0,
+) -> dict[str, float]:
+    """Geweke's (2004) test: sweeps that alternate with fresh data must preserve the prior.
+
+    It compares the number of clusters, ties, learned settings, and the first row's cluster, weight,
+    atom and fit. A sampler that never moves passes, so use `check_enumeration` too.
+    """
+    model, method = model.replace(units=None), method.prepared(model, num_rows)
+    keys = jax.random.split(key, require_size("num_chains", num_chains, low=16))
+    independent, chained = jax.device_get(
+        _joint(method, keys, model, as_arrays(x, "x"), num_rows, num_sweeps)
+    )
+    scores = {}
+    for name, reference in independent.items():
+        if not (np.isfinite(reference).all() and np.isfinite(chained[name]).all()):
+            raise AssertionError(f"{name} is not finite in some draws")
+        # Squashing keeps heavy tails from spoiling the standard errors.
+        low, centre, high = np.quantile(reference, [0.1, 0.5, 0.9])
+        squashed = [np.tanh((v - centre) / (high - low or 1)) for v in (reference, chained[name])]
+        for power, label in (1, name), (2, f"{name} squared"):
+            first, second = ((values.astype(float) ** power).mean(1) for values in squashed)
+            error = np.sqrt((first.var(ddof=1) + second.var(ddof=1)) / num_chains)
+            scores[label] = float((second.mean() - first.mean()) / max(error, 1e-9))
+    return _within(scores, limit, "the joint distribution")
+
+
+def _within(scores: dict[Any, float], limit: float, subject: str) -> dict[Any, float]:
+    if failed := {name: round(z, 1) for name, z in scores.items() if not abs(z) <= limit}:
+        raise AssertionError(f"the sampler is wrong about {subject}; z-scores: {failed}")
+    return scores
+
+
+def _partitions(count: int) -> Iterator[Partition]:
+    for labels in itertools.product(*map(range, range(1, count + 1))):
+        if all(label <= max(labels[:place], default=-1) + 1 for place, label in enumerate(labels)):
+            yield labels
+
+
+@jax.jit
+def _enumerate(model: Any, rows: Rows, partitions: Array) -> Array:
+    def log_joint(labels: Array) -> Array:
+        sizes, totals = (
+            slot_sizes(labels, len(rows)),
+            rows.totals(model.components.statistics, labels, len(rows)),
+        )
+        evidence = jnp.where(sizes > 0, jax.vmap(model.components.log_marginal)(totals), 0).sum()
+        return model.weights.log_partition_probability(sizes) + evidence
+
+    return jax.nn.softmax(jax.vmap(log_joint)(partitions))
+
+
+@jax.jit(static_argnums=4)
+def _chains(method: Gibbs, keys: Array, model: Mixture, rows: Rows, num_sweeps: int) -> Array:
+    def sweep(state: ChainState, key: Array) -> tuple[ChainState, Array]:
+        state, _ = method._step(key, state, model, rows)
+        return state, state.labels
+
+    def chain(key: Array) -> Array:
+        keys = jax.random.split(key, num_sweeps + 1)
+        return lax.scan(sweep, start(method, keys[0], model, rows), keys[1:])[1]
+
+    return jax.vmap(chain)(keys)
+
+
+@jax.jit(static_argnums=(4, 5))
+def _joint(method: Gibbs, keys: Array, model: Mixture, x: Any, count: int, num_sweeps: int) -> Any:
+    def as_rows(y: Any) -> Rows:
+        y = jax.tree.map(lambda leaf: leaf.astype(float), y)
+        return Rows(y, x, jnp.ones(count, bool), jnp.arange(count, dtype=jnp.int32))
+
+    def sweep(carry: tuple[Any, ChainState], key: Array) -> tuple[Any, dict[str, Array]]:
+        step_key, row_key = jax.random.split(key)
+        state, _ = method._step(step_key, carry[1], model, as_rows(carry[0]))
+        components = model.components.given(state.component_values)
+        y = sample_rows(row_key, components, state.atoms, state.labels, x)
+        return (y, state), _statistics(model, as_rows(carry[0]), state)
+
+    def chain(key: Array) -> Any:
+        prior_keys, sweep_keys = jax.random.split(key, (2, num_sweeps + 1))
+        ys, latents = jax.vmap(lambda key: model.simulate(key, count, x, capacity=method.capacity))(
+            prior_keys
+        )
+        y, latent = jax.tree.map(lambda leaf: leaf[0], (ys, latents))
+        independent = jax.vmap(lambda y, latent: _statistics(model, as_rows(y), latent))(
+            ys, latents
+        )
+        _, chained = lax.scan(sweep, (y, ChainState.at(latent)), sweep_keys[1:])
+        return jax.tree.map(lambda leaf: leaf[1:], independent), chained
+
+    return jax.vmap(chain)(keys)
+
+
+def _statistics(model: Mixture, rows: Rows, latent: Latent) -> dict[str, Array]:
+    (y, x), slot = rows.at(jnp.int32(0)), latent.labels[0]
+    atom = jax.tree.map(lambda leaf: leaf[slot], latent.atoms)
+    log_weights = model.weights.log_weights(latent.weights, x)
+    found = {
+        "clusters": jnp.sum(slot_sizes(latent.labels, len(log_weights)) > 0),
+        "tie": slot == latent.labels[-1],
+        "size": jnp.sum(latent.labels == slot),
+        "weight": log_weights[slot],
+        "fit": model.components.given(latent.component_values).log_prob(atom, y, x),
+    }
+    for path, leaf in jax.tree.leaves_with_path({"y": y, "atom": atom, **latent.values}):
+        name = jax.tree_util.keystr(path, simple=True, separator=".")
+        found[name] = jnp.ravel(leaf)[0]
+        if leaf.size > 1:
+            found[f"{name}, last entry"] = jnp.ravel(leaf)[-1]
+    return {name: value.astype(float) for name, value in found.items()}

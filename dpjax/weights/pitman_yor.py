@@ -1,0 +1,127 @@
+"""The Dirichlet and Pitman-Yor processes (Ferguson 1973; Pitman and Yor 1997)."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import gammaln
+
+from dpjax.core.numerics import real
+from dpjax.core.pytree import Requirement, require_size
+from dpjax.core.special import log_rising
+from dpjax.core.variates import log_gamma
+from dpjax.distributions import Distribution
+from dpjax.distributions.learnable import POSITIVE
+from dpjax.weights.base import Urn
+
+
+def log_stick_weights(log_taken: Array, log_left: Array) -> Array:
+    """Log weights [K + 1] from log V and log(1 - V) of K sticks; the last is what they leave."""
+    return jnp.pad(log_taken, (0, 1)) + jnp.pad(jnp.cumsum(log_left), (1, 0))
+
+
+def split_logs(first: Array, second: Array) -> tuple[Array, Array]:
+    """The logs of a Beta draw and its complement, from two log gamma draws."""
+    return jax.nn.log_sigmoid(first - second), jax.nn.log_sigmoid(second - first)
+
+
+def expected_clusters(concentration: float, discount: float, num_rows: int) -> float:
+    """The prior mean of the number of clusters, on the host."""
+    # The formula's limit at 0 needs digamma; this discount is as good to six digits.
+    discount, start = max(discount, 1e-7), concentration + 1
+    exact = min(num_rows - 1, 1000)
+    log_growth = math.fsum(math.log1p(discount / (start + row)) for row in range(exact))
+    middle = (discount - 1) / 2
+    log_growth += discount * math.log((start + num_rows - 1 + middle) / (start + exact + middle))
+    return 1 + (concentration + discount) * math.expm1(log_growth) / discount
+
+
+class PitmanYor(Urn):
+    """Sticks V_k ~ Beta(1 - discount, concentration + k discount), for k = 1, 2, ...
+
+    A positive discount gives cluster sizes a power law. A distribution in place of either number
+    is its prior.
+    """
+
+    concentration: Any = 1.0
+    discount: Any = 0.0
+
+    domains: ClassVar = {"concentration": (-1.0, math.inf), "discount": (0.0, 1.0)}
+    may_be_zero: ClassVar = ("discount",)
+
+    def requirements(self) -> Iterable[Requirement]:
+        yield from super().requirements()
+        settings = self.concentration, self.discount
+        least = sum(each.bounds[0] if isinstance(each, Distribution) else each for each in settings)
+        yield least >= 0 if self.priors else least > 0, "concentration must be above -discount"
+
+    def stick_parameters(self, num_sticks: int) -> tuple[Array, Array]:
+        """The two parameters [num_sticks] of the first sticks' Beta distributions."""
+        self._require_fixed()
+        steps = jnp.arange(1, num_sticks + 1)
+        return jnp.full(num_sticks, real(1 - self.discount)), self.concentration + steps * real(
+            self.discount
+        )
+
+    def sample_log_weights(self, key: Array, capacity: int) -> Array:
+        """Log weights [capacity] from the prior; the last is all the mass beyond the others."""
+        value_key, stick_key = jax.random.split(key)
+        given = self.given(self.draw_values(value_key))
+        shapes = jnp.stack(given.stick_parameters(require_size("capacity", capacity) - 1))
+        return log_stick_weights(*split_logs(*log_gamma(stick_key, shapes)))
+
+    def expected_clusters(self, num_rows: int) -> float:
+        """The prior mean of the number of clusters among so many rows."""
+        self._require_fixed()
+        rows = require_size("num_rows", num_rows, high=2**53)
+        return expected_clusters(float(self.concentration), float(self.discount), rows)
+
+    def opening_weight(self, num_clusters: Array, latent: Array) -> Array:
+        return jnp.where(num_clusters > 0, self.concentration + self.discount * num_clusters, 1)
+
+    def draw_weights(self, key: Array, sizes: Array, latent: Array) -> Array:
+        # Given the partition, the occupied slots and the rest are Dirichlet, and the rest is a
+        # Pitman-Yor process whose sticks start where the occupied slots end (Pitman 1996).
+        occupied = sizes > 0
+        taken, left = self.stick_parameters(len(sizes))
+        rest = self.opening_weight(occupied.sum(), latent)
+        shapes = jnp.stack(
+            [jnp.where(occupied, sizes - self.discount, taken), left.at[-1].set(rest)]
+        )
+        own, others = log_gamma(key, shapes)
+        log_taken, log_left = split_logs(own[:-1], others[:-1])
+        fresh = others[-1] + log_stick_weights(log_taken, jnp.where(occupied[:-1], 0, log_left))
+        return jax.nn.log_softmax(jnp.where(occupied, own, fresh))
+
+    def _like_pitman_yor(self, num_rows: int) -> tuple[float, float]:
+        return float(self.concentration), self.expected_clusters(num_rows)
+
+    def _openings(self, uniforms: Array) -> tuple[Array, Array]:
+        def seat(counts: tuple[Array, Array], uniform: Array) -> tuple[Any, Array]:
+            rows, clusters = counts
+            chance = (self.concentration + self.discount * clusters) / (self.concentration + rows)
+            opens = (rows == 0) | (uniform < chance)
+            return (rows + 1, clusters + opens), opens
+
+        return jax.lax.scan(seat, (jnp.int32(0), jnp.int32(0)), uniforms[:, 0])[1], real(0)
+
+    def _log_count_factor(self, sizes: Array, latent: Array) -> Array:
+        steps = jnp.arange(1, len(sizes))
+        openings = jnp.where(
+            steps < jnp.sum(sizes > 0), self.concentration + self.discount * steps, 1
+        )
+        rising = log_rising(sizes.sum(), self.concentration) - gammaln(self.concentration + 1.0)
+        return jnp.log(openings).sum() - rising
+
+
+class Dirichlet(PitmanYor):
+    """The Dirichlet process: sticks V_k ~ Beta(1, concentration)."""
+
+    domains: ClassVar = {"concentration": POSITIVE}
+
+    def __init__(self, concentration: Any = 1.0) -> None:
+        self._assign(concentration=concentration, discount=0.0)
+        self.__post_init__()
