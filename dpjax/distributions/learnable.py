@@ -10,16 +10,32 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from dpjax.core.numerics import real
-from dpjax.core.pytree import Pytree, Requirement, as_real, is_concrete
+from dpjax.core.pytree import Pytree, Requirement, is_concrete
 from dpjax.core.variates import choose, open_uniform
-from dpjax.distributions.adapters import as_distribution
+from dpjax.distributions.adapters import Foreign, as_distribution
 from dpjax.distributions.base import Distribution, draw_shape
+from dpjax.distributions.discrete import Discrete
 
 Values = dict[str, Array]
 
 REAL, POSITIVE = (-math.inf, math.inf), (0.0, math.inf)
 
 _LATTICE = 16
+
+
+def read_prior(value: Any, name: str) -> Distribution:
+    """`value` as a prior that `constrain` can map the real line onto."""
+    prior = as_distribution(value)
+    support = getattr(value.wrapped if isinstance(value, Foreign) else value, "support", None)
+    while hasattr(support, "base_constraint"):
+        support = support.base_constraint
+    discrete = isinstance(prior, Discrete) or getattr(support, "is_discrete", False)
+    if discrete or getattr(support, "event_dim", 0):
+        raise TypeError(
+            f"the prior for {name!r} must be continuous, with each coordinate on an interval of "
+            "its own; reparameterize it"
+        )
+    return prior
 
 
 def constrain(prior: Distribution, free: Array) -> tuple[Array, Array]:
@@ -99,9 +115,7 @@ class Learnable(Pytree):
 
     def __post_init__(self) -> None:
         for name in self.domains:
-            value = getattr(self, name)
-            is_prior = hasattr(value, "log_prob")
-            self._assign(**{name: as_distribution(value) if is_prior else as_real(value, name)})
+            self._read_setting(name)
         super().__post_init__()
 
     def requirements(self) -> Iterable[Requirement]:
@@ -129,8 +143,10 @@ class Learnable(Pytree):
         values = {}
         for index, (name, prior) in enumerate(self.priors.items()):
             value = prior.sample(jax.random.fold_in(key, index))
-            tiny = jnp.finfo(value.dtype).tiny
-            values[name] = jnp.where(value == self.domains[name][0], value + tiny, value)
+            # A draw can round onto a bound, such as a discount of 1, where the part is undefined.
+            (low, high), limits = prior.bounds, jnp.finfo(value.dtype)
+            nudge = jnp.maximum(jnp.abs(value) * limits.eps, limits.tiny)
+            values[name] = jnp.select([value <= low, value >= high], [value + nudge, value - nudge], value)
         return values
 
     def central_values(self) -> Values:
@@ -148,8 +164,10 @@ class Learnable(Pytree):
         """This part at its central values, on the host; None if they are traced."""
         if not is_concrete(self):
             return None
-        with jax.ensure_compile_time_eval():
-            return self.given(jax.device_get(_central_values(self)) if self.priors else {})
+        if not self.priors:
+            return self
+        # A compiled program runs at once even inside a trace, and is one compilation, not dozens.
+        return self.given(jax.device_get(_central_values.lower(self).compile()(self)))
 
     def update_values(
         self, key: Array | None, values: Values, log_likelihood: Callable[[Self], Array]
@@ -169,6 +187,13 @@ class Learnable(Pytree):
 
         free = {name: unconstrain(priors[name], values[name]) for name in priors}
         return constrained(lattice_update(key, free, log_target, (0.3, 0.04, 0.004)))[0]
+
+    def _read_setting(self, name: str) -> None:
+        value = getattr(self, name)
+        if hasattr(value, "log_prob"):
+            self._assign(**{name: read_prior(value, name)})
+        else:
+            self._make_real(name)
 
     def _setting_shape(self, name: str) -> tuple[int, ...]:
         value = getattr(self, name)
