@@ -1,11 +1,15 @@
 """Random variates that are much faster than `jax.random`'s on the CPU."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from dpjax.core.lanes import max_over_lanes
+
+_UNROLLED_SLOTS = 64
 
 
 def student_t(key: Array, df: ArrayLike, shape: tuple[int, ...]) -> Array:
@@ -63,9 +67,30 @@ def choose(uniforms: Array, log_weights: Array) -> Array:
     weights = jnp.exp(log_weights - log_weights.max(0))
     if weights.ndim == 1:
         through = jnp.cumsum(weights)
+        total, index = through[-1], jnp.sum(through < uniforms * through[-1], dtype=jnp.int32)
+    elif len(weights) <= _UNROLLED_SLOTS:
+        total, index = _count_below(uniforms, weights)
     else:
-        # Adding whole rows in turn vectorizes, where XLA's cumulative sum does not.
-        zero = jnp.zeros_like(weights[0])
-        _, through = jax.lax.scan(lambda total, row: (total + row,) * 2, zero, weights)
-    index = jnp.sum(through < uniforms * through[-1], axis=0, dtype=jnp.int32)
-    return jnp.where(through[-1] > 0, index, -1)
+        # First a group of slots, then a slot within it by a rescaled uniform.
+        size = 16
+        padding = [(0, -len(weights) % size)] + [(0, 0)] * (weights.ndim - 1)
+        groups = jnp.pad(weights, padding).reshape(-1, size, *weights.shape[1:])
+        sums = groups.sum(1)
+        through = jnp.cumsum(sums, axis=0)
+        total, target = through[-1], uniforms * through[-1]
+        group = jnp.argmax((through >= target) & (sums > 0), axis=0).astype(jnp.int32)
+        own = jnp.take_along_axis(groups, group[None, None], axis=0)[0]
+        excess = jnp.take_along_axis(through, group[None], axis=0)[0] - target
+        within = jnp.clip(1 - excess / own.sum(0), jnp.finfo(own.dtype).eps / 2, 1)
+        index = group * size + _count_below(within, own)[1]
+    return jnp.where(total > 0, index, -1)
+
+
+def _count_below(uniforms: Array, weights: Array) -> tuple[Array, Array]:
+    """The total of `weights` [K, ...], and how many running totals are below that share of it.
+
+    Written out row by row this is one vectorized kernel, where XLA's cumulative sum is a slow one.
+    """
+    through = list(itertools.accumulate(weights))
+    target = uniforms * through[-1]
+    return through[-1], jnp.asarray(sum((each < target).astype(jnp.int32) for each in through[:-1]))

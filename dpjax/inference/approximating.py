@@ -12,6 +12,7 @@ from dpjax.core.numerics import real
 from dpjax.core.progress import progress_bar
 from dpjax.core.pytree import is_concrete
 from dpjax.core.rows import Rows, in_chunks, slot_sizes
+from dpjax.core.threefry import unrolled
 from dpjax.core.variates import log_gamma
 from dpjax.inference.method import start
 from dpjax.inference.variational import (
@@ -52,7 +53,7 @@ def _advance(
     method: Variational, key: Array, state: VariationalState, model: Any, rows: Rows, count: Array
 ) -> tuple[VariationalState, Array]:
     def step(_: Array, carry: tuple[VariationalState, Array]) -> tuple[VariationalState, Array]:
-        state, info = method._step(jax.random.fold_in(key, carry[0].sweep), carry[0], model, rows)
+        state, info = method._step(jax.random.fold_in(unrolled(key), carry[0].sweep), carry[0], model, rows)
         return state, info.overflow
 
     return lax.fori_loop(0, count, step, (state, jnp.int32(0)))
@@ -82,5 +83,5 @@ def _draws(
         atoms = model.components.sample_posteriors(atom_key, statistics)
         return Draws(sizes, atoms, UrnState(state.values, real(0), log_weights), {}, overflow)
 
-    draws = jax.vmap(draw)(jax.random.split(jax.random.fold_in(key, 2**31), count))
+    draws = jax.vmap(draw)(jax.random.split(jax.random.fold_in(unrolled(key), 2**31), count))
     return jax.tree.map(lambda leaf: leaf[None], draws), labels.astype(jnp.int16)[None, None]

@@ -17,6 +17,7 @@ from dpjax.core.numerics import epsilon
 from dpjax.core.pytree import require_size, static
 from dpjax.core.rows import Rows, slot_sizes
 from dpjax.core.status import Status, flag
+from dpjax.core.threefry import unrolled
 from dpjax.core.variates import open_uniform
 from dpjax.inference.method import Info, Method
 from dpjax.inference.seeding import seed_labels
@@ -88,7 +89,7 @@ class Gibbs(Method):
         )
 
     def _step(self, key: Array, state: ChainState, model: Mixture, rows: Rows) -> tuple[Any, Info]:
-        seat_key, split_key, refresh_key = jax.random.split(key, 3)
+        seat_key, split_key, refresh_key = jax.random.split(unrolled(key), 3)
         labels, overflow = self._seat(seat_key, state, model, rows)
         every = self.split_merge_every
         if every is None:

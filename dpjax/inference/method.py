@@ -9,6 +9,7 @@ from dpjax.components import Conjugate
 from dpjax.core.pytree import Pytree, require_size, static
 from dpjax.core.rows import Rows
 from dpjax.core.status import flag_invalid
+from dpjax.core.threefry import unrolled
 from dpjax.models.mixture import Mixture
 from dpjax.models.reading import read_rows
 
@@ -89,7 +90,7 @@ class Method(Pytree):
 
 @jax.jit
 def start(method: Method, key: Array, model: Mixture, rows: Rows) -> Any:
-    state = method._start(key, model, rows)
+    state = method._start(unrolled(key), model, rows)
     return state.replace(status=flag_invalid(model))
 
 

@@ -11,7 +11,9 @@ from jax import Array, lax
 
 from dpjax.core.numerics import real
 from dpjax.core.pytree import as_real
+from dpjax.core.threefry import unrolled
 from dpjax.distributions.adapters import as_distribution
+from dpjax.distributions.families import Family
 from dpjax.sequential import interval
 from dpjax.sequential.interval import Draw, LearnerState, Trace
 from dpjax.sequential.neighbours import SHORT_BLOCK
@@ -42,6 +44,9 @@ def as_source(source: Any) -> Any:
 def drawing(key: Array, source: Any, shape: tuple[int, ...]) -> Draw:
     """Draws in blocks keyed by their index, so that sample n does not depend on any buffer size."""
     sample: Callable[..., Array] = source if is_function(source) else source.sample
+
+    if isinstance(source, Family):
+        key = unrolled(key)
 
     def one_block(index: Array) -> Array:
         values = real(sample(jax.random.fold_in(key, index), (SHORT_BLOCK,)))

@@ -1,0 +1,65 @@
+"""JAX's default random generator, with the same bits, as straight-line code.
+
+On the CPU JAX compiles every split and draw as a loop of several kernels. A sampler's sweep has
+dozens of them, which made up a third of its compile time. Written out, each fuses into one kernel.
+"""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend.random import define_prng_impl
+
+_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
+
+
+def unrolled(key: Array) -> Array:
+    """An equivalent key for use inside compiled code. It must not be returned or saved."""
+    if jax.default_backend() != "cpu" or str(jax.random.key_impl(key)) != "threefry2x32":
+        return key
+    return jax.random.wrap_key_data(jax.random.key_data(key), impl=_UNROLLED)
+
+
+def _hash(key: Array, counts: Array) -> tuple[Array, Array]:
+    """Twenty rounds of Threefry-2x32 (Salmon et al. 2011) on the pairs (0, count)."""
+    schedule = key[0], key[1], key[0] ^ key[1] ^ np.uint32(0x1BD11BDA)
+    first, second = schedule[0], counts + schedule[1]
+    for group in range(5):
+        for bits in _ROTATIONS[group % 2]:
+            first += second
+            second = first ^ ((second << np.uint32(bits)) | (second >> np.uint32(32 - bits)))
+        first += schedule[(group + 1) % 3]
+        second += schedule[(group + 2) % 3] + np.uint32(group + 1)
+    return first, second
+
+
+def _counts(shape: tuple[int, ...]) -> Array:
+    return jax.lax.iota(np.uint32, math.prod(shape)).reshape(shape)
+
+
+@jax.jit
+def _fold_in(key: Array, data: Array) -> Array:
+    counts = jnp.asarray(data, np.uint32)[..., None]
+    return jnp.where(jnp.arange(2) == 0, *_hash(key, counts))
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
+    first, second = _hash(key, _counts(shape))
+    if width == 64:
+        return (first.astype(np.uint64) << 32) | second.astype(np.uint64)
+    return (first ^ second).astype(f"uint{width}")
+
+
+_UNROLLED = define_prng_impl(
+    key_shape=(2,),
+    seed=lambda seed: jax.random.key_data(jax.random.key(seed, impl="threefry2x32")),
+    split=lambda key, shape: _fold_in(key, _counts(shape)),
+    random_bits=_bits,
+    fold_in=_fold_in,
+    name="unrolled_threefry2x32",
+    tag="fry",
+)
