@@ -17,7 +17,7 @@ def dirichlet_mixture(y: Any, *, covariance: str | None = None, mask: Any = None
 
     Args:
         y: shape [rows] or [rows, D], in any units.
-        covariance: for vectors, "full" or "diagonal". The default is full, unless entries are masked.
+        covariance: for vectors, "full" or "diagonal". By default full, unless entries are masked.
         mask: as for `infer`.
     """
     return _normal_mixture(weights.Dirichlet(Gamma(2.0, 2.0)), y, covariance, mask)
@@ -39,6 +39,8 @@ def _normal_mixture(urn: weights.Urn, y: Any, covariance: str | None, mask: Any)
     """Normals whose variances have a heavy-tailed prior, so they may be small or large."""
     if covariance not in (None, "full", "diagonal"):
         raise ValueError(f'covariance must be "full" or "diagonal"; got {covariance!r}')
+    if covariance == "full" and np.ndim(mask) > 1:
+        raise ValueError('where single entries are masked, covariance must be "diagonal"')
     units, least_rate = robust_scaling(y, mask)
     origin, rate = np.zeros(np.shape(least_rate)), np.maximum(0.02, least_rate)
     if not origin.ndim or covariance == "diagonal" or (covariance is None and np.ndim(mask) > 1):

@@ -52,7 +52,6 @@ class Chains:
     def run(self, num_warmup: int, num_draws: int, thin: int, progress: bool | None) -> None:
         """Add draws after some warm-up sweeps."""
         self._limit_labels(self.num_draws + num_draws)
-        self.state = self.state.replace(num_warmup=self.state.sweep + num_warmup)
         if not is_concrete(self.state, self.model, self.rows):
             self.state, draws, labels = self._traced(num_warmup, num_draws, thin)
             self._keep(draws, labels)
@@ -67,10 +66,10 @@ class Chains:
                 bar.update(count * thin)
 
     def gathered(self) -> tuple[Draws, Array]:
-        """All the draws, those from before any growth padded to the final capacity, and the labels."""
+        """All the draws, padded to the final capacity, and the labels that were kept."""
         xp: Any = np if is_concrete(self.draws) else jnp
-        draws = jax.tree.map(lambda *parts: jnp.asarray(xp.concatenate(parts, 1)), *self.draws)
-        return draws, jnp.asarray(xp.concatenate(self.labels, 1))
+        draws = jax.tree.map(lambda *parts: xp.concatenate(parts, 1), *self.draws)
+        return jax.device_put((draws, xp.concatenate(self.labels, 1)))
 
     def _chunk(self, size: int, count: int, thin: int) -> tuple[Draws, np.ndarray]:
         """Make `count` draws, repeating them with more slots for as long as the slots run out."""
@@ -80,7 +79,11 @@ class Chains:
             draws, labels = jax.tree.map(lambda leaf: np.asarray(leaf)[:, :count], kept)
             # A short chunk must not grow on one chance event.
             allowed = self.method.tolerance * max(draws.overflow.size, 100)
-            if draws.overflow.sum() <= allowed or state.status.any() or not self._grow():
+            if (
+                draws.overflow.sum() <= allowed
+                or np.asarray(state.status).any()
+                or not self._grow()
+            ):
                 self.state = state
                 return draws, labels
 
@@ -93,13 +96,10 @@ class Chains:
         switch = self.automatic and isinstance(self.method, Blocked) and integrates_out(self.model)
         if switch and capacity > MOST_BLOCKED_SLOTS:
             self.method = Collapsed(capacity)
-        keys = jax.vmap(lambda key: jax.random.fold_in(key, 2**31 + capacity))(self.keys)
-        self.state = jax.vmap(lambda key, state: grown(key, state, self.model, capacity))(
-            keys, self.state
-        )
-        self.draws = [
-            jax.device_get(draws.padded(self.model.weights, capacity)) for draws in self.draws
-        ]
+            # What the old method tolerated must not count against the new, which tolerates none.
+            self.draws = [each.replace(overflow=0 * each.overflow) for each in self.draws]
+        self.state = _grown(self.keys, self.state, self.model, capacity)
+        self.draws = [jax.device_get(_padded(each, self.model, capacity)) for each in self.draws]
         self.labels = [
             np.where(part == old - 1, np.int16(capacity - 1), part) for part in self.labels
         ]
@@ -131,6 +131,19 @@ class Chains:
         plans = jnp.array([[1, num_warmup], [num_draws, thin]], jnp.int32)
         state, kept = lax.scan(phase, self.state, plans)
         return state, *jax.tree.map(lambda leaf: leaf[1], kept)
+
+
+@jax.jit(static_argnums=3)
+def _grown(keys: Array, states: ChainState, model: Mixture, capacity: int) -> ChainState:
+    def chain(key: Array, state: ChainState) -> ChainState:
+        return grown(jax.random.fold_in(key, 2**31 + capacity), state, model, capacity)
+
+    return jax.vmap(chain)(keys, states)
+
+
+@jax.jit(static_argnums=2)
+def _padded(draws: Draws, model: Mixture, capacity: int) -> Draws:
+    return draws.padded(model.weights, capacity)
 
 
 @jax.jit(static_argnums=7)

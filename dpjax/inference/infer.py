@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -48,7 +49,7 @@ def infer(
         num_draws: kept from each chain, `thin` sweeps apart.
         method: "blocked", "collapsed", "slice", "variational", or one from `dpjax.inference`. The
             default is collapsed for few rows or very many clusters, and otherwise blocked.
-        mask: True for the rows, or for `Normal`, `Poisson` and `Bernoulli` the entries, that are present.
+        mask: True for the rows that are present; or entries, for `Normal`, `Poisson`, `Bernoulli`.
         progress: whether to show a bar; by default, for long work on a terminal.
     """
     Method().require_support(model)
@@ -58,29 +59,36 @@ def infer(
     )
     num_draws, thin = require_size("num_draws", num_draws), require_size("thin", thin)
     rows, status = read_rows(model, y, x, mask)
-    chosen = _choose(method, model, len(rows)).prepared(model, len(rows))
+    chosen, bare = (
+        _choose(method, model, len(rows)).prepared(model, len(rows)),
+        model.for_compiling(),
+    )
+    if model.units is not None and not is_concrete(key, model, rows):
+        # The fit will carry its units out through the transform.
+        model.units.require_traceable()
     if isinstance(chosen, Variational):
-        chosen, state, draws, labels = approximate(key, chosen, model, rows, num_draws, progress)
-        status |= state.status | flag(draws.overflow.any(), Status.SLOTS_FULL)
+        chosen, state, draws, labels = approximate(key, chosen, bare, rows, num_draws, progress)
+        status = _status(status, state.status, draws.overflow, 0.0)
         return checked(Fit(model, rows, draws, labels, chosen, state, None, status, 1, 0, False))
 
     assert isinstance(chosen, Gibbs)
-    keys, states = _start_chains(chosen, key, model, rows, num_chains)
-    chains = Chains(chosen, model, rows, keys, states, automatic=method is None)
+    keys, states = _start_chains(chosen, key, bare, rows, np.int32(num_warmup), num_chains)
+    chains = Chains(chosen, bare, rows, keys, states, automatic=method is None)
     chains.run(num_warmup, num_draws, thin, progress)
-    return _finished(chains, status, thin)
+    return _finished(model, chains, status, thin)
 
 
 def extend(fit: Fit, num_draws: int, *, progress: bool | None = None) -> Fit:
     """The fit with more draws from each chain, as if it had been run for longer."""
     if not isinstance(fit, Fit) or fit.keys is None or np.ndim(fit.status):
         raise ValueError("extend takes one fit by a Markov chain; vmap it over several")
+    bare = fit.model.for_compiling()
     chains = Chains(
-        fit.method, fit.model, fit.rows, fit.keys, fit.state, fit.automatic, fit.label_stride
+        fit.method, bare, fit.rows, fit.keys, fit.state, fit.automatic, fit.label_stride
     )
     chains.draws, chains.labels = [fit.draws], [fit.labels]
     chains.run(0, require_size("num_draws", num_draws), fit.thin, progress)
-    return _finished(chains, fit.status & ~Status.SLOTS_FULL.value, fit.thin)
+    return _finished(fit.model, chains, fit.status, fit.thin)
 
 
 def _choose(method: str | Method | None, model: Mixture, num_rows: int) -> Method:
@@ -99,19 +107,20 @@ def _choose(method: str | Method | None, model: Mixture, num_rows: int) -> Metho
     return blocked
 
 
-@jax.jit(static_argnums=4)
+@jax.jit(static_argnums=5)
 def _start_chains(
-    method: Gibbs, key: Array, model: Mixture, rows: Any, count: int
+    method: Gibbs, key: Array, model: Mixture, rows: Any, num_warmup: Any, count: int
 ) -> tuple[Array, Any]:
     keys = jax.random.split(key, (2, count))
-    return keys[0], jax.vmap(lambda key: start(method, key, model, rows))(keys[1])
+    states = jax.vmap(lambda key: start(method, key, model, rows))(keys[1])
+    return keys[0], states.replace(num_warmup=states.sweep + num_warmup)
 
 
-def _finished(chains: Chains, status: Array, thin: int) -> Fit:
+def _finished(model: Mixture, chains: Chains, status: Array, thin: int) -> Fit:
     draws, labels = chains.gathered()
     status = _status(status, chains.state.status, draws.overflow, chains.method.tolerance)
     fit = Fit(
-        chains.model,
+        model,
         chains.rows,
         draws,
         labels,
@@ -132,4 +141,4 @@ def _finished(chains: Chains, status: Array, thin: int) -> Fit:
 def _status(status: Array, by_chain: Array, overflow: Array, tolerance: float) -> Array:
     # The same allowance as in growing, so that a short run is not failed by one chance event.
     binding = overflow.sum() > 2 * tolerance * max(overflow.size, 100)
-    return status | jax.numpy.bitwise_or.reduce(by_chain) | flag(binding, Status.SLOTS_FULL)
+    return status | jnp.bitwise_or.reduce(by_chain.ravel()) | flag(binding, Status.SLOTS_FULL)

@@ -1,13 +1,13 @@
 """A mixture model: weights times components."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from dpjax.components import Components
-from dpjax.core.pytree import Pytree, require, require_size
+from dpjax.core.pytree import Pytree, is_concrete, require, require_size
 from dpjax.core.status import Status, checked, flag, flag_invalid
 from dpjax.distributions.learnable import Values
 from dpjax.models.reading import as_arrays
@@ -76,6 +76,10 @@ class Mixture(Pytree):
                     f"units must be numbers or have the components' row shape, {shape}"
                 )
 
+    def for_compiling(self) -> Self:
+        """Without known units: they are applied on the host, and may not fit in float32."""
+        return self.replace(units=None) if is_concrete(self.units) else self
+
     def simulate(
         self, key: Array, num_rows: int, x: Any = None, *, capacity: int | None = None
     ) -> tuple[Any, Latent]:
@@ -89,8 +93,9 @@ class Mixture(Pytree):
         require(self.components.covariate_requirements(x))
         if any(jnp.shape(leaf)[:1] != (count,) for leaf in jax.tree.leaves(x)):
             raise ValueError(f"x must have {count} rows")
-        slots = require_size("capacity", capacity or min(count + 1, _SIMULATED_SLOTS), low=2)
-        y, latent = checked(_simulate(self, key, x, count, slots))
+        enough = min(count + 1, _SIMULATED_SLOTS)
+        slots = require_size("capacity", enough if capacity is None else capacity, low=2)
+        y, latent = checked(_simulate(self.for_compiling(), key, x, count, slots))
         return (y if self.units is None else self.units.outward(y)), latent
 
 

@@ -12,7 +12,7 @@ from dpjax.components.base import Coordinatewise, RowCheck
 from dpjax.core.numerics import epsilon
 from dpjax.core.pytree import as_real, is_concrete, require
 from dpjax.core.rows import Rows
-from dpjax.core.status import Status, flag
+from dpjax.core.status import Status
 
 if TYPE_CHECKING:
     from dpjax.models.mixture import Mixture
@@ -60,8 +60,9 @@ def read_rows(model: "Mixture", y: Any, x: Any, mask: Any) -> tuple[Rows, Array]
         # Padding may hold anything, NaN included, so it is overwritten with a real row.
         y, x = jax.tree.map(lambda leaf: leaf[xp.where(real_rows, order, first)], (y, x))
         order = xp.argsort(~real_rows, stable=True)
-    rows = jax.tree.map(jnp.asarray, Rows(y, x, real_rows, order.astype(np.int32)))
-    return rows, flag(~good, Status.NONFINITE_SAMPLE)
+    y, x = jax.tree.map(lambda leaf: leaf.astype(jnp.result_type(float)), (y, x))
+    status = xp.where(good, np.int32(0), np.int32(Status.NONFINITE_SAMPLE.value))
+    return jax.device_put((Rows(y, x, real_rows, order.astype(np.int32)), status))
 
 
 def _count_rows(model: "Mixture", y: Any, x: Any) -> int:
@@ -88,7 +89,8 @@ def _read_mask(model: "Mixture", mask: Any, y: Any, count: int, xp: Any) -> Any:
     if present.dtype != bool or not (present.shape == (count,) or by_entry):
         raise ValueError(
             f"mask must be Boolean, True where present, of shape [{count}]; only Normal, Poisson "
-            f"and Bernoulli components take one for each entry. Got {present.dtype}{list(present.shape)}"
+            f"and Bernoulli components take one for each entry. "
+            f"Got {present.dtype}{list(present.shape)}"
         )
     return present
 
@@ -104,7 +106,8 @@ def _row_checks(model: "Mixture", y: Any, x: Any, present: Any) -> Iterable[RowC
             )
             yield (
                 (abs(leaf) <= limit) | absent,
-                f"of {name} is beyond {limit:g} in the model's units; rescale it, or enable float64",
+                f"of {name} is beyond {limit:g} in the model's units; "
+                "drop or rescale it, or enable float64",
             )
     for fine, fault in model.components.row_checks(y):
         yield fine, f"of y {fault}"

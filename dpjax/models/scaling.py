@@ -9,7 +9,7 @@ from dpjax.models.units import Units
 
 
 def robust_scaling(y: Any, mask: Any) -> tuple[Units, np.ndarray]:
-    """Units that standardize y [N] or [N, D], and the least variance prior rate for each coordinate."""
+    """Units that standardize y [N] or [N, D], and each coordinate's least prior rate."""
     if not is_concrete(y, mask):
         raise TypeError("a preset reads the data's values, so build it outside jit and vmap")
     values = np.asarray(as_real(y, "y"), np.float64)
@@ -41,8 +41,8 @@ def _column(values: np.ndarray) -> tuple[float, float, float]:
     # Leaving out the values at the median keeps a large block of equal ones from giving a scale of 0.
     deviations = np.abs(values[values != centre] - centre)
     scale = float(np.quantile(deviations, 0.5, method="lower")) / 0.6745
-    # A component on m tied values has a variance of about 2 rate / m. Keeping that above a sixth of
-    # the squared resolution means that it gains nothing by collapsing onto them.
+    # A component on m tied values has a variance of about 2 rate / m. Keeping that above a sixth
+    # of the squared resolution means that it gains nothing by collapsing onto them.
     resolution = np.quantile(np.diff(distinct), 0.5, method="lower") / scale
     ties = np.quantile(counts, 0.9, method="lower") if len(distinct) > 10 else counts.max()
     return centre, scale, float(resolution**2 * (ties - 1) / 12)

@@ -28,21 +28,35 @@ class Units(Pytree):
         yield abs(self.origin) < math.inf, "origin must be finite"
         yield (self.scale > 0) & (self.scale < math.inf), "scale must be finite and above 0"
 
+    def require_traceable(self) -> None:
+        """Refuse known units that compiled code would overflow, or round by 1% of the scale."""
+        if not is_concrete(self):
+            return
+        kind, scale = np.finfo(jnp.result_type(float)), np.asarray(self.scale, np.float64)
+        in_range = (scale > 1e3 * float(kind.tiny)) & (scale < 1e-6 * float(kind.max))
+        if not np.all(in_range & (np.abs(self.origin) * float(kind.eps) <= 0.01 * scale)):
+            raise ValueError(
+                f"under jit and vmap, {kind.dtype} cannot hold data in these units; enable "
+                "float64, or pass model.replace(units=None) and model.units.inward(y)"
+            )
+
     def inward(self, values: Any) -> Any:
-        values, origin, scale = _together(values, self.origin, self.scale)
+        values, origin, scale = self._beside(values)
         return (values - origin) / scale
 
     def outward(self, values: Any) -> Any:
-        values, origin, scale = _together(values, self.origin, self.scale)
+        values, origin, scale = self._beside(values)
         return origin + scale * values
 
     def log_volume(self, rows: Any) -> Any:
         """For each of `rows` [N, ...], what the change takes off its log density."""
-        present = (rows == rows) * (np if is_concrete(self.scale) else jnp).log(self.scale)
-        return present.reshape(len(rows), -1).sum(1)
+        xp: Any = np if is_concrete(rows, self.scale) else jnp
+        log_scale = (np if is_concrete(self.scale) else jnp).log(self.scale)
+        return xp.where(xp.isnan(rows), 0, log_scale).reshape(len(rows), -1).sum(1)
 
-
-def _together(*arrays: Any) -> Any:
-    if is_concrete(arrays):
-        return [np.asarray(array, np.float64) for array in jax.device_get(arrays)]
-    return [jnp.asarray(array, float) for array in arrays]
+    def _beside(self, values: Any) -> list[Any]:
+        arrays = values, self.origin, self.scale
+        if is_concrete(arrays):
+            return [np.asarray(array, np.float64) for array in jax.device_get(arrays)]
+        self.require_traceable()
+        return [jnp.asarray(array, float) for array in arrays]

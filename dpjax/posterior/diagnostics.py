@@ -14,7 +14,7 @@ class ConvergenceWarning(UserWarning):
 
 @dataclasses.dataclass(frozen=True)
 class Diagnostics:
-    """For each label-free quantity: its posterior mean and spread, R-hat and bulk effective size."""
+    """For each label-free quantity: its mean and spread, R-hat and bulk effective size."""
 
     mean: dict[str, float]
     standard_deviation: dict[str, float]
@@ -67,6 +67,8 @@ def effective_size(trace: np.ndarray) -> float:
     correlations[0] = 1
     pairs = correlations[: length - length % 2].reshape(-1, 2).sum(1)
     time = 2 * np.maximum(np.minimum.accumulate(pairs), 0).sum() - 1
+    # Stan's refinement for antithetic chains: the first negative pair's even lag still counts.
+    time += np.maximum(correlations[2 * np.flatnonzero(pairs < 0)[:1]], 0).sum()
     return scores.size / max(time, 1 / np.log10(scores.size))
 
 

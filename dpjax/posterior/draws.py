@@ -47,9 +47,9 @@ class Draws(Pytree):
     def log_terms(self, model: Any, y: Any, x: Any, *, smooth: bool) -> Array:
         """log(weight times likelihood) of each slot [K].
 
-        The leftover mass belongs to many unseen atoms, so it gets the prior predictive density if that
-        is known. With `smooth`, so does every empty slot: that leaves the posterior mean as it is and
-        takes the noise out of its tails.
+        The leftover mass belongs to many unseen atoms, so it gets the prior predictive density if
+        that is known. With `smooth`, so does every empty slot: that leaves the posterior mean as it
+        is and takes the noise out of its tails.
         """
         components = model.components.given(self.component_values)
         fits = jax.vmap(lambda atom: components.log_prob(atom, y, x))(self.atoms)

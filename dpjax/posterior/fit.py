@@ -13,15 +13,17 @@ from dpjax.distributions.learnable import Values
 from dpjax.models.mixture import named_values
 from dpjax.posterior import partitions, prediction
 from dpjax.posterior.diagnostics import Diagnostics
+from dpjax.posterior.draws import Draws
 from dpjax.posterior.predicting import Predicting
 
 _PROBES = 7
 _MOST_PAIRED_ROWS = 20_000
+_MOST_SHARES = 2**24
 
 
 @dataclasses.dataclass(frozen=True)
 class Criterion:
-    """An estimate of the log predictive density of as many new rows as were fitted; higher is better.
+    """The estimated log density of as many new rows as were fitted; higher is better.
 
     Attributes:
         pointwise: each row's share. The spread of its difference between two fits compares them.
@@ -68,7 +70,7 @@ class Fit(Predicting):
     @property
     @over_replications
     def unassigned_mass(self) -> Array:
-        """The weight left to the last slot, shape [chains, draws]; its mean over some rows, given x."""
+        """The last slot's weight, shape [chains, draws]; given x, its mean over some rows."""
         _, x = self.rows.at(self.rows.real_first[:: max(len(self.rows) // 16, 1)])
 
         def leftover(state: Any) -> Array:
@@ -89,7 +91,7 @@ class Fit(Predicting):
         return labels
 
     def co_clustering(self, rows: Any = None) -> np.ndarray:
-        """The probability that two rows share a cluster, for all rows or those with these indices."""
+        """The probability that two rows share a cluster, for all rows or for these indices."""
         self._require_known()
         draws = np.asarray(self.labels).reshape(-1, len(self.rows))
         draws = draws if rows is None else draws[:, np.asarray(rows).ravel()]
@@ -119,28 +121,39 @@ class Fit(Predicting):
             raise ValueError(
                 f"partition must hold a label from 0 up for each of the {len(present)} rows"
             )
-        tables = partitions.contingency(labels[present].astype(np.intp), draws.astype(np.intp))
+        # With hundreds of clusters, every draw's table would take gigabytes.
+        step = -(-self.draws.sizes.size * (int(labels.max()) + 2) // _MOST_SHARES)
+        step = -(-step // (self.label_stride or 1))
+        draws = draws.reshape(len(self.labels), -1, draws.shape[1])[:, ::step]
+        tables = partitions.contingency(
+            labels[present].astype(np.intp), np.concatenate(draws, dtype=np.intp)
+        )
         tables = np.pad(tables, ((0, 0), (0, self.draws.sizes.shape[-1] - tables.shape[1]), (0, 1)))
         tables[..., -1] = tables.sum(-1) == 0
-        labelled = jax.tree.map(lambda leaf: leaf[:, :: self.label_stride or 1], self.draws)
+        labelled = self._labelled_draws(step)
         shares = tables / tables.sum(-1, keepdims=True)
         shares = np.broadcast_to(shares, (labelled.overflow.size, *shares.shape[1:]))
         rows, _, single = self._new_rows(y, x, None)
-        values = prediction.membership(self.model, labelled, shares, rows.y, rows.x)
+        values = prediction.membership(self._bare, labelled, shares, rows.y, rows.x)
         return values[0] if single else values
 
     def waic(self) -> Criterion:
         """Watanabe's criterion, on the log density scale; times -2 for the deviance scale."""
-        in_sample, penalties, _ = self._pointwise()
-        return _criterion(in_sample - penalties, in_sample)
+        in_sample, penalties = self._pointwise()
+        return self._criterion(in_sample - penalties, in_sample)
 
     def lpml(self) -> Criterion:
         """The log pseudo marginal likelihood: the sum of leave-one-out log densities.
 
-        These are harmonic means, which flatter a row that always has a cluster to itself.
+        These are harmonic means. With `Custom` components or the variational method, they flatter
+        a row that always has a cluster to itself.
         """
-        in_sample, _, ordinates = self._pointwise()
-        return _criterion(ordinates, in_sample)
+        in_sample, _ = self._pointwise()
+        labels = self.labels if self.label_stride else None
+        ordinates = prediction.log_ordinates(
+            self._bare, self._labelled_draws(), labels, self.rows.y, self.rows.x
+        )
+        return self._criterion(np.asarray(ordinates, float), in_sample)
 
     def traces(self) -> dict[str, np.ndarray]:
         """Quantities [chains, draws] that do not depend on the slots' order.
@@ -160,7 +173,7 @@ class Fit(Predicting):
         order = np.flatnonzero(mask)[np.argsort(first[mask], kind="stable")]
         probes = order[((np.arange(_PROBES) + 0.5) / _PROBES * len(order)).astype(int)]
         y, x = jax.tree.map(lambda leaf: leaf[probes], (y, x))
-        values = np.asarray(prediction.log_prob_draws(self.model, self.draws, y, x))
+        values = np.asarray(prediction.log_prob_draws(self._bare, self.draws, y, x))
         for row, value in zip(probes, values - self._log_volume(y)[:, None], strict=True):
             traces[f"log_density[row {row}]"] = value.reshape(shape)
         return traces
@@ -179,7 +192,8 @@ class Fit(Predicting):
         likeliest = np.sort(np.argsort(-times, kind="stable")[:6])
         lines = [
             "{} weights, {} components, {} method".format(*parts),
-            f"{int(self.rows.count):,} rows; {chains} x {draws:,} draws; {self.method.capacity} slots, "
+            f"{int(self.rows.count):,} rows; {chains} x {draws:,} draws; "
+            f"{self.method.capacity} slots, "
             f"leaving a mass of {float(self.unassigned_mass.mean()):.2g} unassigned",
             "Clusters: "
             + ", ".join(f"{counts[i]} ({times[i] / times.sum():.0%})" for i in likeliest),
@@ -212,20 +226,26 @@ class Fit(Predicting):
         present = np.asarray(self.rows.mask)
         return present, np.asarray(self.labels).reshape(-1, len(present))[:, present]
 
+    def _labelled_draws(self, step: int = 1) -> Draws:
+        """Every `step`-th of the draws whose labels were kept."""
+        stride = step * (self.label_stride or 1)
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[:, ::stride], self.draws)
+
     def _log_volume(self, y: Any) -> np.ndarray:
         units = self.model.units
         return np.zeros(1) if units is None else np.asarray(units.log_volume(np.asarray(y)))
 
-    def _pointwise(self) -> list[np.ndarray]:
+    def _pointwise(self) -> np.ndarray:
         self._require_known()
         if self.draws.overflow.size < 2:
             raise ValueError("model comparison needs at least two draws")
-        scores = prediction.pointwise_scores(self.model, self.draws, self.rows.y, self.rows.x)
-        in_sample, penalties, ordinates = np.asarray(scores, float)
-        volume, present = self._log_volume(self.rows.y), np.asarray(self.rows.mask)
-        return [values[present] for values in (in_sample - volume, penalties, ordinates - volume)]
+        scores = prediction.pointwise_scores(self._bare, self.draws, self.rows.y, self.rows.x)
+        return np.asarray(scores, float)
 
-
-def _criterion(pointwise: np.ndarray, in_sample: np.ndarray) -> Criterion:
-    error = float(pointwise.std() * np.sqrt(len(pointwise)))
-    return Criterion(float(pointwise.sum()), error, float((in_sample - pointwise).sum()), pointwise)
+    def _criterion(self, scores: np.ndarray, in_sample: np.ndarray) -> Criterion:
+        """From every row's score and in-sample log density, in the model's units."""
+        present = np.asarray(self.rows.mask)
+        pointwise = (scores - self._log_volume(self.rows.y))[present]
+        error = float(pointwise.std() * np.sqrt(len(pointwise)))
+        shortfall = float((in_sample - scores)[present].sum())
+        return Criterion(float(pointwise.sum()), error, shortfall, pointwise)

@@ -25,10 +25,9 @@ def best_partition(draws: np.ndarray, loss: str) -> np.ndarray:
     """
     if loss not in LOSSES:
         raise ValueError(f"loss must be one of {list(LOSSES)}; got {loss!r}")
-    cost, draws = (
-        LOSSES[loss],
-        _evenly(draws, max(_MOST_ENTRIES // draws.shape[1], 16)).astype(np.intp),
-    )
+    # Each draw costs its labels or its contingency table, whichever is larger.
+    entries, cost = max(draws.shape[1], (int(draws.max()) + 1) ** 2), LOSSES[loss]
+    draws = _evenly(draws, max(_MOST_ENTRIES // entries, 16)).astype(np.intp)
     best = min(_evenly(draws, _CANDIDATES), key=lambda labels: expected_loss(labels, draws, cost))
     best, lowest = _by_size(best), expected_loss(best, draws, cost)
     for _ in range(_ROUNDS + len(np.unique(best))):

@@ -33,17 +33,15 @@ class Predicting(Pytree):
     @over_replications
     def log_prob(self, y: Any, x: Any = None, *, mask: Any = None) -> Array:
         """The log predictive density or mass of each row; 0 for a masked one."""
-        return self._on_rows(prediction.log_prob, y, x, mask)
+        return jax.device_put(self._on_rows(prediction.log_prob, y, x, mask))
 
-    def density(self, y: Any, x: Any = None) -> Array:
-        return jnp.exp(self.log_prob(y, x))
+    def density(self, y: Any, x: Any = None) -> Any:
+        return _exp(self.log_prob(y, x))
 
     @over_replications
-    def density_interval(
-        self, y: Any, x: Any = None, level: ArrayLike = 0.95
-    ) -> tuple[Array, Array]:
+    def density_interval(self, y: Any, x: Any = None, level: ArrayLike = 0.95) -> tuple[Any, Any]:
         """The ends of a central interval for the density of F at each row."""
-        ends = jnp.exp(self._on_rows(prediction.log_prob_interval, y, x, None, read_level(level)))
+        ends = _exp(self._on_rows(prediction.log_prob_interval, y, x, None, read_level(level)))
         return ends[..., 0], ends[..., 1]
 
     @over_replications
@@ -78,13 +76,17 @@ class Predicting(Pytree):
         tiled = jax.tree.map(
             lambda leaf: jnp.tile(leaf, (count // len(leaf),) + (1,) * (leaf.ndim - 1)), x
         )
-        values = prediction.sample(self.model, self.draws, key, tiled, count)
+        values = prediction.sample(self._bare, self.draws, key, tiled, count)
         return self._outward(
             jax.tree.map(lambda leaf: leaf.reshape(shape + places + leaf.shape[1:]), values)
         )
 
+    @property
+    def _bare(self) -> Mixture:
+        return self.model.for_compiling()
+
     def _new_rows(self, y: Any, x: Any, mask: Any) -> tuple[Rows, Array, bool]:
-        """New rows in the model's units, their status, and whether they were one without its axis."""
+        """New rows in the model's units, their status, and whether one came without its axis."""
         y, x = as_arrays(y, "y"), as_arrays(x, "x")
         if jax.tree.structure((y, x)) != jax.tree.structure((self.rows.y, self.rows.x)):
             raise ValueError(
@@ -95,16 +97,24 @@ class Predicting(Pytree):
             y, x, mask = jax.tree.map(
                 _leading, (y, x, mask), is_leaf=lambda node: isinstance(node, list)
             )
-        return *read_rows(self.model, y, x, mask), single
+        rows, status = read_rows(self.model, y, x, mask)
+        given, fitted = (
+            [a.shape[1:] for a in jax.tree.leaves((r.y, r.x))] for r in (rows, self.rows)
+        )
+        if given != fitted:
+            raise ValueError(f"the arrays of a row must have the shapes {fitted}; got {given}")
+        return rows, status, single
 
     def _on_rows(
         self, log_density: Callable[..., Array], y: Any, x: Any, mask: Any, *extra: Any
     ) -> Array:
         rows, status, single = self._new_rows(y, x, mask)
-        values = log_density(self.model, self.draws, rows.y, rows.x, *extra).T
+        values = log_density(self._bare, self.draws, rows.y, rows.x, *extra)
+        xp: Any = np if is_concrete(values, self.model) else jnp
+        values = xp.asarray(values).T
         if self.model.units is not None:
-            values -= self.model.units.log_volume(rows.y)
-        values = jnp.where(status == 0, jnp.where(rows.mask, values, 0), jnp.nan).T
+            values = values - self.model.units.log_volume(rows.y)
+        values = xp.where(xp.asarray(status) == 0, xp.where(rows.mask, values, 0), xp.nan).T
         return values[0] if single else values
 
     def _cdf(self, y: Any, x: Any, level: Any) -> Array:
@@ -118,7 +128,7 @@ class Predicting(Pytree):
         x, places = self._covariates(x)
         if places and places != flat.shape[:1]:
             raise ValueError(f"y has {len(flat)} rows and x has {places[0]}; they need as many")
-        values = prediction.cdf(self.model, self.draws, flat, x, level)
+        values = prediction.cdf(self._bare, self.draws, flat, x, level)
         if level is None:
             return values.reshape(np.shape(y))
         return jnp.moveaxis(values, 1, 0).reshape(2, *np.shape(y))
@@ -130,7 +140,7 @@ class Predicting(Pytree):
         x, places = self._covariates(x)
         flat = jnp.tile(real(wanted).ravel(), places or 1)
         x = jax.tree.map(lambda leaf: jnp.repeat(leaf, np.size(wanted), axis=0), x)
-        values = prediction.quantile(self.model, self.draws, flat, x, level)
+        values = prediction.quantile(self._bare, self.draws, flat, x, level)
         shape = places + np.shape(wanted) + (self.model.components.row_shape or ())
         if level is None:
             return self._outward(values.reshape(shape))
@@ -152,6 +162,11 @@ class Predicting(Pytree):
 
     def _outward(self, values: Any) -> Any:
         return values if self.model.units is None else self.model.units.outward(values)
+
+
+def _exp(values: Any) -> Any:
+    """In float64 if the values are known, since a density in small units can overflow float32."""
+    return np.exp(np.asarray(values, np.float64)) if is_concrete(values) else jnp.exp(values)
 
 
 def _leading(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Predictions at new rows, in the model's units. Rows go one at a time, so memory follows the draws."""
+"""Predictions in the model's units. Rows go one at a time, so memory follows the draws."""
 
 import math
 from typing import Any
@@ -45,14 +45,32 @@ def log_prob_interval(model: Any, draws: Draws, y: Any, x: Any, level: Array) ->
 
 
 @jax.jit
-def pointwise_scores(model: Any, draws: Draws, y: Any, x: Any) -> tuple[Array, Array, Array]:
-    """For each row, its log mean density, the variance of its log, and its log predictive ordinate."""
+def pointwise_scores(model: Any, draws: Draws, y: Any, x: Any) -> tuple[Array, Array]:
+    """For each row, its log mean density and the variance of its log density."""
 
-    def scores(row: Any) -> tuple[Array, Array, Array]:
+    def scores(row: Any) -> tuple[Array, Array]:
         values = _log_probs(model, draws, row, False)
-        return _log_mean(values), values.var(ddof=1), -_log_mean(-values)
+        return _log_mean(values), values.var(ddof=1)
 
     return lax.map(scores, (y, x))
+
+
+@jax.jit
+def log_ordinates(model: Any, draws: Draws, labels: Array | None, y: Any, x: Any) -> Array:
+    """Each row's log density given the others, as a harmonic mean over the draws.
+
+    With the draws' `labels` [chains, draws, N], atoms that no other row uses are integrated out.
+    The identity still holds, and a row's own atom no longer vouches for it.
+    """
+
+    def ordinate(item: Any) -> Array:
+        row, slots = item
+        if slots is None:
+            return -_log_mean(-_log_probs(model, draws, row, False))
+        others = draws.sizes - (slots[..., None] == jnp.arange(draws.sizes.shape[-1]))
+        return -_log_mean(-_log_probs(model, draws.replace(sizes=others), row, True))
+
+    return lax.map(ordinate, ((y, x), None if labels is None else jnp.moveaxis(labels, -1, 0)))
 
 
 @jax.jit
@@ -68,8 +86,10 @@ def cdf(model: Any, draws: Draws, y: Array, x: Any, level: Array | None) -> Arra
 
 @jax.jit
 def quantile(model: Any, draws: Draws, probabilities: Array, x: Any, level: Array | None) -> Array:
-    """The predictive's quantile for each row of `probabilities` and `x`, or the interval for F's."""
-    edge = jnp.full(model.components.row_shape or (), jnp.finfo(jnp.result_type(float)).max ** 0.75, float)
+    """For each row of `probabilities` and `x`, the predictive's quantile or F's interval."""
+    edge = jnp.full(
+        model.components.row_shape or (), jnp.finfo(jnp.result_type(float)).max ** 0.75, float
+    )
     pooled = draws.pooled()
 
     def at(row: Any) -> Array:
@@ -108,7 +128,7 @@ def sample(model: Any, draws: Draws, key: Array, x: Any, count: int) -> Any:
 def membership(model: Any, draws: Draws, overlaps: Array, y: Any, x: Any) -> Array:
     """Shape [rows, C + 1], given each slot's share in C clusters and in "new", [draws, K, C + 1].
 
-    The terms are pooled before they are normalized, since the new row is evidence about the draw too.
+    The terms are pooled before normalizing, since the new row is evidence about the draw too.
     """
 
     def at(row: Any) -> Array:

@@ -1,0 +1,168 @@
+"""Every combination of weights, components and method, through jit, vmap, padding and saving.
+
+All are traced. Compiling them all would take too long, so the ones that run are a subset in which
+each method meets every component and every weights that it supports.
+"""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.scipy import stats
+
+import dpjax as dp
+from dpjax import components, distributions, inference, weights
+
+ROWS, REAL_ROWS, DRAWS = 12, 9, 6
+
+
+def laplace_density(atom, y):
+    return stats.laplace.logpdf(y, atom["centre"])
+
+
+def laplace_row(key, atom):
+    return atom["centre"] + jax.random.laplace(key)
+
+
+WEIGHTS = {
+    "dirichlet": weights.Dirichlet(distributions.Gamma(2.0, 2.0)),
+    "pitman_yor": weights.PitmanYor(1.0, 0.1),
+    "normalized": weights.Normalized(1.0, 0.1),
+}
+_random = np.random.default_rng(0)
+_reals, _counts = _random.normal(size=(ROWS, 2)), _random.integers(3, size=(ROWS, 3)).astype(float)
+COMPONENTS = {
+    "normal": (components.Normal(), _reals[:, 0], None),
+    "diagonal": (components.Normal(np.zeros(2)), _reals, None),
+    "full": (components.MultivariateNormal(np.zeros(2)), _reals, None),
+    "regression": (components.LinearRegression(np.zeros(2)), _reals[:, 0], _reals[:, 1]),
+    "poisson": (components.Poisson(), _counts[:, 0], None),
+    "bernoulli": (components.Bernoulli(np.ones(3)), _counts % 2, None),
+    "categorical": (components.Categorical(3), _counts[:, 0], None),
+    "multinomial": (components.Multinomial(3), _counts, None),
+    "custom": (
+        components.Custom({"centre": distributions.Normal()}, laplace_density, laplace_row),
+        _reals[:, 0],
+        None,
+    ),
+}
+METHODS = ["blocked", "collapsed", "slice", "variational"]
+
+
+def refusal(urn, part, method):
+    """The message for a combination that is not supported."""
+    if part == "custom" and method in ("collapsed", "variational"):
+        return 'Custom components do not allow; use method="blocked"'
+    if urn == "normalized" and method == "variational":
+        return 'needs Dirichlet or PitmanYor weights; use method="blocked"'
+    return None
+
+
+def covering():
+    for shift, method in enumerate(METHODS):
+        for index, part in enumerate(COMPONENTS):
+            if urns := [urn for urn in WEIGHTS if not refusal(urn, part, method)]:
+                yield urns[(index + shift) % len(urns)], part, method
+
+
+TABLE = list(itertools.product(WEIGHTS, COMPONENTS, METHODS))
+RUN = list(covering())
+QUICK = [("pitman_yor", "regression", "collapsed")]
+
+
+def study(urn, part, method):
+    """The model, a batched function that fits and predicts, and arguments for three lanes.
+
+    The first two lanes differ only in their padding, and the third has another key.
+    """
+    emission, y, x = COMPONENTS[part]
+    model, mask = dp.Mixture(WEIGHTS[urn], emission), np.arange(ROWS) % 4 > 0
+
+    def padded(values):
+        lanes = np.stack([values] * 3)
+        lanes[0, ~mask], lanes[1, ~mask] = np.nan, -1e30
+        return lanes
+
+    def run(seed, y, x, mask):
+        fit = dp.infer(jax.random.key(seed), model, y, x, 2, 5, DRAWS, method=method, mask=mask)
+        return fit, fit.log_prob(y, x, mask=mask)
+
+    arguments = np.array([0, 0, 1]), *jax.tree.map(padded, (y, x)), np.stack([mask] * 3)
+    return model, jax.vmap(run), arguments
+
+
+def plain(tree):
+    def unwrapped(leaf):
+        is_key = jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+        return np.asarray(jax.random.key_data(leaf) if is_key else leaf)
+
+    return [unwrapped(leaf) for leaf in jax.tree.leaves(tree)]
+
+
+def test_the_subset_covers_every_supported_pair():
+    supported = [case for case in TABLE if not refusal(*case)]
+    for axis in 0, 1:
+        assert {(c[axis], c[2]) for c in RUN} == {(c[axis], c[2]) for c in supported}
+    assert set(QUICK) <= set(RUN)
+
+
+@pytest.mark.parametrize("case", [case for case in TABLE if refusal(*case)], ids="-".join)
+def test_an_unsupported_combination_names_a_remedy(case):
+    urn, part, method = case
+    emission, y, x = COMPONENTS[part]
+    with pytest.raises(ValueError, match=refusal(*case)):
+        dp.infer(jax.random.key(0), dp.Mixture(WEIGHTS[urn], emission), y, x, method=method)
+
+
+def test_unsupported_settings_name_a_remedy():
+    key, y = jax.random.key(0), _reals[:, 0]
+    learned = dp.Mixture(weights.Dirichlet(), components.Normal(rate=distributions.Gamma(1.0)))
+    with pytest.raises(ValueError, match="cannot learn the components' rate; give it a number"):
+        dp.infer(key, learned, y, method="variational")
+    custom = dp.Mixture(weights.Dirichlet(), COMPONENTS["custom"][0])
+    with pytest.raises(ValueError, match="split-merge moves need"):
+        dp.infer(key, custom, y, method=inference.Blocked(split_merge_every=1))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "case", [case for case in TABLE if not refusal(*case) and case not in RUN], ids="-".join
+)
+def test_traces(case, float64):
+    _, run, arguments = study(*case)
+    fits, log_probs = jax.eval_shape(run, *arguments)
+    assert fits.labels.shape[0] == 3
+    assert fits.draws.sizes.shape[2:] == (DRAWS, fits.method.capacity)
+    assert (log_probs.shape, log_probs.dtype) == ((3, ROWS), np.float64)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [case if case in QUICK else pytest.param(case, marks=pytest.mark.long) for case in RUN],
+    ids="-".join,
+)
+def test_runs(case, tmp_path):
+    model, run, arguments = study(*case)
+    # These programs run for an instant, so optimizing them would only cost time.
+    quickly = {"xla_backend_optimization_level": 0}
+    fits, log_probs = jax.jit(run, compiler_options=quickly)(*arguments)
+    dp.check(fits)
+    mask, log_probs, labels = arguments[-1][0], np.asarray(log_probs), np.asarray(fits.labels)
+    assert np.isfinite(log_probs).all()
+    assert (log_probs[:, ~mask] == 0).all()
+    assert ((labels >= 0) == mask).all()
+    if case[2] != "variational":
+        assert (np.asarray(fits.draws.sizes).sum(-1) == REAL_ROWS).all()
+    totals = np.exp(np.asarray(fits.draws.weights.log_weights)).sum(-1)
+    np.testing.assert_allclose(totals, 1, atol=1e-4)
+    np.testing.assert_array_equal(labels[0], labels[1])
+    np.testing.assert_allclose(log_probs[0], log_probs[1], rtol=1e-5)
+    assert (log_probs[0] != log_probs[2]).any()
+
+    dp.save(tmp_path / "fits.npz", fits)
+    loaded = dp.load(tmp_path / "fits.npz", like=model if case[1] == "custom" else None)
+    assert jax.tree.structure(loaded) == jax.tree.structure(fits)
+    for before, after in zip(plain(fits), plain(loaded), strict=True):
+        np.testing.assert_array_equal(before, after, strict=True)
