@@ -16,18 +16,24 @@ SAMPLE_LIMIT = 2**24
 
 DEFAULT_FACTOR = 0.9
 
+MODELS = ("dirichlet-mixture", "pitman-yor-mixture", "normalized-mixture")
+"""What `fit --model` takes: the presets' names, with dashes."""
+
+_METHODS = ("blocked", "collapsed", "slice", "variational")
+_MOST_CHAINS, _MOST_DRAWS = 64, 200_000
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     """The options, each in range and all consistent with one another."""
-    parser = _Parser(prog="dpjax", description="Learn and track an unknown distribution.")
+    parser = _Parser(prog="dpjax", description="Learn, track and fit unknown distributions.")
     parser.add_argument("--version", action="version", version=f"dpjax {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, summary, add_options in [
         ("demo", "Run the two studies of Quinn and Karny (2007).", _demo_options),
         ("stop", "Read samples until there are enough, and describe them.", _stop_options),
         ("track", "Follow a drifting distribution from interval to interval.", _track_options),
+        ("fit", "Fit a mixture: find clusters and estimate a density.", _fit_options),
     ]:
         add_options(commands.add_parser(name, help=summary, description=summary))
     options = parser.parse_args(argv)
@@ -35,6 +41,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         _check_stop(options)
     elif options.command == "track":
         _check_track(options)
+    elif options.command == "fit":
+        _check_fit(options)
     return options
 
 
@@ -141,10 +149,47 @@ def _track_options(parser: argparse.ArgumentParser) -> None:
     _output_options(parser, "a quantile fan")
 
 
+def _fit_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a CSV, TSV or Parquet file")
+    group = parser.add_argument_group("input")
+    group.add_argument(
+        "--y", nargs="+", action="extend", required=True, metavar="COLUMN", help="what to model"
+    )
+    group.add_argument("--test", metavar="FILE", help="held-out rows to score, in the same format")
+    _reading_options(group)
+    group = parser.add_argument_group("fitting")
+    group.add_argument("--model", choices=MODELS, default=MODELS[0], help="(default %(default)s)")
+    group.add_argument("--method", choices=_METHODS, help="(by default chosen from the data)")
+    group.add_argument("--chains", type=_count(1, _MOST_CHAINS), metavar="N", help="(default 4)")
+    group.add_argument(
+        "--warmup", type=_count(0), metavar="N", help="sweeps to discard (default 500)"
+    )
+    group.add_argument(
+        "--draws",
+        type=_count(4, _MOST_DRAWS),
+        default=1000,
+        metavar="N",
+        help="to keep from each chain (default %(default)s)",
+    )
+    group.add_argument(
+        "--thin", type=_count(1, 10_000), metavar="N", help="sweeps for each draw (default 1)"
+    )
+    group.add_argument(
+        "--seed", type=_count(0, 2**32 - 1), default=0, metavar="N", help="(default 0)"
+    )
+    group = parser.add_argument_group("output")
+    _result_options(group, "the density or the clusters")
+    group.add_argument("--save", type=Path, metavar="FILE", help="write the fit, for dpjax.load")
+
+
 def _input_options(parser: argparse.ArgumentParser, file_help: str) -> None:
     parser.add_argument("file", metavar="FILE", help=file_help)
     group = parser.add_argument_group("input")
     group.add_argument("--column", metavar="NAME", help="needed if several columns hold numbers")
+    _reading_options(group)
+
+
+def _reading_options(group: argparse._ArgumentGroup) -> None:
     group.add_argument(
         "--skip-lines", type=_count(0), default=0, metavar="N", help="pass over the first N lines"
     )
@@ -181,6 +226,10 @@ def _output_options(parser: argparse.ArgumentParser, picture: str) -> None:
         metavar="P,P",
         help="of the quantiles to report (default %(default)s)",
     )
+    _result_options(group, picture)
+
+
+def _result_options(group: argparse._ArgumentGroup, picture: str) -> None:
     group.add_argument("--json", action="store_true", help="print the result as JSON")
     group.add_argument(
         "--plot", type=_plot_file, metavar="FILE", help=f"draw {picture}, as PNG, SVG or PDF"
@@ -205,6 +254,20 @@ def _check_track(options: argparse.Namespace) -> None:
         if options.allow_overlap:
             raise InputError("--allow-overlap needs --state; without one every row is counted")
         complete_track(options)
+
+
+def _check_fit(options: argparse.Namespace) -> None:
+    if "-" in (options.file, options.test):
+        raise InputError("fit cannot read a pipe; save the table and give the file's name")
+    for name, default in [("chains", 4), ("warmup", 500), ("thin", 1)]:
+        if getattr(options, name) is None:
+            setattr(options, name, default)
+        elif options.method == "variational":
+            raise InputError(f"--method variational runs no chains; drop --{name}")
+    if options.method != "variational" and options.chains * options.draws > _MOST_DRAWS:
+        raise InputError(
+            f"--chains times --draws may be at most {_MOST_DRAWS:,}; to run longer, raise --thin"
+        )
 
 
 def complete_track(options: argparse.Namespace) -> None:
@@ -236,9 +299,9 @@ def _number(
     return convert
 
 
-def _count(lowest: int) -> Callable[[str], float]:
-    wanted = f"a whole number from {lowest} to {SAMPLE_LIMIT:,}"
-    return _number(wanted, lambda value: lowest <= value <= SAMPLE_LIMIT, int)
+def _count(lowest: int, highest: int = SAMPLE_LIMIT) -> Callable[[str], float]:
+    wanted = f"a whole number from {lowest} to {highest:,}"
+    return _number(wanted, lambda value: lowest <= value <= highest, int)
 
 
 _factor = _number("a factor from 0 to 1, or auto", lambda value: 0 <= value <= 1)

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dpjax import plot
 from dpjax.cli.errors import InputError
+from dpjax.plot.canvas import require_matplotlib
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -20,7 +20,7 @@ def check_plot(path: Path | None) -> None:
     if path is None:
         return
     try:
-        plot._require_matplotlib()
+        require_matplotlib()
     except ImportError as error:
         raise InputError(str(error)) from error
     with _writing(path):

@@ -1,4 +1,4 @@
-"""Pictures of results. Each function draws on `ax`, or on a new pyplot figure, and returns it."""
+"""Pictures of sequential learning."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -9,6 +9,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from dpjax.core.settings import read_level
+from dpjax.plot.canvas import BLUE, DARK, GREY, RED, percent, styled_axes
 from dpjax.sequential.learner import Run
 from dpjax.sequential.path import Path
 from dpjax.sequential.process import DirichletProcess
@@ -16,9 +17,6 @@ from dpjax.sequential.process import DirichletProcess
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["cdf", "fan", "trace"]
-
-_DARK, _BLUE, _GREY, _RED = "#12395e", "#2b7bba", "#70757a", "#b3402a"
 _MOST_POINTS = 4000
 
 
@@ -30,10 +28,10 @@ def cdf(posterior: DirichletProcess, level: float = 0.95, *, ax: "Axes | None" =
     # The quantiles put grid points on the steps, and where a long tail would leave too few.
     grid = np.sort(np.append(ends, np.linspace(ends[0] - margin, ends[-1] + margin, 512)))
     middle, (low, high) = _band(posterior, grid, read_level(level))
-    ax = _axes(ax)
-    ax.step(grid, middle, where="post", color=_DARK, linewidth=1.4, label="predictive CDF")
-    label = f"{_percent(level)} credible band"
-    ax.fill_between(grid, low, high, step="post", color=_BLUE, alpha=0.3, lw=0, label=label)
+    ax = styled_axes(ax)
+    ax.step(grid, middle, where="post", color=DARK, linewidth=1.4, label="predictive CDF")
+    label = f"{percent(level)} credible band"
+    ax.fill_between(grid, low, high, step="post", color=BLUE, alpha=0.3, lw=0, label=label)
     ax.set(xlabel="value", ylabel="probability", ylim=(-0.02, 1.02))
     ax.margins(x=0)
     ax.legend(frameon=False, loc="lower right")
@@ -47,14 +45,14 @@ def trace(run: Run, threshold: float | None = None, *, ax: "Axes | None" = None)
         raise ValueError("the run has no trace; learn it again with trace=True")
     count = int(run.num_samples)
     statistic, realized = (np.asarray(values)[:count] for values in run.trace)
-    ax = _axes(ax)
+    ax = styled_axes(ax)
     if not np.array_equal(statistic, realized):
-        ax.plot(*_drawable(realized), ".", color=_GREY, ms=2, alpha=0.4, label="each sample")
-    ax.plot(*_drawable(statistic), color=_DARK, linewidth=1.4, label="the rule's statistic")
+        ax.plot(*_drawable(realized), ".", color=GREY, ms=2, alpha=0.4, label="each sample")
+    ax.plot(*_drawable(statistic), color=DARK, linewidth=1.4, label="the rule's statistic")
     if threshold is not None:
-        ax.axhline(threshold, color=_RED, linestyle="--", linewidth=1, label="target")
+        ax.axhline(threshold, color=RED, linestyle="--", linewidth=1, label="target")
     if run.stopped:
-        ax.axvline(count, color=_GREY, linestyle=":", linewidth=1, label=f"stop at {count:,}")
+        ax.axvline(count, color=GREY, linestyle=":", linewidth=1, label=f"stop at {count:,}")
     if threshold or len(_drawable(statistic)[0]):
         ax.set_yscale("log")
     ax.set(xlabel="samples", ylabel="statistic", xlim=(0, 1.03 * max(count, 1)))
@@ -91,7 +89,7 @@ def fan(
     for name, entries in [("times", times), ("samples", samples)]:
         if entries is not None and len(entries) != len(values):
             raise ValueError(f"{name} has {len(entries)} entries for {len(values)} intervals")
-    ax = _axes(ax)
+    ax = styled_axes(ax)
     places = _time_axis(ax, range(len(values)) if times is None else times)
     across, rows = places, values
     if len(places) == 1:
@@ -99,39 +97,18 @@ def fan(
     pairs = len(levels) // 2
     for index in range(pairs):
         low, high = rows[:, index], rows[:, -1 - index]
-        label = f"{_percent(levels[index])} to {_percent(levels[-1 - index])}"
+        label = f"{percent(levels[index])} to {percent(levels[-1 - index])}"
         alpha = 0.25 + 0.6 * index / pairs
-        ax.fill_between(across, low, high, color=_BLUE, alpha=alpha, lw=0, label=label)
+        ax.fill_between(across, low, high, color=BLUE, alpha=alpha, lw=0, label=label)
     if len(levels) % 2:
-        label = "median" if levels[pairs] == 0.5 else _percent(levels[pairs])
-        ax.plot(across, rows[:, pairs], color=_DARK, linewidth=1.1, label=label)
+        label = "median" if levels[pairs] == 0.5 else percent(levels[pairs])
+        ax.plot(across, rows[:, pairs], color=DARK, linewidth=1.1, label=label)
     if samples is not None:
         _dots(ax, places, samples, values)
     ax.margins(x=0)
     ax.legend(
         frameon=False, ncols=5, markerscale=3, loc="upper center", bbox_to_anchor=(0.5, -0.12)
     )
-    return ax
-
-
-def _require_matplotlib() -> None:
-    try:
-        import matplotlib  # noqa: F401
-    except ImportError as error:
-        raise ImportError(
-            'plots need matplotlib; run pip install ".[plot]" in a clone of dpjax'
-        ) from error
-
-
-def _axes(ax: "Axes | None") -> "Axes":
-    if ax is None:
-        _require_matplotlib()
-        from matplotlib import pyplot
-
-        _, ax = pyplot.subplots(layout="constrained")
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.grid(color="0.92", linewidth=0.6)
-    ax.set_axisbelow(True)
     return ax
 
 
@@ -148,10 +125,6 @@ _quantiles = jax.jit(DirichletProcess.quantile)
 @jax.jit
 def _band(posterior: DirichletProcess, grid: Array, level: Array) -> Any:
     return posterior.cdf(grid), posterior.cdf_interval(grid, level)
-
-
-def _percent(probability: float) -> str:
-    return f"{100 * probability:.6g}%"
 
 
 def _drawable(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -188,5 +161,5 @@ def _dots(
     reach = high - low or np.inf
     near = (values >= low - reach) & (values <= high + reach)
     label = "samples" if near.all() else f"samples ({np.sum(~near):,} off the scale)"
-    (dots,) = ax.plot(across[near], values[near], ".", color=_GREY, alpha=0.4, label=label)
+    (dots,) = ax.plot(across[near], values[near], ".", color=GREY, alpha=0.4, label=label)
     dots.set(markersize=3, markeredgewidth=0, zorder=0.9, rasterized=True)

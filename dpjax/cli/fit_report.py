@@ -1,0 +1,116 @@
+"""What `dpjax fit` says about a fit, as JSON and as text."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dpjax.cli.columns import Columns
+from dpjax.cli.report import aligned, counted, finite, number_format, plain
+from dpjax.posterior.fit import Fit
+
+_CLUSTERS_SHOWN, _COUNTS_SHOWN = 20, 8
+
+
+def describe(fit: Fit, labels: np.ndarray, data: Columns, options: Namespace) -> dict[str, Any]:
+    """The result's fields that follow from the fit and its partition `labels`."""
+    (num_chains, num_draws), sampled = fit.num_clusters.shape, fit.keys is not None
+    counts, times = np.unique(fit.num_clusters, return_counts=True)
+    by_row = np.full(len(data.table), None)
+    by_row[data.rows] = labels.tolist()
+    found = fit.diagnostics()
+    return {
+        "model": options.model,
+        "method": type(fit.method).__name__.lower(),
+        "columns": data.names,
+        "num_rows": len(labels),
+        "num_skipped": data.num_skipped,
+        "seed": options.seed,
+        "num_chains": num_chains,
+        "num_warmup": options.warmup if sampled else None,
+        "num_draws": num_draws,
+        "thin": options.thin if sampled else None,
+        "clusters": [_cluster(label, data.values[labels == label]) for label in np.unique(labels)],
+        "num_clusters": {
+            str(count): float(share)
+            for count, share in zip(counts, times / times.sum(), strict=True)
+        },
+        "diagnostics": {
+            data.located(name): {
+                "mean": finite(found.mean[name]),
+                "standard_deviation": finite(found.standard_deviation[name]),
+                "r_hat": finite(found.r_hat[name]) if sampled else None,
+                "effective_size": finite(found.effective_size[name]) if sampled else None,
+            }
+            for name in found.mean
+        },
+        "labels": by_row.tolist(),
+    }
+
+
+def _cluster(label: int, members: np.ndarray) -> dict[str, Any]:
+    spread = members.std(0, ddof=1).tolist() if len(members) > 1 else [None] * members.shape[1]
+    centre = members.mean(0).tolist()
+    return {"label": int(label), "size": len(members), "centre": centre, "spread": spread}
+
+
+def readable(result: dict[str, Any]) -> str:
+    chains = f"{counted(result['num_chains'], 'chain')} of " if result["thin"] else ""
+    lines = [
+        f"Fitted {result['model']} to {counted(result['num_rows'], 'row')} of "
+        f"{', '.join(map(plain, result['columns']))}: {result['method']} method, "
+        f"{chains}{counted(result['num_draws'], 'draw')}.",
+        "",
+        *_cluster_lines(result),
+        "",
+        *_count_lines(result["num_clusters"]),
+        "",
+        *_diagnostic_lines(result),
+    ]
+    if test := result["test"]:
+        mean, error = test["mean_log_density"], test["standard_error"]
+        show = number_format([mean], error or 0)
+        lines += [
+            "",
+            f"Held-out log density: {show(mean)} a row (standard error {show(error)}), "
+            f"over {counted(test['num_rows'], 'row')}",
+        ]
+    return "\n".join(lines)
+
+
+def _cluster_lines(result: dict[str, Any]) -> Iterator[str]:
+    clusters = result["clusters"][:_CLUSTERS_SHOWN]
+    columns = [
+        ["cluster", *(str(each["label"]) for each in clusters)],
+        ["rows", *(f"{each['size']:,}" for each in clusters)],
+        ["share", *(f"{each['size'] / result['num_rows']:.1%}" for each in clusters)],
+    ]
+    for index, name in enumerate(result["columns"]):
+        centres, spreads = ([each[key][index] for each in clusters] for key in ("centre", "spread"))
+        show = number_format(centres, min(filter(None, spreads), default=0))
+        columns.append([f"{plain(name, 20)} mean", *map(show, centres)])
+        columns.append(["sd", *("-" if value is None else show(value) for value in spreads)])
+    yield f"The best single partition has {counted(len(result['clusters']), 'cluster')}:"
+    yield from aligned(list(zip(*columns, strict=True)))
+    if hidden := result["clusters"][_CLUSTERS_SHOWN:]:
+        rows = counted(sum(each["size"] for each in hidden), "row")
+        yield f"The others hold {rows}; --json gives them all."
+
+
+def _count_lines(shares: dict[str, float]) -> Iterator[str]:
+    shown = sorted(sorted(shares, key=lambda count: -shares[count])[:_COUNTS_SHOWN], key=int)
+    table = [["clusters", *shown], ["probability", *(f"{shares[count]:.1%}" for count in shown)]]
+    if others := [share for count, share in shares.items() if count not in shown]:
+        table = [[*table[0], "other"], [*table[1], f"{sum(others):.1%}"]]
+    yield "The posterior of the number of clusters, which counts small and passing ones too:"
+    yield from aligned(table)
+
+
+def _diagnostic_lines(result: dict[str, Any]) -> list[str]:
+    forms = {"mean": ".4g", "standard_deviation": ".3g", "r_hat": ".2f", "effective_size": ",.0f"}
+    table = [["", "mean", "sd", "R-hat", "effective size"]] + [
+        [name, *("-" if row[key] is None else format(row[key], forms[key]) for key in forms)]
+        for name, row in result["diagnostics"].items()
+    ]
+    return aligned(table if result["thin"] else [row[:3] for row in table])

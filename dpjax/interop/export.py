@@ -1,0 +1,57 @@
+"""A fit's label-free draws, for ArviZ."""
+
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+
+from dpjax.posterior import prediction
+from dpjax.posterior.fit import Fit
+
+_MOST_ENTRIES = 2**28
+
+
+def to_arviz(fit: Fit, *, log_likelihood: bool = False) -> Any:
+    """An `InferenceData` (ArviZ 0.x) or `DataTree` (1.x) whose posterior holds `fit.traces()`.
+
+    Args:
+        log_likelihood: add the group that `arviz.loo` needs: "y" [chain, draw, row], the log
+            density of each unmasked row under each draw's mixture, in the data's units.
+    """
+    arviz = _import_arviz()
+    groups = {"posterior": fit.traces()}
+    names: dict[str, Any] = {}
+    if log_likelihood:
+        present = np.flatnonzero(fit.rows.mask)
+        groups["log_likelihood"] = {"y": _pointwise(fit, present)}
+        names = {"dims": {"y": ["row"]}, "coords": {"row": present}}
+    # Given the other version's call, 0.x takes the groups for variables and does not complain.
+    if arviz.__version__.startswith("0."):
+        return arviz.from_dict(**groups, **names)
+    return arviz.from_dict(groups, **names)
+
+
+def _pointwise(fit: Fit, present: np.ndarray) -> np.ndarray:
+    shape = (*fit.draws.overflow.shape, len(present))
+    if np.prod(shape) > _MOST_ENTRIES:
+        raise ValueError(
+            f"the log likelihood would have the shape {list(shape)}, over {_MOST_ENTRIES:,} "
+            "entries; keep fewer draws with thin=, or use fit.waic() or fit.lpml()"
+        )
+    y, x = jax.tree.map(lambda leaf: np.asarray(leaf)[present], (fit.rows.y, fit.rows.x))
+    values = np.asarray(prediction.log_prob_draws(fit.model.for_compiling(), fit.draws, y, x)).T
+    return (values - fit._log_volume(y).astype(values.dtype)).reshape(shape)
+
+
+def _import_arviz() -> Any:
+    try:
+        with warnings.catch_warnings():
+            # Once a day 0.23 announces 1.0, for which this module is ready.
+            warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)
+            import arviz
+    except ImportError as error:
+        raise ImportError(
+            'to_arviz needs ArviZ; run pip install ".[arviz]" in a clone of dpjax'
+        ) from error
+    return arviz

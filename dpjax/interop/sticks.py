@@ -1,0 +1,49 @@
+"""Truncated stick weights as a function of their logits, which keep their digits in float32."""
+
+import jax
+from jax import Array
+from jax.scipy.special import gammaln
+
+from dpjax.core.pytree import require_size
+from dpjax.core.special import log_rising
+from dpjax.weights.pitman_yor import PitmanYor, log_stick_weights
+
+
+def numpyro_log_weights(name: str, weights: PitmanYor, capacity: int) -> Array:
+    """Inside a NumPyro model, log weights [capacity]; the last is all that the others leave.
+
+    The sample site `name` holds the logits [capacity - 1] of the sticks. The settings of `weights`
+    may be NumPyro samples.
+    """
+    try:
+        import numpyro
+    except ImportError as error:
+        raise ImportError("numpyro_log_weights needs NumPyro; run pip install numpyro") from error
+    from dpjax.interop.logit_beta import LogitBeta
+
+    require_sticks(weights)
+    if weights.priors:
+        setting = next(iter(weights.priors))
+        raise ValueError(f"draw {setting} with numpyro.sample, and give the weights its value")
+    shapes = weights.stick_parameters(require_size("capacity", capacity, low=2) - 1)
+    return log_weights_of(numpyro.sample(name, LogitBeta(*shapes).to_event(1)))
+
+
+def require_sticks(weights: object) -> None:
+    if not isinstance(weights, PitmanYor):
+        raise TypeError(
+            "this needs independent sticks, so weights.Dirichlet or weights.PitmanYor; "
+            f"got {type(weights).__name__}"
+        )
+
+
+def log_weights_of(logits: Array) -> Array:
+    """Log weights [..., K + 1] from the logits [..., K] of the sticks."""
+    each = jax.numpy.vectorize(log_stick_weights, signature="(k),(k)->(m)")
+    return each(jax.nn.log_sigmoid(logits), jax.nn.log_sigmoid(-logits))
+
+
+def log_logit_beta(logits: Array, taken: Array, left: Array) -> Array:
+    """The log density of logit V, for V ~ Beta(taken, left)."""
+    kernel = taken * jax.nn.log_sigmoid(logits) + left * jax.nn.log_sigmoid(-logits)
+    return kernel + log_rising(left, taken) - gammaln(taken)

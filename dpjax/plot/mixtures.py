@@ -1,0 +1,174 @@
+"""Pictures of a fitted mixture, in the data's units."""
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dpjax.components import Bernoulli, Categorical, Poisson
+from dpjax.plot.canvas import BLUE, DARK, GREY, PALETTE, percent, styled_axes
+from dpjax.posterior.fit import Fit
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_GRID_POINTS, _MOST_BINS, _MOST_PAIRED_ROWS = 384, 80, 500
+
+
+def density(fit: Fit, level: float = 0.95, *, ax: "Axes | None" = None) -> "Axes":
+    """The predictive density of scalar data, with a pointwise credible band, over a histogram.
+
+    Rows so far out that they would flatten the picture are counted in the legend.
+    """
+    values, present = _data(fit)
+    if values.ndim != 1 or fit.rows.x is not None:
+        raise ValueError("density draws scalar data without covariates; for vectors, see clusters")
+    values = values[present]
+    near = values[_near(values)]
+    discrete = isinstance(fit.model.components, Bernoulli | Categorical | Poisson)
+    grid, edges = _whole_grid(near) if discrete else _smooth_grid(near)
+    middle, (low, high) = fit.density(grid), fit.density_interval(grid, level=level)
+
+    ax = styled_axes(ax)
+    heights = np.histogram(near, edges)[0] / np.diff(edges) / len(values)
+    label = "data" + _off_the_scale(len(values) - len(near))
+    ax.stairs(heights, edges, fill=True, color=GREY, alpha=0.3, linewidth=0, label=label)
+    label = f"{percent(level)} credible band"
+    if discrete:
+        ax.vlines(grid, low, high, color=BLUE, alpha=0.5, linewidth=3, label=label)
+        ax.plot(grid, middle, ".", color=DARK, label="predictive probability")
+        ax.locator_params(axis="x", integer=True)
+    else:
+        ax.fill_between(grid, low, high, color=BLUE, alpha=0.3, lw=0, label=label)
+        ax.plot(grid, middle, color=DARK, linewidth=1.4, label="predictive density")
+    ax.set(xlabel="value", ylabel="probability" if discrete else "density", ylim=(0, None))
+    ax.margins(x=0)
+    ax.legend(frameon=False, loc="best")
+    return ax
+
+
+def clusters(
+    fit: Fit,
+    coordinates: tuple[int, int] = (0, 1),
+    *,
+    partition: ArrayLike | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Two coordinates of vector data, coloured by `partition`, by default `fit.partition()`.
+
+    Clusters beyond the first eight are grey. Far outliers are counted in the legend.
+    """
+    values, present = _data(fit)
+    if values.ndim != 2 or values.shape[1] < 2:
+        raise ValueError("clusters draws rows of two or more coordinates; for scalars, see density")
+    if len(coordinates) != 2 or any(each not in range(values.shape[1]) for each in coordinates):
+        raise ValueError(f"coordinates must be two of 0 to {values.shape[1] - 1}")
+    labels, points = _labels(fit, partition)[present], values[present][:, list(coordinates)]
+    near = _near(points[:, 0]) & _near(points[:, 1])
+    ax = styled_axes(ax)
+    size = float(np.clip(120 / np.sqrt(len(points)), 1.5, 7))
+    groups = np.minimum(labels, len(PALETTE))
+    for group in np.unique(groups):
+        members, named = groups == group, group < len(PALETTE)
+        name = f"cluster {group}" if named else "other clusters"
+        (dots,) = ax.plot(*points[members & near].T, "o", color=(*PALETTE, GREY)[group], alpha=0.7)
+        dots.set(markersize=size, markeredgewidth=0, rasterized=len(points) > 5000)
+        dots.set_label(f"{name}: {members.sum():,}" + _off_the_scale(np.sum(members & ~near)))
+    ax.set(xlabel=f"coordinate {coordinates[0]}", ylabel=f"coordinate {coordinates[1]}")
+    ax.legend(frameon=False, markerscale=7 / size, loc="upper left", bbox_to_anchor=(1, 1))
+    return ax
+
+
+def chains(fit: Fit, name: str = "num_clusters", *, ax: "Axes | None" = None) -> "Axes":
+    """A line for each chain's draws of one of `fit.traces()`."""
+    traces = fit.traces()
+    if name not in traces:
+        raise ValueError(f"name must be one of {list(traces)}; got {name!r}")
+    ax = styled_axes(ax)
+    for index, values in enumerate(traces[name]):
+        ax.plot(values, color=PALETTE[index % len(PALETTE)], linewidth=0.6, alpha=0.7)
+    ax.set_xlabel("draw")
+    ax.set_ylabel(name, parse_math=False)
+    ax.locator_params(axis="y", integer=traces[name].dtype.kind in "iu")
+    ax.margins(x=0)
+    return ax
+
+
+def co_clustering(
+    fit: Fit, *, partition: ArrayLike | None = None, ax: "Axes | None" = None
+) -> "Axes":
+    """The probability that two rows share a cluster, for up to 500 evenly spaced rows.
+
+    They are ordered by `partition`, by default `fit.partition()`, and then by their first value.
+    """
+    values, present = _data(fit)
+    order = np.lexsort((values.reshape(len(values), -1)[:, 0], _labels(fit, partition)))
+    order = order[present[order]]
+    shown = order[np.linspace(0, len(order) - 1, min(len(order), _MOST_PAIRED_ROWS)).astype(int)]
+    ax = styled_axes(ax)
+    image = ax.imshow(fit.co_clustering(shown), "Blues", vmin=0, vmax=1, interpolation="nearest")
+    ax.figure.colorbar(image, ax=ax, label="probability of sharing a cluster")
+    rows = "rows" if len(shown) == len(order) else f"{len(shown)} of {len(order):,} rows"
+    ax.set(xlabel=f"{rows}, by cluster", ylabel=f"{rows}, by cluster")
+    ax.grid(False)
+    return ax
+
+
+def _data(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+    """y in the user's units (for a pytree, its first array), and which rows are real."""
+    fit._require_known()
+    values, units = np.asarray(jax.tree.leaves(fit.rows.y)[0], float), fit.model.units
+    return values if units is None else units.outward(values), np.asarray(fit.rows.mask)
+
+
+def _labels(fit: Fit, partition: Any) -> np.ndarray:
+    labels = np.asarray(fit.partition() if partition is None else partition)
+    present = np.asarray(fit.rows.mask)
+    if labels.shape != present.shape or labels.dtype.kind not in "iu" or labels[present].min() < 0:
+        raise ValueError(f"partition must hold a label from 0 up for each of {len(present)} rows")
+    return labels
+
+
+def _near(values: np.ndarray) -> np.ndarray:
+    """Which values lie beyond the middle 90% by at most three times its width; NaN does not."""
+    known = np.sort(values[~np.isnan(values)])
+    if not len(known):
+        return np.zeros(len(values), bool)
+    # At least one value at each end is left out, or an outlier among few rows would set the scale.
+    cut = max(len(known) // 20, int(len(known) >= 8))
+    low, high = known[cut], known[-1 - cut]
+    reach = 3 * (high - low) or np.inf
+    return (values >= low - reach) & (values <= high + reach)
+
+
+def _off_the_scale(count: Any) -> str:
+    return f" ({count:,} off the scale)" if count else ""
+
+
+def _smooth_grid(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where to evaluate a density, and a histogram's edges."""
+    low, high = values.min(), values.max()
+    margin = (high - low) / 10 or abs(low) / 2 or 1
+    # The quantiles put points on peaks that are narrower than the even spacing.
+    peaks = np.quantile(values, np.linspace(0, 1, _GRID_POINTS // 3))
+    grid = np.append(peaks, np.linspace(low - margin, high + margin, _GRID_POINTS - len(peaks)))
+    bins = int(np.clip(3 * np.sqrt(len(values)), 8, _MOST_BINS))
+    gaps = np.diff(np.unique(values))
+    step = gaps.min() if len(gaps) else margin / 10
+    if step < (high - low) / (20 * bins):
+        return np.sort(grid), np.linspace(low, high, bins + 1)
+    return np.sort(grid), _stepped_edges(low, high, step, bins)
+
+
+def _whole_grid(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The same for counts and categories."""
+    low, high = values.min(), values.max()
+    grid = np.unique(np.linspace(low, high, _GRID_POINTS).round())
+    return grid, _stepped_edges(low, high, 1, _MOST_BINS)
+
+
+def _stepped_edges(low: float, high: float, step: float, bins: int) -> np.ndarray:
+    """Bins that each span a whole number of steps, so that rounded data show no false comb."""
+    width = step * np.ceil((high - low + step) / step / bins)
+    return low - step / 2 + width * np.arange(np.floor((high - low + step / 2) / width) + 2)
