@@ -36,6 +36,11 @@ def _hash(key: Array, counts: Array) -> tuple[Array, Array]:
     return first, second
 
 
+def _once(bits: Array) -> Array:
+    """`bits`, through a reduction. XLA would copy the whole hash into every kernel that uses it."""
+    return jnp.max(bits[..., None] * np.array([0, 1], bits.dtype), axis=-1)
+
+
 def _counts(shape: tuple[int, ...]) -> Array:
     return jax.lax.iota(np.uint32, math.prod(shape)).reshape(shape)
 
@@ -43,15 +48,15 @@ def _counts(shape: tuple[int, ...]) -> Array:
 @jax.jit
 def _fold_in(key: Array, data: Array) -> Array:
     counts = jnp.asarray(data, np.uint32)[..., None]
-    return jnp.where(jnp.arange(2) == 0, *_hash(key, counts))
+    return _once(jnp.where(jnp.arange(2) == 0, *_hash(key, counts)))
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
     first, second = _hash(key, _counts(shape))
     if width == 64:
-        return (first.astype(np.uint64) << 32) | second.astype(np.uint64)
-    return (first ^ second).astype(f"uint{width}")
+        return _once((first.astype(np.uint64) << 32) | second.astype(np.uint64))
+    return _once(first ^ second).astype(f"uint{width}")
 
 
 _UNROLLED = define_prng_impl(

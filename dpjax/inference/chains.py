@@ -12,6 +12,7 @@ from jax import Array, lax
 from dpjax.core.progress import progress_bar
 from dpjax.core.pytree import is_concrete
 from dpjax.core.rows import Rows, slot_sizes
+from dpjax.core.threefry import unrolled
 from dpjax.inference.blocked import Blocked
 from dpjax.inference.collapsed import Collapsed
 from dpjax.inference.gibbs import ChainState, Gibbs, grown, integrates_out
@@ -167,7 +168,7 @@ def _advance(
     def chain(key: Array, state: ChainState) -> tuple[ChainState, Draws, Array]:
         def sweep(index: Array, carry: Any) -> Any:
             state, kept = carry
-            state, info = method._step(jax.random.fold_in(key, state.sweep), state, model, rows)
+            state, info = method._step(jax.random.fold_in(unrolled(key), state.sweep), state, model, rows)
             # Each sweep overwrites its draw's place, so the last of every `thin` is what stays.
             place, new = index // thin, record(state, info.overflow)
             return state, jax.tree.map(
