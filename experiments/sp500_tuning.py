@@ -1,7 +1,7 @@
 """Tune the forgetting factor on daily S&P 500 returns, and score its quantile forecasts.
 
-Each batch of five days is predicted from the earlier ones, from batch 50 on. The data are Yahoo!
-Finance's, as shipped in Kevin Sheppard's `arch` package.
+Each batch of five days is predicted from the earlier ones, from batch 50 on. The data are from
+Kevin Sheppard's `arch` package.
 """
 
 import jax

@@ -51,7 +51,7 @@ class Variational(Method):
     raises the bound. Natural-gradient steps on fresh batches then refine them. A cluster too rare to
     show in one batch can be missed, and intervals are too narrow where clusters overlap.
 
-    `overflow` is 1 if over three quarters of the slots are still in use after the search.
+    `overflow` is 1 if over half of the slots are still in use after the search.
 
     Args:
         batch_size: the rows in a batch.
@@ -86,7 +86,7 @@ class Variational(Method):
         )
 
     def _slots_wanted(self, model: Mixture, num_rows: int) -> int:
-        return 24
+        return 32
 
     def _start(self, key: Array, model: Mixture, rows: Rows) -> VariationalState:
         assert self.capacity is not None
@@ -128,7 +128,7 @@ class Variational(Method):
         )
         status = state.status | flag(~jnp.isfinite(totals).all(), Status.NUMERICAL)
         state = state.replace(totals=totals, values=values, sweep=state.sweep + 1, status=status)
-        crowded = (age >= 0) & (4 * state.num_clusters > 3 * capacity)
+        crowded = (age >= 0) & (2 * state.num_clusters > capacity)
         return state, Info(state.num_clusters, crowded.astype(jnp.int32), bound)
 
 
