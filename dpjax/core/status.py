@@ -45,7 +45,9 @@ _ADVICE = {
         "the slots for clusters ran out; pass a method with a larger capacity, such as "
         "inference.Blocked(capacity=128), or for a large discount use the collapsed method"
     ),
-    Status.NUMERICAL: "a cluster's parameters became NaN; scale the prior to the data, or enable float64",
+    Status.NUMERICAL: (
+        "a cluster's parameters became NaN; scale the prior to the data, or enable float64"
+    ),
 }
 
 

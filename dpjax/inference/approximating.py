@@ -18,7 +18,7 @@ from dpjax.inference.method import start
 from dpjax.inference.variational import (
     Variational,
     VariationalState,
-    _counted,
+    counted_rows,
     log_expected,
     stick_counts,
 )
@@ -44,7 +44,8 @@ def approximate(
                 state, overflow = _advance(method, key, state, model, rows, np.int32(count))
                 bar.update(jax.block_until_ready((count, state))[0])
         if not on_host or not overflow or method.capacity >= _MOST_SLOTS:
-            return method, state, *_draws(key, state, model, rows, overflow, num_draws)
+            draws, labels = _draws(key, state, model, rows, overflow, num_draws)
+            return method, state, draws, labels
         method = method.replace(capacity=2 * method.capacity)
 
 
@@ -53,7 +54,9 @@ def _advance(
     method: Variational, key: Array, state: VariationalState, model: Any, rows: Rows, count: Array
 ) -> tuple[VariationalState, Array]:
     def step(_: Array, carry: tuple[VariationalState, Array]) -> tuple[VariationalState, Array]:
-        state, info = method._step(jax.random.fold_in(unrolled(key), carry[0].sweep), carry[0], model, rows)
+        state, info = method._step(
+            jax.random.fold_in(unrolled(key), carry[0].sweep), carry[0], model, rows
+        )
         return state, info.overflow
 
     return lax.fori_loop(0, count, step, (state, jnp.int32(0)))
@@ -64,7 +67,7 @@ def _draws(
     key: Array, state: VariationalState, model: Any, rows: Rows, overflow: Array, count: int
 ) -> tuple[Draws, Array]:
     def likeliest(chunk: Any) -> Array:
-        counted = _counted(model, rows.replace(y=chunk[0], x=chunk[1]))
+        counted = counted_rows(model, rows.replace(y=chunk[0], x=chunk[1]))
         return jnp.argmax(log_expected(model, state, counted), axis=0).astype(jnp.int32)
 
     capacity = len(state.totals)

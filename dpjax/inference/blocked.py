@@ -32,7 +32,7 @@ class Blocked(Gibbs):
     def _start(self, key: Array, model: Mixture, rows: Rows) -> ChainState:
         """Fit a subsample, and seat every row by that fit.
 
-        On many rows this sampler empties a spare cluster very slowly, so it must not start with any.
+        On many rows this sampler empties a spare cluster very slowly, so it must start with few.
         """
         pick_key, seed_key, pilot_key, refresh_key, seat_key = jax.random.split(key, 5)
         few = rows.subsample(open_uniform(pick_key, (min(len(rows), _PILOT_ROWS),)))

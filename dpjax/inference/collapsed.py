@@ -59,7 +59,7 @@ def seat_in_turn(key: Array, state: ChainState, model: Any, rows: Rows) -> tuple
         changed = table[slot, :width] + change
         return table.at[slot].set(describe(changed[0], changed[1:]), mode="promise_in_bounds")
 
-    def seat(table: Array, row: Any) -> tuple[Array, tuple[Array, Array]]:
+    def seat(table: Any, row: Any) -> tuple[Any, tuple[Array, Array]]:
         y, x, present, old, uniform = row
         change = present * jnp.append(1.0, flat_statistics(y, x))
         table = moved(table, old, -change)

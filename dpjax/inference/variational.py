@@ -47,9 +47,9 @@ class VariationalState(Pytree):
 class Variational(Method):
     """Fit Dirichlet or Pitman-Yor weights and conjugate components to large data.
 
-    It first finds the clusters on one batch, starting from `capacity` seeds and merging any pair that
-    raises the bound. Natural-gradient steps on fresh batches then refine them. A cluster too rare to
-    show in one batch can be missed, and intervals are too narrow where clusters overlap.
+    It first finds the clusters on one batch, starting from `capacity` seeds and merging any pair
+    that raises the bound. Natural-gradient steps on fresh batches then refine them. A cluster too
+    rare to show in one batch can be missed, and intervals are too narrow where clusters overlap.
 
     `overflow` is 1 if over half of the slots are still in use after the search.
 
@@ -94,7 +94,7 @@ class Variational(Method):
         uniforms = open_uniform(key, (size + self.capacity - 1,))
         batch = rows.subsample(uniforms[:size])
         shares = seed_labels(uniforms[size:], batch) == jnp.arange(self.capacity)[:, None]
-        totals = _sorted(jnp.matmul(real(shares), _counted(model, batch), precision="highest"))
+        totals = _sorted(jnp.matmul(real(shares), counted_rows(model, batch), precision="highest"))
         values = model.weights.central_values()
         return VariationalState(totals, values, uniforms[:size], jnp.int32(0), jnp.int32(0))
 
@@ -106,7 +106,7 @@ class Variational(Method):
         refining = (age >= 0) & (rows.count > len(state.first_batch))
         fresh = open_uniform(key, state.first_batch.shape)
         batch = rows.subsample(jnp.where(refining, fresh, state.first_batch))
-        counted = _counted(model, batch)
+        counted = counted_rows(model, batch)
         log_joint = log_expected(model, state, counted)
         shares = jax.nn.softmax(log_joint, axis=0) * batch.mask
         totals = jnp.matmul(shares, counted, precision="highest")
@@ -147,7 +147,7 @@ def log_expected(model: Any, state: VariationalState, counted: Array) -> Array:
     return jnp.matmul(natural, counted.T, precision="highest")
 
 
-def _counted(model: Any, rows: Rows) -> Array:
+def counted_rows(model: Any, rows: Rows) -> Array:
     def one(y: Any, x: Any) -> Array:
         return jnp.append(1.0, ravel_pytree(model.components.statistics(y, x))[0])
 
@@ -184,7 +184,7 @@ def _log_evidence(model: Any, urn: Any, totals: Array) -> Array:
 def _best_merge(model: Any, urn: Any, totals: Array, shares: Array) -> Array:
     """Merge the pair that most raises the bound, if any does (Hughes and Sudderth 2013).
 
-    Each slot's candidates are the slots that it shares most rows with, so the cost is not K squared.
+    Each slot's candidates are the four that it shares most rows with, which keeps the cost linear.
     """
     capacity, slots = len(totals), jnp.arange(len(totals))
     overlaps = jnp.matmul(shares, shares.T, precision="highest") / (totals[:, 0] + 1)

@@ -74,9 +74,7 @@ def compare():
                 ),
                 flush=True,
             )
-    print(
-        f"dpjax's compilation: {first - figures['dpjax'][0][0] * CHAINS * (WARMUP + DRAWS) / 1e3:.0f} s"
-    )
+    print(f"dpjax's compilation: {first - ours(y, 0)[0]:.0f} s")
     if "BNPmix" in figures:
         sweeps, draws = np.median(np.divide(figures["dpjax"], figures["BNPmix"]), axis=0)
         print(
@@ -102,7 +100,8 @@ def growth():
     for size, result in results.items():
         relative = ratio(result, results[10**4]) * 10**4 / size
         print(
-            f"{size:>9,} rows: {50 * np.median(result['times']):.2f} ms a sweep, {relative:.2f} times the cost a row"
+            f"{size:>9,} rows: {50 * np.median(result['times']):.2f} ms a sweep, "
+            f"{relative:.2f} times the cost a row"
         )
 
 

@@ -41,7 +41,8 @@ else:
     rounds = [[in_new_process(__file__, "cores", num_cores=n) for n in (1, 2)] for _ in range(3)]
     one, two = np.transpose(rounds)
     print(
-        f"1e5 runs: {np.median(two):.1f} s on two cores, {np.median(one / two):.2f} times one's speed"
+        f"1e5 runs: {np.median(two):.1f} s on two cores, "
+        f"{np.median(one / two):.2f} times one's speed"
     )
     print(f"1e5 runs take {in_new_process(__file__, 'growth'):.1f} times as long as 1e4")
     million = in_new_process(__file__, "million")
