@@ -59,4 +59,4 @@ class Columns:
             )
 
     def _position(self, row: np.integer) -> str:
-        return f"{self.table.position_unit} {self.table.positions[row]}"
+        return f"{self.table.position_unit} {self.table.positions[int(row)]}"

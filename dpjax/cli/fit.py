@@ -122,12 +122,15 @@ def _constants(data: Columns) -> Iterator[str]:
 def _draw(fit: Fit, labels: np.ndarray, data: Columns, options: Namespace) -> None:
     names = [report.plain(name) for name in data.names]
     with saved_figure(options.plot) as figure:
-        left, right = figure.subplots(1, 2, width_ratios=[2, 1])
+        if fit.keys is None:
+            left = figure.subplots()
+        else:
+            left, right = figure.subplots(1, 2, width_ratios=[2, 1])
+            plot.chains(fit, ax=right).set_ylabel("occupied clusters")
+            right.set_title(report.counted(len(fit.num_clusters), "chain"), loc="left")
         if len(names) == 1:
             plot.density(fit, ax=left)
         else:
             plot.clusters(fit, partition=labels, ax=left).set_ylabel(names[1], parse_math=False)
         left.set_xlabel(names[0], parse_math=False)
         left.set_title(f"{options.model}, {report.counted(len(labels), 'row')}", loc="left")
-        plot.chains(fit, ax=right).set_ylabel("occupied clusters")
-        right.set_title(report.counted(len(fit.num_clusters), "chain"), loc="left")

@@ -4,7 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
-from numpyro.distributions import Distribution, constraints
+from numpyro.distributions import Distribution, constraints  # type: ignore[import-untyped]
 
 from dpjax.core.variates import log_gamma
 from dpjax.interop.sticks import log_logit_beta

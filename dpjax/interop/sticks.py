@@ -16,7 +16,7 @@ def numpyro_log_weights(name: str, weights: PitmanYor, capacity: int) -> Array:
     may be NumPyro samples.
     """
     try:
-        import numpyro
+        import numpyro  # type: ignore[import-untyped]
     except ImportError as error:
         raise ImportError("numpyro_log_weights needs NumPyro; run pip install numpyro") from error
     from dpjax.interop.logit_beta import LogitBeta

@@ -42,6 +42,7 @@ def density(fit: Fit, level: float = 0.95, *, ax: "Axes | None" = None) -> "Axes
     else:
         ax.fill_between(grid, low, high, color=BLUE, alpha=0.3, lw=0, label=label)
         ax.plot(grid, middle, color=DARK, linewidth=1.4, label="predictive density")
+    ax.locator_params(axis="x", nbins=6)
     ax.set(xlabel="value", ylabel="probability" if discrete else "density", ylim=(0, None))
     ax.margins(x=0)
     ax.legend(frameon=False, loc="best")
@@ -90,7 +91,7 @@ def chains(fit: Fit, name: str = "num_clusters", *, ax: "Axes | None" = None) ->
         ax.plot(values, color=PALETTE[index % len(PALETTE)], linewidth=0.6, alpha=0.7)
     ax.set_xlabel("draw")
     ax.set_ylabel(name, parse_math=False)
-    ax.locator_params(axis="y", integer=traces[name].dtype.kind in "iu")
+    ax.locator_params(axis="y", integer=traces[name].dtype.kind in "iu", min_n_ticks=1)
     ax.margins(x=0)
     return ax
 
