@@ -38,7 +38,7 @@ def _column(values: np.ndarray) -> tuple[float, float, float]:
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) == 1:
         return centre, abs(centre) or 1.0, 0.0
-    # Leaving out the values at the median keeps a large block of equal ones from giving a scale of 0.
+    # Without the values at the median, a large block of equal ones cannot give a scale of 0.
     deviations = np.abs(values[values != centre] - centre)
     scale = float(np.quantile(deviations, 0.5, method="lower")) / 0.6745
     # A component on m tied values has a variance of about 2 rate / m. Keeping that above a sixth

@@ -11,6 +11,7 @@ from dpjax import components, weights
 MODEL = dp.Mixture(weights.PitmanYor(1.0, 0.25), components.Normal(), dp.Units(10.0, 2.0))
 
 
+@pytest.mark.long
 def test_simulations_follow_the_prior():
     keys = jax.random.split(jax.random.key(0), 2000)
     y, latent = jax.device_get(jax.jit(jax.vmap(lambda key: MODEL.simulate(key, 8)))(keys))
