@@ -131,7 +131,8 @@ class Chains:
 
         plans = jnp.array([[1, num_warmup], [num_draws, thin]], jnp.int32)
         state, kept = lax.scan(phase, self.state, plans)
-        return state, *jax.tree.map(lambda leaf: leaf[1], kept)
+        draws, labels = jax.tree.map(lambda leaf: leaf[1], kept)
+        return state, draws, labels
 
 
 @jax.jit(static_argnums=3)
@@ -178,6 +179,6 @@ def _advance(
         shapes = jax.eval_shape(record, state, jnp.int32(0))
         empty = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), shapes)
         state, kept = lax.fori_loop(jnp.int32(0), count * thin, sweep, (state, empty))
-        return state, *kept
+        return state, kept[0], kept[1]
 
     return jax.vmap(chain)(keys, states)

@@ -88,7 +88,8 @@ class Predicting(Pytree):
     def _new_rows(self, y: Any, x: Any, mask: Any) -> tuple[Rows, Array, bool]:
         """New rows in the model's units, their status, and whether one came without its axis."""
         y, x = as_arrays(y, "y"), as_arrays(x, "x")
-        if jax.tree.structure((y, x)) != jax.tree.structure((self.rows.y, self.rows.x)):
+        structure: Any = jax.tree.structure((y, x))
+        if structure != jax.tree.structure((self.rows.y, self.rows.x)):
             raise ValueError(
                 "y and x must have the structure that was fitted; x is needed only if it had one"
             )

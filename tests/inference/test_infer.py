@@ -165,10 +165,11 @@ def test_extreme_concentrations_on_many_rows(concentration):
 
 @pytest.mark.long
 def test_more_clusters_than_the_prior_expects():
-    truth = np.repeat(np.arange(50), 6)
-    y = 10.0 * truth + np.random.default_rng(0).normal(size=300) / 10
+    truth = np.repeat(np.arange(50), 3)
+    y = 10.0 * truth + np.random.default_rng(0).normal(size=150) / 10
     model = dp.Mixture(weights.Dirichlet(1.0), components.Normal(250.0, 1e-6, 20.0, 0.2))
-    fit = dp.infer(KEY, model, y, None, 2, 400, 50)
+    fit = dp.infer(KEY, model, y, None, 2, 100, 50)
+    assert fit.method.capacity > inference.Collapsed().prepared(model, 150).capacity
     found = fit.partition()
     np.testing.assert_array_equal(found[:, None] == found, truth[:, None] == truth)
 
