@@ -19,6 +19,7 @@ from dpjax.inference.gibbs import ChainState, Gibbs, integrates_out
 from dpjax.inference.method import start
 from dpjax.models.mixture import Latent, Mixture, sample_rows
 from dpjax.models.reading import as_arrays, read_rows
+from dpjax.weights.base import UrnState
 
 __all__ = ["check_enumeration", "check_joint", "exact_partitions"]
 
@@ -56,17 +57,18 @@ def check_enumeration(
     """
     exact = exact_partitions(model, y, x) if exact is None else exact
     rows, _ = read_rows(model, y, x, None)
-    keys = jax.random.split(key, require_size("num_chains", num_chains, low=16))
-    labels = np.asarray(_chains(method.prepared(model, len(rows)), keys, model, rows, num_sweeps))
-    kept = labels[:, num_sweeps // 4 :]
-    ties = kept[..., None] == kept[..., None, :]
+    if not exact or any(np.shape(partition) != (len(rows),) for partition in exact):
+        raise ValueError(f"exact must map tuples of {len(rows)} labels to probabilities")
+    method, keys = _prepared(key, model, method, len(rows), num_chains, num_sweeps)
+    labels, overflow = jax.device_get(_chains(method, keys, model, rows, num_sweeps))
+    kept = _first_mates(labels[:, num_sweeps // 4 :])
     scores = {}
     for partition, probability in exact.items():
-        rates = np.all(ties == np.equal.outer(partition, partition), axis=(-2, -1)).mean(1)
+        rates = np.all(kept == _first_mates(np.array(partition)), axis=-1).mean(1)
         # A partition too rare to have been seen still has at least its binomial error.
         variance = max(rates.var(ddof=1), probability * (1 - probability) / kept.shape[1], 1e-300)
         scores[partition] = float((rates.mean() - probability) / np.sqrt(variance / num_chains))
-    return _within(scores, limit, "partition frequencies")
+    return _within(scores, limit, "partition frequencies", overflow)
 
 
 def check_joint(
@@ -85,10 +87,10 @@ def check_joint(
     It compares the number of clusters, ties, learned settings, and the first row's cluster, weight,
     atom and fit. A sampler that never moves passes, so use `check_enumeration` too.
     """
-    model, method = model.replace(units=None), method.prepared(model, num_rows)
-    keys = jax.random.split(key, require_size("num_chains", num_chains, low=16))
-    independent, chained = jax.device_get(
-        _joint(method, keys, model, as_arrays(x, "x"), num_rows, num_sweeps)
+    num_rows = require_size("num_rows", num_rows)
+    method, keys = _prepared(key, model, method, num_rows, num_chains, num_sweeps)
+    independent, chained, overflow = jax.device_get(
+        _joint(method, keys, model.replace(units=None), as_arrays(x, "x"), num_rows, num_sweeps)
     )
     scores = {}
     for name, reference in independent.items():
@@ -101,12 +103,33 @@ def check_joint(
             first, second = ((values.astype(float) ** power).mean(1) for values in squashed)
             error = np.sqrt((first.var(ddof=1) + second.var(ddof=1)) / num_chains)
             scores[label] = float((second.mean() - first.mean()) / max(error, 1e-9))
-    return _within(scores, limit, "the joint distribution")
+    return _within(scores, limit, "the joint distribution", overflow)
 
 
-def _within(scores: dict[Any, float], limit: float, subject: str) -> dict[Any, float]:
+def _prepared(
+    key: Array, model: Mixture, method: Gibbs, num_rows: int, num_chains: int, num_sweeps: int
+) -> tuple[Gibbs, Array]:
+    """The method with its defaults settled, and a key for each chain."""
+    if not isinstance(method, Gibbs):
+        raise TypeError("the method must be a Markov chain object, such as inference.Blocked()")
+    require_size("num_sweeps", num_sweeps)
+    keys = jax.random.split(key, require_size("num_chains", num_chains, low=16))
+    return method.prepared(model, num_rows), keys
+
+
+def _first_mates(labels: np.ndarray) -> np.ndarray:
+    """For each of `labels` [..., N], the first row that shares it, whatever the numbering."""
+    return np.argmax(labels[..., None] == labels[..., None, :], axis=-1)
+
+
+def _within(
+    scores: dict[Any, float], limit: float, subject: str, overflow: Any
+) -> dict[Any, float]:
     if failed := {name: round(z, 1) for name, z in scores.items() if not abs(z) <= limit}:
-        raise AssertionError(f"the sampler is wrong about {subject}; z-scores: {failed}")
+        message = f"the sampler is wrong about {subject}; z-scores: {failed}"
+        if share := np.mean(overflow > 0):
+            message += f". Its slots ran out in {100 * share:.2g}% of sweeps; try more capacity"
+        raise AssertionError(message)
     return scores
 
 
@@ -130,12 +153,12 @@ def _enumerate(model: Any, rows: Rows, partitions: Array) -> Array:
 
 
 @jax.jit(static_argnums=4)
-def _chains(method: Gibbs, keys: Array, model: Mixture, rows: Rows, num_sweeps: int) -> Array:
-    def sweep(state: ChainState, key: Array) -> tuple[ChainState, Array]:
-        state, _ = method._step(key, state, model, rows)
-        return state, state.labels
+def _chains(method: Gibbs, keys: Array, model: Mixture, rows: Rows, num_sweeps: int) -> Any:
+    def sweep(state: ChainState, key: Array) -> tuple[ChainState, tuple[Array, Array]]:
+        state, info = method._step(key, state, model, rows)
+        return state, (state.labels, info.overflow)
 
-    def chain(key: Array) -> Array:
+    def chain(key: Array) -> Any:
         keys = jax.random.split(key, num_sweeps + 1)
         return lax.scan(sweep, start(method, keys[0], model, rows), keys[1:])[1]
 
@@ -148,12 +171,12 @@ def _joint(method: Gibbs, keys: Array, model: Mixture, x: Any, count: int, num_s
         y = jax.tree.map(lambda leaf: leaf.astype(float), y)
         return Rows(y, x, jnp.ones(count, bool), jnp.arange(count, dtype=jnp.int32))
 
-    def sweep(carry: tuple[Any, ChainState], key: Array) -> tuple[Any, dict[str, Array]]:
+    def sweep(carry: tuple[Any, ChainState], key: Array) -> tuple[Any, Any]:
         step_key, row_key = jax.random.split(key)
-        state, _ = method._step(step_key, carry[1], model, as_rows(carry[0]))
+        state, info = method._step(step_key, carry[1], model, as_rows(carry[0]))
         components = model.components.given(state.component_values)
         y = sample_rows(row_key, components, state.atoms, state.labels, x)
-        return (y, state), _statistics(model, as_rows(carry[0]), state)
+        return (y, state), (_statistics(model, as_rows(carry[0]), state), info.overflow)
 
     def chain(key: Array) -> Any:
         prior_keys, sweep_keys = jax.random.split(key, (2, num_sweeps + 1))
@@ -165,7 +188,7 @@ def _joint(method: Gibbs, keys: Array, model: Mixture, x: Any, count: int, num_s
             ys, latents
         )
         _, chained = lax.scan(sweep, (y, ChainState.at(latent)), sweep_keys[1:])
-        return jax.tree.map(lambda leaf: leaf[1:], independent), chained
+        return jax.tree.map(lambda leaf: leaf[1:], independent), *chained
 
     return jax.vmap(chain)(keys)
 
@@ -181,6 +204,8 @@ def _statistics(model: Mixture, rows: Rows, latent: Latent) -> dict[str, Array]:
         "weight": log_weights[slot],
         "fit": model.components.given(latent.component_values).log_prob(atom, y, x),
     }
+    if isinstance(latent.weights, UrnState):
+        found["latent"] = latent.weights.latent
     for path, leaf in jax.tree.leaves_with_path({"y": y, "atom": atom, **latent.values}):
         name = jax.tree_util.keystr(path, simple=True, separator=".")
         found[name] = jnp.ravel(leaf)[0]

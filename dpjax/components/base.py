@@ -70,7 +70,7 @@ class Conjugate(Components):
     """
 
     def statistics(self, y: Any, x: Any) -> Any:
-        """One row's additive statistics: a pytree of floats in which the log likelihood is linear."""
+        """One row's statistics: a pytree of floats in which the log likelihood is linear."""
         raise NotImplementedError
 
     def no_statistics(self) -> Any:
@@ -116,8 +116,13 @@ class Coordinatewise(Conjugate):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if len(self.row_shape) > 1:
-            raise ValueError(f"{type(self).__name__}'s settings must be numbers or vectors")
+        shapes = {name: self._setting_shape(name) for name in self.domains}
+        vectors = set(shapes.values()) - {(), (1,)}
+        if len(vectors) > 1 or any(len(shape) > 1 for shape in vectors):
+            raise ValueError(
+                f"{type(self).__name__}'s settings must be numbers, or vectors of one length; "
+                f"got shapes {shapes}"
+            )
 
     @property
     def row_shape(self) -> tuple[int, ...]:

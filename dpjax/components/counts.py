@@ -193,6 +193,10 @@ class Multinomial(Categorical):
 
     total: int = static(default=1)
 
+    def __post_init__(self) -> None:
+        require_size("total", self.total)
+        super().__post_init__()
+
     @property
     def row_shape(self) -> tuple[int, ...]:
         return (self.num_categories,)

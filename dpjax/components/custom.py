@@ -14,8 +14,7 @@ from dpjax.core.pytree import Requirement, require_size, static
 from dpjax.core.rows import Rows
 from dpjax.core.variates import open_uniform
 from dpjax.distributions import Distribution
-from dpjax.distributions.adapters import as_distribution
-from dpjax.distributions.learnable import constrain, unconstrain
+from dpjax.distributions.learnable import constrain, read_prior, unconstrain
 
 
 class Custom(Components):
@@ -41,15 +40,9 @@ class Custom(Components):
         if not isinstance(self.prior, dict) or not self.prior or not callable(self.log_density):
             raise TypeError("Custom takes a dict of named priors, then a function (atom, y)")
         require_size("num_steps", self.num_steps)
-        self._assign(prior={name: as_distribution(self.prior[name]) for name in sorted(self.prior)})
-        for name, prior in self.prior.items():
-            support = getattr(getattr(prior, "wrapped", None), "support", None)
-            joint = getattr(support, "event_dim", 0) and "real" not in repr(support).lower()
-            if joint or getattr(support, "is_discrete", False):
-                raise TypeError(
-                    f"the prior for {name!r} must be continuous on a box; reparameterize it, or "
-                    "subclass Components and write its update"
-                )
+        self._assign(
+            prior={name: read_prior(self.prior[name], name) for name in sorted(self.prior)}
+        )
 
     def covariate_requirements(self, x: Any) -> Iterable[Requirement]:
         return ()

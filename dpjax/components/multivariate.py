@@ -41,9 +41,8 @@ class MultivariateNormal(Conjugate):
     domains: ClassVar = {"mean": REAL, "mean_count": POSITIVE, "df": POSITIVE, "scale": POSITIVE}
 
     def __post_init__(self) -> None:
-        if not hasattr(self.mean, "log_prob"):
-            self._make_real("mean")
-        shape = jnp.shape(self.mean.mean if hasattr(self.mean, "log_prob") else self.mean)
+        self._read_setting("mean")
+        shape = self._setting_shape("mean")
         if len(shape) != 1:
             raise ValueError("MultivariateNormal's mean must be a vector; for scalars use Normal")
         self._assign(df=shape[0] + 2 if self.df is None else self.df)

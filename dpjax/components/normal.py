@@ -101,13 +101,13 @@ def log_inverse_gamma(variance: Array, shape: Array, rate: Array) -> Array:
 
 
 def sample_inverse_gamma(key: Array, shape: Array, rate: Array) -> Array:
-    # A vague prior gives variances beyond the largest float; any huge one explains the data as badly.
+    # A vague prior gives variances beyond the largest float; any huge one fits the data as badly.
     largest = 0.9 * math.log(jnp.finfo(jnp.result_type(float)).max)
     return jnp.exp(jnp.minimum(jnp.log(rate) - log_gamma(key, shape), largest))
 
 
 def log_student_peak(shape: Array, spread: Array) -> Array:
-    """The log of a t density's peak, for 2 `shape` degrees of freedom times squared scale `spread`."""
+    """The log peak of a t density with df = 2 `shape`, and df * scale ** 2 = `spread`."""
     return log_rising(shape, 0.5) - jnp.log(jnp.pi * spread) / 2
 
 

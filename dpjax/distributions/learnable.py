@@ -83,8 +83,8 @@ def lattice_update(
 ) -> Any:
     """Update each coordinate of a pytree in turn, leaving `log_target` invariant.
 
-    The current value takes a random place in a row of evenly spaced points, and one of them is drawn
-    in proportion to the target (Liu and Sabatti 2000). That needs no tuning and no loop of unknown
+    The current value takes a random place in a row of evenly spaced points, and one is drawn in
+    proportion to the target (Liu and Sabatti 2000). That needs no tuning and no loop of unknown
     length. Each of `spacings` gives one pass. With no key, the best point is taken.
     """
     start, unravel = ravel_pytree(free)
@@ -146,7 +146,9 @@ class Learnable(Pytree):
             # A draw can round onto a bound, such as a discount of 1, where the part is undefined.
             (low, high), limits = prior.bounds, jnp.finfo(value.dtype)
             nudge = jnp.maximum(jnp.abs(value) * limits.eps, limits.tiny)
-            values[name] = jnp.select([value <= low, value >= high], [value + nudge, value - nudge], value)
+            values[name] = jnp.select(
+                [value <= low, value >= high], [value + nudge, value - nudge], value
+            )
         return values
 
     def central_values(self) -> Values:

@@ -25,7 +25,7 @@ class Weights(Learnable):
     """
 
     def simulate(self, key: Array, num_rows: int, x: Any, capacity: int) -> tuple[Array, Any]:
-        """Labels [N] from the prior, which may exceed the capacity, and the state that goes with them."""
+        """Labels [N] from the prior, which may exceed the capacity, and the matching state."""
         raise NotImplementedError
 
     def start(self, capacity: int) -> Any:
@@ -35,7 +35,7 @@ class Weights(Learnable):
     def update(
         self, key: Array, state: Any, labels: Array, sizes: Array, x: Any
     ) -> tuple[Any, Array]:
-        """A state that leaves its law given the labels invariant, perhaps with the slots reordered.
+        """A move that leaves the state's law given the labels invariant; it may reorder slots.
 
         Returns:
             The state, and for each slot [K] the one whose rows and atom it takes over.
@@ -89,10 +89,12 @@ class Urn(Weights):
         """The log probability of one partition with these cluster sizes; zeros are padding."""
         self._require_fixed()
         values = as_real(sizes, "sizes")
-        require([((values >= 0) & (values % 1 == 0), "sizes must be whole numbers of at least 0")])
-        sizes = real(values)
-        orderings = gammaln(jnp.maximum(sizes, 1)).sum() - gammaln(sizes.sum())
-        return orderings + self._log_size_factor(sizes) + self._log_marginal_count_factor(sizes)
+        if np.ndim(values) != 1:
+            raise ValueError("sizes must be a vector with an entry a cluster; vmap over several")
+        with np.errstate(invalid="ignore"):
+            whole = (values >= 0) & (values % 1 == 0) & (values.sum() > 0)
+        require([(whole, "sizes must be whole numbers of at least 0, and not all 0")])
+        return _log_partition_probability(self, real(values))
 
     def opening_weight(self, num_clusters: Array, latent: Array) -> Array:
         raise NotImplementedError
@@ -159,7 +161,7 @@ class Urn(Weights):
         raise NotImplementedError
 
     def _openings(self, uniforms: Array) -> tuple[Array, Array]:
-        """Which rows open a cluster, given open uniforms [N, 2]; and the latent number after them."""
+        """Which rows open a cluster, given open uniforms [N, 2]; and the final latent number."""
         raise NotImplementedError
 
     def _log_count_factor(self, sizes: Array, latent: Array) -> Array:
@@ -181,7 +183,7 @@ class Urn(Weights):
         return jnp.where(sizes > 0, terms, 0).sum()
 
     def _seat(self, key: Array, num_rows: int) -> tuple[Array, Array]:
-        """The restaurant process with no buffer of clusters: each joining row copies an earlier one."""
+        """The restaurant process with no buffer of clusters: joining rows copy earlier ones."""
         uniforms = open_uniform(key, (num_rows, 4))
         opens, latent = self._openings(uniforms[:, :2])
         rows = jnp.arange(num_rows, dtype=jnp.int32)
@@ -202,6 +204,12 @@ class Urn(Weights):
         if self.priors:
             name = next(iter(self.priors))
             raise ValueError(f"this needs a number for {name}; use .given({{{name!r}: value}})")
+
+
+@jax.jit
+def _log_partition_probability(urn: Urn, sizes: Array) -> Array:
+    orderings = gammaln(jnp.maximum(sizes, 1)).sum() - gammaln(sizes.sum())
+    return orderings + urn._log_size_factor(sizes) + urn._log_marginal_count_factor(sizes)
 
 
 @jax.jit(static_argnums=2)

@@ -19,7 +19,7 @@ from dpjax.weights.normalized import Normalized
 
 @register
 class Jumps(NamedTuple):
-    """The logs of a measure's largest jumps, in falling order, and of the mean total of the rest."""
+    """The logs of a measure's largest jumps, in falling order, and of the rest's mean total."""
 
     log_jumps: Array
     log_omitted: Array

@@ -40,7 +40,11 @@ class Normalized(Urn):
     may_be_zero: ClassVar = ("discount",)
 
     def __post_init__(self) -> None:
+        if hasattr(self.tilt, "log_prob"):
+            raise TypeError("the tilt cannot be learned; fix it, and put a prior on the mass")
         self._make_real("tilt")
+        if jnp.ndim(self.tilt):
+            raise ValueError("Normalized takes single numbers; vmap over several")
         super().__post_init__()
 
     def requirements(self) -> Iterable[Requirement]:
@@ -85,9 +89,8 @@ class Normalized(Urn):
         )
         kept = chances > jnp.where(large, (1 + self.discount) * log_fresh, jnp.exp(log_fresh))
         log_occupied = log_gamma(jump_key, jnp.maximum(sizes, 1) - self.discount)
-        return jnp.where(sizes > 0, log_occupied, jnp.where(kept, log_fresh, -jnp.inf)), log_fresh[
-            -1
-        ]
+        log_jumps = jnp.where(sizes > 0, log_occupied, jnp.where(kept, log_fresh, -jnp.inf))
+        return log_jumps, log_fresh[-1]
 
     @property
     def _strength(self) -> Any:
@@ -107,11 +110,8 @@ class Normalized(Urn):
                 self.discount, waits[1] / (rows - self.discount * clusters)
             )
             opens = (rows == 0) | (waits[0] < to_join)
-            return (
-                rows + 1,
-                clusters + opens,
-                exponent + jnp.where(opens, waits[0], to_join),
-            ), opens
+            exponent += jnp.where(opens, waits[0], to_join)
+            return (rows + 1, clusters + opens, exponent), opens
 
         start = jnp.int32(0), jnp.int32(0), real(0)
         (_, _, exponent), opens = jax.lax.scan(seat, start, -jnp.log(uniforms))

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln
 
@@ -33,9 +34,9 @@ def expected_clusters(concentration: float, discount: float, num_rows: int) -> f
     # The formula's limit at 0 needs digamma; this discount is as good to six digits.
     discount, start = max(discount, 1e-7), concentration + 1
     exact = min(num_rows - 1, 1000)
-    log_growth = math.fsum(math.log1p(discount / (start + row)) for row in range(exact))
-    middle = (discount - 1) / 2
-    log_growth += discount * math.log((start + num_rows - 1 + middle) / (start + exact + middle))
+    log_growth = float(np.log1p(discount / (start + np.arange(exact))).sum())
+    middle = start + exact + (discount - 1) / 2
+    log_growth += discount * math.log1p((num_rows - 1 - exact) / middle)
     return 1 + (concentration + discount) * math.expm1(log_growth) / discount
 
 
@@ -61,16 +62,14 @@ class PitmanYor(Urn):
     def stick_parameters(self, num_sticks: int) -> tuple[Array, Array]:
         """The two parameters [num_sticks] of the first sticks' Beta distributions."""
         self._require_fixed()
-        steps = jnp.arange(1, num_sticks + 1)
-        return jnp.full(num_sticks, real(1 - self.discount)), self.concentration + steps * real(
-            self.discount
-        )
+        steps, discount = jnp.arange(1, num_sticks + 1), real(self.discount)
+        return jnp.full(num_sticks, 1 - discount), self.concentration + steps * discount
 
     def sample_log_weights(self, key: Array, capacity: int) -> Array:
         """Log weights [capacity] from the prior; the last is all the mass beyond the others."""
         value_key, stick_key = jax.random.split(key)
         given = self.given(self.draw_values(value_key))
-        shapes = jnp.stack(given.stick_parameters(require_size("capacity", capacity) - 1))
+        shapes = jnp.stack(given.stick_parameters(require_size("capacity", capacity, low=2) - 1))
         return log_stick_weights(*split_logs(*log_gamma(stick_key, shapes)))
 
     def expected_clusters(self, num_rows: int) -> float:
@@ -113,7 +112,10 @@ class PitmanYor(Urn):
         openings = jnp.where(
             steps < jnp.sum(sizes > 0), self.concentration + self.discount * steps, 1
         )
-        rising = log_rising(sizes.sum(), self.concentration) - gammaln(self.concentration + 1.0)
+        # Rising from the larger of the two keeps float32's digits.
+        ends = sizes.sum(), self.concentration + 1.0
+        small, large = jnp.minimum(*ends), jnp.maximum(*ends)
+        rising = log_rising(large, small - 1) - gammaln(small)
         return jnp.log(openings).sum() - rising
 
 
