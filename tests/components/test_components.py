@@ -255,6 +255,7 @@ def test_log_prior_follows_each_learnable_setting(float64, name):
 
 
 @pytest.mark.parametrize("name", ["normal", "full", "regression", "poisson", "bernoulli"])
+@pytest.mark.long
 def test_simulated_rows_follow_the_cdf(name):
     (part, y, _, _, x), atom = CASES[name], first(results(name)["atoms"])
     points, x = np.concatenate([y, -1 - y[:1] ** 2, y[:1] + 1e6]), first(x)
@@ -290,6 +291,7 @@ def test_missing_entries_count_for_nothing(float64, name):
 
 
 @pytest.mark.parametrize("name", ["normal", "full", "regression"])
+@pytest.mark.long
 def test_a_far_outlier_in_float32(name):
     part, y, _, _, x = CASES[name]
     for distance in 1e4, 1e8, 1e12:
@@ -320,7 +322,7 @@ def test_custom_updates_reach_the_posterior_and_refill_empty_slots():
 
         return jax.lax.fori_loop(0, 30, step, {"rate": jnp.full(3, 100.0, float)})["rate"]
 
-    draws = np.asarray(jax.jit(jax.vmap(run))(KEYS[:2000]))
+    draws = np.asarray(jax.jit(jax.vmap(run))(KEYS))
     for slot, (shape, rate) in enumerate([(25, 2.5), (2, 0.5), (2, 1.5)]):
         assert stats.kstest(draws[:, slot], stats.gamma(shape, scale=1 / rate).cdf).pvalue > 1e-4
 

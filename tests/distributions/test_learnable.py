@@ -57,6 +57,7 @@ def test_lattice_update_moves_and_leaves_its_target_invariant():
     assert np.corrcoef(sizes, end["size"])[0, 1] < 0.7
 
 
+@pytest.mark.long
 def test_updates_reach_a_conjugate_posterior_and_its_mode():
     part = components.Poisson(rate=Gamma(2.0, 1.0))
 
@@ -82,7 +83,7 @@ def test_prior_draws_stay_off_the_bounds():
 
 def test_priors_that_the_update_cannot_follow_are_refused():
     simplex = foreign.Dirichlet(np.ones(3))
-    for prior in Discrete(np.array([1.0, 2.0])), foreign.Poisson(3.0), simplex:
+    for prior in Discrete([1.0, 2.0], [1.0, 1.0]), foreign.Poisson(3.0), simplex:
         with pytest.raises(TypeError, match="'concentration' must be continuous"):
             components.Categorical(3, prior)
     joint = foreign.MultivariateNormal(np.zeros(2), np.eye(2))

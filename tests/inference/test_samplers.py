@@ -107,7 +107,6 @@ def table_cases():
         for every in 0, 1:
             for name in TABLE:
                 quick = (kind, every) == (Blocked, 1) and name != "normalized"
-                quick |= (kind, every, name) == (Slice, 0, "normalized")
                 yield pytest.param(
                     kind(capacity, every),
                     name,
@@ -224,6 +223,7 @@ def test_split_merge_alone_preserves_the_joint_distribution_in_blocks():
         check(0.5)
 
 
+@long
 def test_the_joint_test_catches_planted_bugs():
     def check(urn_slip, component_slip):
         model = Mixture(EagerUrn(1.0, 0.25, urn_slip), LostJacobian(2.0, POSITIVE, component_slip))

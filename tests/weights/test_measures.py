@@ -54,6 +54,7 @@ def test_tail_matches_quadrature(precision, discount, tilt):
     np.testing.assert_allclose(found, expected, rtol=3e-5 if precision == "float32" else 1e-8)
 
 
+@pytest.mark.long
 def test_largest_jumps_and_omitted_mass_give_the_total_s_moments():
     total = totals(GeneralizedGamma.inverse_gaussian())
     assert_mean(total, 1)
@@ -61,6 +62,7 @@ def test_largest_jumps_and_omitted_mass_give_the_total_s_moments():
     assert_mean(np.exp(-total), 0.43674)
 
 
+@pytest.mark.long
 def test_gamma_and_stable_totals():
     total = totals(GeneralizedGamma.gamma(1.5, 2.0))
     assert stats.kstest(total, stats.gamma(1.5, scale=0.5).cdf).pvalue > 1e-4
@@ -68,6 +70,7 @@ def test_gamma_and_stable_totals():
 
 
 @pytest.mark.parametrize("tilt", [0.0, 2.0])
+@pytest.mark.long
 def test_omitted_mass_is_the_mean_below_the_last_jump(tilt):
     jumps = jax.tree.map(lambda leaf: leaf[0], sample(GeneralizedGamma(3.0, 0.4, tilt)))
     sizes = np.exp(jumps.log_jumps)
@@ -78,6 +81,7 @@ def test_omitted_mass_is_the_mean_below_the_last_jump(tilt):
 
 
 @pytest.mark.parametrize("mass", [1e-3, 1e3])
+@pytest.mark.long
 def test_extreme_masses_in_float32(mass):
     jumps = jax.device_get(sample(GeneralizedGamma.gamma(mass)))
     assert np.isfinite(jumps.log_jumps).all()

@@ -77,6 +77,7 @@ def test_partitions_follow_their_probabilities_which_sum_to_one(urn):
     assert total == pytest.approx(1, abs=1e-5)
 
 
+@pytest.mark.long
 def test_sample_partition_averages_over_a_prior():
     urn = Dirichlet(Gamma(2.0, 1.0))
     labels = jax.vmap(lambda key: urn.sample_partition(key, 3))(KEYS)
@@ -118,6 +119,7 @@ def test_partition_probability_keeps_its_digits(concentration, sizes):
         assert urn.log_partition_probability(sizes) == pytest.approx(expected, abs=rounding)
 
 
+@pytest.mark.long
 def test_pitman_yor_weights_given_a_partition():
     weights = np.exp(drawn(PitmanYor(1.5, 0.3), 0.0))
     rest = weights[:, 2:].sum(1)
@@ -132,6 +134,7 @@ def test_pitman_yor_weights_given_a_partition():
 
 
 @pytest.mark.parametrize("discount", [0.0, 0.5])
+@pytest.mark.long
 def test_normalized_weights_given_a_partition(discount):
     # With tilt + u scaled to 1, the occupied jumps are Gamma(size - discount) and the rest has
     # Laplace exponent opening * psi. Moments use 1 / Z^m = int t^(m - 1) exp(-t Z) / Gamma(m).
@@ -157,6 +160,7 @@ def test_normalized_weights_given_a_partition(discount):
 
 
 @pytest.mark.parametrize("discount", [0.0, 0.5])
+@pytest.mark.long
 def test_jumps_for_slices_are_a_poisson_process(discount):
     sizes, opening = np.pad(SIZES, (0, 32)), 1.5 + 2 * discount
     draw = jax.vmap(Normalized(1.5, discount).draw_for_slices, (0, None, None))
@@ -173,6 +177,7 @@ def test_jumps_for_slices_are_a_poisson_process(discount):
 
 
 @pytest.mark.parametrize("urn", EXTREMES)
+@pytest.mark.long
 def test_extreme_settings_give_sound_weights_in_float32(urn):
     labels, state = jax.device_get(simulated(urn))
     assert np.isfinite(state.latent).all()
