@@ -169,7 +169,9 @@ def _advance(
     def chain(key: Array, state: ChainState) -> tuple[ChainState, Draws, Array]:
         def sweep(index: Array, carry: Any) -> Any:
             state, kept = carry
-            state, info = method._step(jax.random.fold_in(unrolled(key), state.sweep), state, model, rows)
+            state, info = method._step(
+                jax.random.fold_in(unrolled(key), state.sweep), state, model, rows
+            )
             # Each sweep overwrites its draw's place, so the last of every `thin` is what stays.
             place, new = index // thin, record(state, info.overflow)
             return state, jax.tree.map(
