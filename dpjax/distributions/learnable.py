@@ -26,7 +26,7 @@ _LATTICE = 16
 def read_prior(value: Any, name: str) -> Distribution:
     """`value` as a prior that `constrain` can map the real line onto."""
     prior = as_distribution(value)
-    support = getattr(value.wrapped if isinstance(value, Foreign) else value, "support", None)
+    support: Any = getattr(prior.wrapped if isinstance(prior, Foreign) else prior, "support", None)
     while hasattr(support, "base_constraint"):
         support = support.base_constraint
     discrete = isinstance(prior, Discrete) or getattr(support, "is_discrete", False)
