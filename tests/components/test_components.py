@@ -311,6 +311,7 @@ def poisson_density(atom, y):
     return y * jnp.log(atom["rate"]) - atom["rate"]
 
 
+@pytest.mark.long
 def test_custom_updates_reach_the_posterior_and_refill_empty_slots():
     part = components.Custom({"rate": distributions.Gamma(2.0, 0.5)}, poisson_density)
     labels, sizes = jnp.array([0, 0, 2, -1]), jnp.array([2, 0, 1])
