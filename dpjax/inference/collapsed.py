@@ -59,7 +59,7 @@ def seat_in_turn(key: Array, state: ChainState, model: Any, rows: Rows) -> tuple
         changed = table[slot, :width] + change
         return table.at[slot].set(describe(changed[0], changed[1:]), mode="promise_in_bounds")
 
-    def seat(table: Any, row: Any) -> tuple[Any, tuple[Array, Array]]:
+    def seat(table: Any, row: Any) -> tuple[Any, Any]:
         y, x, present, old, uniform = row
         change = present * jnp.append(1.0, flat_statistics(y, x))
         table = moved(table, old, -change)
@@ -75,12 +75,12 @@ def seat_in_turn(key: Array, state: ChainState, model: Any, rows: Rows) -> tuple
         return moved(table, new, change), (new, present & (vacant == len(table)))
 
     table = jax.vmap(describe)(slot_sizes(state.labels, state.capacity).astype(float), totals)
-    inputs = (
+    inputs: Any = (
         rows.y,
         rows.x,
         rows.mask,
         jnp.maximum(state.labels, 0),
         open_uniform(key, (len(rows),)),
     )
-    _, (labels, crowded) = jax.lax.scan(seat, table, inputs)
+    labels, crowded = jax.lax.scan(seat, table, inputs)[1]
     return jnp.where(rows.mask, labels, -1), crowded.sum()

@@ -93,9 +93,9 @@ class QuantilePrecision(Rule):
     A check reads every sample. So beyond 128 samples it is made 64 times as their number doubles,
     which keeps the cost at n log n and overshoots by at most 1.6%.
 
-    A narrow interval rests on the spacing of few samples, and stopping when that happens to be small
-    loses coverage. So the 99.9% interval, scaled down as a normal one would be, must meet the
-    tolerance too, and 20 samples must be expected beyond the quantile: 2,000 for the 99th percentile.
+    A narrow interval rests on the spacing of few samples, and stopping when that happens to be
+    small loses coverage. So the 99.9% interval, scaled down as a normal one would be, must meet the
+    tolerance too, and 20 samples must be expected beyond the quantile.
 
     Args:
         probability: one probability or several, all of which must be known well enough.

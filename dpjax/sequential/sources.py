@@ -85,7 +85,9 @@ def consume(
     steps = []
     for index, sample in enumerate(stream):
         value = np.asarray(as_real(sample, f"sample {index}"))
-        if value.shape != shape or not np.all(np.abs(value) <= jnp.finfo(jnp.result_type(float)).max):
+        if value.shape != shape or not np.all(
+            np.abs(value) <= jnp.finfo(jnp.result_type(float)).max
+        ):
             raise ValueError(f"sample {index} is {sample!r}; expected finite, of shape {shape}")
         if index == len(state.samples):
             state = state.resized(min(most, 4 * index))

@@ -5,7 +5,9 @@ import pytest
 from dpjax.core.threefry import unrolled
 
 
-@pytest.mark.parametrize("key", [jax.random.key(7), jax.random.PRNGKey(7), jax.random.key(7, impl="rbg")])
+@pytest.mark.parametrize(
+    "key", [jax.random.key(7), jax.random.PRNGKey(7), jax.random.key(7, impl="rbg")]
+)
 def test_the_bits_are_those_of_jax(precision, key):
     def draws(key):
         keys = jax.random.split(jax.random.fold_in(key, 2**31 + 5), (2, 3))

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import jax
@@ -11,11 +12,12 @@ import numpyro.distributions as numpyro
 import pytest
 
 import dpjax as dp
-from dpjax import distributions, stopping
+from dpjax import components, distributions, inference, stopping, weights
 from dpjax.core.keys import plain
-from dpjax.core.pytree import REGISTRY
+from dpjax.core.pytree import REGISTRY, saved_name
 
 FIXTURE = Path(__file__).with_name("format_1.npz")
+MIXTURES = FIXTURE.with_name("format_1_mixtures.npz")
 BATCHES = np.sin(np.arange(120.0) ** 2).reshape(6, 20)
 
 
@@ -81,12 +83,12 @@ def test_format_1_still_opens_and_continues():
     assert saved["plain"][2][1] == "é"
 
 
-def test_the_fixture_covers_every_class_that_can_be_saved():
+def test_the_fixtures_cover_every_class_that_can_be_saved():
     dp.load(FIXTURE)
-    manifest = np.load(FIXTURE)["manifest"].tobytes().decode()
-    abstract = {kind.__mro__[1].__name__ for kind in REGISTRY.values()}
+    manifest = "".join(np.load(file)["manifest"].tobytes().decode() for file in (FIXTURE, MIXTURES))
+    abstract = {saved_name(kind.__mro__[1]) for kind in REGISTRY.values()}
     missing = {name for name in REGISTRY if f'"class": "{name}"' not in manifest}
-    assert missing - abstract <= {"Foreign", "Predictive"}
+    assert missing - abstract <= {"Foreign", "Predictive", "components.Custom"}
 
 
 def test_foreign_parts_come_from_a_template(tmp_path):
@@ -174,3 +176,36 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="no space"):
         dp.save(file, "new")
     assert (dp.load(file), os.listdir(tmp_path)) == ("old", ["a.npz"])
+
+
+def fitted_mixtures():
+    """What the second fixture holds."""
+    y, key = BATCHES[0], jax.random.key(0)
+    model = dp.presets.dirichlet_mixture(y)
+    with warnings.catch_warnings(action="ignore", category=dp.ConvergenceWarning):
+        fits = [
+            dp.infer(key, model, y, None, 2, 10, 10, method=m) for m in ("collapsed", "variational")
+        ]
+    measure = weights.GeneralizedGamma()
+    return {
+        "fits": fits,
+        "simulated": model.simulate(key, 3),
+        "methods": [inference.Blocked(), inference.Slice(16)],
+        "weights": [weights.PitmanYor(), measure, measure.normalized(), measure.sample(key, 2)],
+        "components": [
+            components.MultivariateNormal(np.zeros(2)),
+            components.LinearRegression(np.zeros(2)),
+            components.Poisson(),
+            components.Bernoulli(),
+            components.Categorical(2),
+            components.Multinomial(2),
+        ],
+    }
+
+
+def test_format_1_fits_still_open_and_predict():
+    for fit in dp.load(MIXTURES)["fits"]:
+        assert fit.partition().shape == (20,)
+        np.testing.assert_allclose(fit.model.units.outward(fit.rows.y), BATCHES[0], atol=1e-6)
+    grid = np.linspace(-30, 30, 3001)
+    np.testing.assert_allclose(np.trapezoid(fit.density(grid), grid), 1, atol=0.01)

@@ -1,0 +1,20 @@
+import jax
+import numpy as np
+import pytest
+
+import dpjax as dp
+from dpjax import components, inference, weights
+
+
+@pytest.mark.long
+@pytest.mark.filterwarnings("ignore::dpjax.ConvergenceWarning")
+@pytest.mark.parametrize("method", [inference.Blocked, inference.Slice])
+def test_samplers_that_truncate_grow_until_the_clusters_fit(method):
+    truth = np.arange(120) % 8
+    y = np.random.default_rng(0).normal(20.0 * truth, 0.5)
+    model = dp.Mixture(weights.Dirichlet(0.5), components.Normal(70.0, 1e-4, 4.0, 1.0))
+    fit = dp.infer(jax.random.key(0), model, y, None, 2, 600, 200, method=method(6, 1))
+    assert fit.method.capacity > 8
+    assert fit.draws.overflow.mean() <= 2 * method.tolerance
+    labels = fit.partition()
+    np.testing.assert_array_equal(labels[:, None] == labels, truth[:, None] == truth)
