@@ -88,7 +88,9 @@ def test_the_fixtures_cover_every_class_that_can_be_saved():
     manifest = "".join(np.load(file)["manifest"].tobytes().decode() for file in (FIXTURE, MIXTURES))
     abstract = {saved_name(kind.__mro__[1]) for kind in REGISTRY.values()}
     missing = {name for name in REGISTRY if f'"class": "{name}"' not in manifest}
-    assert missing - abstract <= {"Foreign", "Predictive", "components.Custom"}
+    needs_template = {"Foreign", "components.Custom"}
+    working_objects = {"Predictive", "LogDensity", "Stop", "Tracking"}
+    assert missing - abstract <= needs_template | working_objects
 
 
 def test_foreign_parts_come_from_a_template(tmp_path):

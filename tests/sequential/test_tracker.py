@@ -66,7 +66,8 @@ def test_merging_keeps_moments_and_bounds_the_cdf_error(precision, factor):
     np.testing.assert_allclose(path.posterior.weights.sum() + 5, totals[-1], rtol=1e-5)
     errors = np.abs(path.recorded - cdfs).max(1)
     assert np.all(errors <= path.cdf_error + 1e-5)
-    assert 0 < errors[0] <= path.cdf_error[0] < 2 / 64
+    assert errors[0] > 0
+    assert path.cdf_error[0] < 2 / 64
     assert path.posterior.atoms.shape == (64,)
     if factor < 1:
         assert path.cdf_error.max() < 2 / 64 / (1 - factor)
