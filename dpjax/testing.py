@@ -5,6 +5,7 @@ raises `AssertionError` if one is beyond `limit`.
 """
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,15 +14,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from dpjax.components import Conjugate
 from dpjax.core.pytree import require_size
 from dpjax.core.rows import Rows, slot_sizes
+from dpjax.core.threefry import unrolled
 from dpjax.inference.gibbs import ChainState, Gibbs, integrates_out
 from dpjax.inference.method import start
 from dpjax.models.mixture import Latent, Mixture, sample_rows
-from dpjax.models.reading import as_arrays, read_rows
+from dpjax.models.reading import read_covariates, read_rows
 from dpjax.weights.base import UrnState
 
-__all__ = ["check_enumeration", "check_joint", "exact_partitions"]
+__all__ = ["check_enumeration", "check_joint", "exact_partitions", "simulated_partitions"]
 
 Partition = tuple[int, ...]
 
@@ -37,6 +40,25 @@ def exact_partitions(model: Any, y: Any, x: Any = None) -> dict[Partition, float
     partitions = list(_partitions(require_size("the number of rows", len(rows), high=7)))
     probabilities = _enumerate(model, rows, np.array(partitions, np.int32))
     return dict(zip(partitions, probabilities.tolist(), strict=True))
+
+
+def simulated_partitions(
+    key: Array, model: Any, y: Any, x: Any = None, *, capacity: int, num_draws: int = 400_000
+) -> dict[Partition, float]:
+    """As `exact_partitions` for up to 4 rows and any weights, whose settings may be learned.
+
+    The prior of each partition is averaged over `num_draws` draws of the weights with `capacity`
+    slots, which a sampler must then keep to. The standard error is about 0.5 / sqrt(`num_draws`).
+    """
+    if not isinstance(model.components, Conjugate) or model.components.priors:
+        raise ValueError("enumeration needs conjugate components with fixed settings")
+    rows, _ = read_rows(model, y, x, None)
+    partitions = list(_partitions(require_size("the number of rows", len(rows), high=4)))
+    table, keys = np.array(partitions, np.int32), jax.random.split(key, num_draws)
+    drawn = _first_mates(np.asarray(_prior_labels(model.weights, keys, rows, capacity)))
+    prior = np.all(drawn[:, None] == _first_mates(table), axis=-1).mean(0)
+    joint = prior * np.exp(np.asarray(_log_evidence(model, rows, table), float))
+    return dict(zip(partitions, (joint / joint.sum()).tolist(), strict=True))
 
 
 def check_enumeration(
@@ -89,8 +111,9 @@ def check_joint(
     """
     num_rows = require_size("num_rows", num_rows)
     method, keys = _prepared(key, model, method, num_rows, num_chains, num_sweeps)
+    bare = model.replace(units=None, covariate_units=None)
     independent, chained, overflow = jax.device_get(
-        _joint(method, keys, model.replace(units=None), as_arrays(x, "x"), num_rows, num_sweeps)
+        _joint(method, keys, bare, read_covariates(model, x), num_rows, num_sweeps)
     )
     scores = {}
     for name, reference in independent.items():
@@ -140,16 +163,28 @@ def _partitions(count: int) -> Iterator[Partition]:
 
 
 @jax.jit
-def _enumerate(model: Any, rows: Rows, partitions: Array) -> Array:
-    def log_joint(labels: Array) -> Array:
-        sizes, totals = (
-            slot_sizes(labels, len(rows)),
-            rows.totals(model.components.statistics, labels, len(rows)),
-        )
-        evidence = jnp.where(sizes > 0, jax.vmap(model.components.log_marginal)(totals), 0).sum()
-        return model.weights.log_partition_probability(sizes) + evidence
+def _log_evidence(model: Any, rows: Rows, partitions: Array) -> Array:
+    def log_evidence(labels: Array) -> Array:
+        totals = rows.totals(model.components.statistics, labels, len(rows))
+        each = jax.vmap(model.components.log_marginal)(totals)
+        return jnp.where(slot_sizes(labels, len(rows)) > 0, each, 0).sum()
 
-    return jax.nn.softmax(jax.vmap(log_joint)(partitions))
+    return jax.nn.log_softmax(jax.vmap(log_evidence)(partitions))
+
+
+@jax.jit
+def _enumerate(model: Any, rows: Rows, partitions: Array) -> Array:
+    sizes = jax.vmap(lambda labels: slot_sizes(labels, len(rows)))(partitions)
+    log_priors = jax.vmap(model.weights.log_partition_probability)(sizes)
+    return jax.nn.softmax(log_priors + _log_evidence(model, rows, partitions))
+
+
+@jax.jit(static_argnums=3)
+def _prior_labels(weights: Any, keys: Array, rows: Rows, capacity: int) -> Array:
+    def draw(key: Array) -> Array:
+        return weights.simulate(unrolled(key), len(rows), rows.x, capacity)[0]
+
+    return lax.map(draw, keys, batch_size=math.gcd(len(keys), 2000))
 
 
 @jax.jit(static_argnums=4)

@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from dpjax.core.lanes import select
-from dpjax.core.pytree import Requirement
 from dpjax.core.rows import Rows
-from dpjax.distributions.learnable import Learnable
+from dpjax.distributions.learnable import Learnable, Values
 
 Atom = Any
 """One cluster's parameters: a pytree, by convention a dict."""
@@ -42,12 +42,36 @@ class Components(Learnable):
         """P(Y <= y); for vectors, of each coordinate by itself."""
         raise NotImplementedError(f"{type(self).__name__} has no CDF, and so no quantiles")
 
+    def expectation(self, atom: Atom, x: Any) -> Array:
+        """The mean of a row."""
+        raise NotImplementedError(f"{type(self).__name__} has no mean")
+
     def update(self, key: Array, atoms: Atom, rows: Rows, labels: Array, sizes: Array) -> Atom:
         """New atoms [K, ...] that leave their law, given `labels` [N] and `sizes` [K], invariant.
 
         Masked rows have the label -1. The atoms of empty slots must be fresh draws from the prior.
         """
         raise NotImplementedError
+
+    def update_all(
+        self, key: Array, values: Values, atoms: Atom, rows: Rows, labels: Array, sizes: Array
+    ) -> tuple[Values, Atom]:
+        """As `update`, for the learned settings too.
+
+        Components whose clusters share parameters keep those among the values, and replace this.
+        Values whose names start with an underscore are working state, which fits do not report.
+        """
+        atom_key, value_key, fresh_key = jax.random.split(key, 3)
+        atoms = self.given(values).update(atom_key, atoms, rows, labels, sizes)
+        if not values:
+            return values, atoms
+        # The empty slots' atoms would hold the settings back, so they are left out and redrawn.
+        values = self.update_values(
+            value_key,
+            values,
+            lambda part: jnp.where(sizes > 0, jax.vmap(part.log_prior)(atoms), 0).sum(),
+        )
+        return values, refresh_empty(fresh_key, self.given(values), atoms, sizes)
 
     @property
     def row_shape(self) -> tuple[int, ...] | None:
@@ -57,10 +81,6 @@ class Components(Learnable):
     def row_checks(self, y: Any) -> Iterable[RowCheck]:
         """Conditions on the rows of y [N, ...], written with operators so that tracers pass."""
         return ()
-
-    def covariate_requirements(self, x: Any) -> Iterable[Requirement]:
-        """Conditions on the shape of x [N, ...], or None."""
-        yield x is None, f"this model takes no x; {type(self).__name__} components do not use one"
 
 
 class Conjugate(Components):
@@ -94,6 +114,14 @@ class Conjugate(Components):
 
     def sample_atom(self, key: Array) -> Atom:
         return self.sample_posterior(key, self.posterior(self.no_statistics()))
+
+    def tally(self, y: Any, x: Any) -> Array:
+        """One row as a vector [1 + S] that adds up over a cluster: a count of 1, and statistics."""
+        return jnp.append(1.0, ravel_pytree(self.statistics(y, x))[0])
+
+    def from_tally(self, total: Array) -> Any:
+        """The statistics in a sum of tallies."""
+        return ravel_pytree(self.no_statistics())[1](total[1:])
 
     def log_prior_predictive(self, y: Any, x: Any) -> Array:
         """The log density of a row in a new cluster."""

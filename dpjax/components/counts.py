@@ -53,6 +53,9 @@ class Poisson(Coordinatewise):
         count = jnp.clip(jnp.floor(y), 0, jnp.ceil(rate + 10 * jnp.sqrt(rate) + 30))
         return jnp.where(y < 0, 0, special.gammaincc(count + 1, rate))
 
+    def expectation(self, atom: Atom, x: Any) -> Array:
+        return jnp.exp(atom["log_rate"])
+
     def statistics(self, y: Array, x: Any) -> tuple[Array, ...]:
         present, y = observed(y)
         return present.astype(float), y, special.gammaln(y + 1)
@@ -102,6 +105,9 @@ class Bernoulli(Coordinatewise):
 
     def cdf(self, atom: Atom, y: Array, x: Any) -> Array:
         return jnp.where(y < 0, 0, jnp.where(y < 1, jax.nn.sigmoid(-atom["logit"]), 1))
+
+    def expectation(self, atom: Atom, x: Any) -> Array:
+        return jax.nn.sigmoid(atom["logit"])
 
     def statistics(self, y: Array, x: Any) -> tuple[Array, ...]:
         return real(y == 1), real(y == 0)

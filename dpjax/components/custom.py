@@ -27,6 +27,7 @@ class Custom(Components):
         log_density: `(atom, y)` gives the log likelihood of one row.
         simulate: `(key, atom)` gives one row; needed only for simulation and predictive samples.
         distribution_function: `(atom, y)` gives P(Y <= y); needed only for CDFs and quantiles.
+        mean_function: `(atom)` gives the mean of a row; needed only for predictive means.
         num_steps: Metropolis steps for each scalar parameter in a sweep.
     """
 
@@ -34,6 +35,7 @@ class Custom(Components):
     log_density: Callable[..., Array] = static()
     simulate: Callable[..., Any] | None = static(default=None)
     distribution_function: Callable[..., Array] | None = static(default=None)
+    mean_function: Callable[..., Array] | None = static(default=None)
     num_steps: int = static(default=4)
 
     def __post_init__(self) -> None:
@@ -69,6 +71,11 @@ class Custom(Components):
         if self.distribution_function is None:
             raise NotImplementedError("for CDFs and quantiles, give Custom distribution_function=")
         return self.distribution_function(atom, y, *_if_given(x))
+
+    def expectation(self, atom: Atom, x: Any) -> Array:
+        if self.mean_function is None:
+            raise NotImplementedError("for means, give Custom mean_function=")
+        return self.mean_function(atom, *_if_given(x))
 
     def update(self, key: Array, atoms: Atom, rows: Rows, labels: Array, sizes: Array) -> Atom:
         _, unravel = ravel_pytree(jax.tree.map(lambda leaf: leaf[0], atoms))

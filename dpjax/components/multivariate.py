@@ -90,6 +90,9 @@ class MultivariateNormal(Conjugate):
         variances = jnp.sum(invert_lower(atom["whitener"]) ** 2, axis=1)
         return special.ndtr((y - atom["mean"]) * jax.lax.rsqrt(variances))
 
+    def expectation(self, atom: Atom, x: Any) -> Array:
+        return atom["mean"]
+
     def statistics(self, y: Array, x: Any) -> tuple[Array, ...]:
         offset = real(y) - self.mean
         return real(1), offset, jnp.outer(offset, offset)

@@ -44,6 +44,9 @@ class Normal(Coordinatewise):
     def cdf(self, atom: Atom, y: Array, x: Any) -> Array:
         return special.ndtr((y - atom["mean"]) * jax.lax.rsqrt(atom["variance"]))
 
+    def expectation(self, atom: Atom, x: Any) -> Array:
+        return atom["mean"]
+
     def statistics(self, y: Array, x: Any) -> tuple[Array, ...]:
         present, y = observed(y)
         # Sums about the prior's mean survive data that are far from zero.

@@ -16,6 +16,7 @@ from dpjax.components.multivariate import (
     read_definite,
     rounding_floor,
 )
+from dpjax.core.fields import needs_points
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, static
 from dpjax.core.special import times
@@ -56,12 +57,7 @@ class LinearRegression(Conjugate):
         return ()
 
     def covariate_requirements(self, x: Any) -> Iterable[Requirement]:
-        wanted = self.matrix.shape[-1] - self.intercept
-        shape = getattr(x, "shape", None)
-        yield (
-            shape is not None and (shape[1:] == (wanted,) or (len(shape) == 1 and wanted == 1)),
-            f"LinearRegression's mean implies x of shape [rows, {wanted}]; got {shape}",
-        )
+        return needs_points(self, x, self.matrix.shape[-1] - self.intercept)
 
     def log_prior(self, atom: Atom) -> Array:
         offset, variance = atom["coefficients"] - self.mean, atom["variance"]
@@ -70,15 +66,15 @@ class LinearRegression(Conjugate):
         return log_coefficients + normal.log_inverse_gamma(variance, self.shape, self.rate)
 
     def log_prob(self, atom: Atom, y: Array, x: Array) -> Array:
-        return normal.log_normal(y - self._fitted(atom, x), atom["variance"])
+        return normal.log_normal(y - self.expectation(atom, x), atom["variance"])
 
     def sample(self, key: Array, atom: Atom, x: Array) -> Array:
-        return self._fitted(atom, x) + jnp.sqrt(atom["variance"]) * jax.random.normal(key)
+        return self.expectation(atom, x) + jnp.sqrt(atom["variance"]) * jax.random.normal(key)
 
     def cdf(self, atom: Atom, y: Array, x: Array) -> Array:
-        return special.ndtr((y - self._fitted(atom, x)) * jax.lax.rsqrt(atom["variance"]))
+        return special.ndtr((y - self.expectation(atom, x)) * jax.lax.rsqrt(atom["variance"]))
 
-    def _fitted(self, atom: Atom, x: Array) -> Array:
+    def expectation(self, atom: Atom, x: Array) -> Array:
         return jnp.sum(atom["coefficients"] * self._features(x))
 
     def statistics(self, y: Array, x: Array) -> tuple[Array, ...]:

@@ -128,6 +128,10 @@ class Learnable(Pytree):
             else:
                 yield ((value >= low) if closed else (value > low)) & (value < high), where
 
+    def covariate_requirements(self, x: Any) -> Iterable[Requirement] | None:
+        """Conditions on the shape of x [N, ...], which may be None; None if the part ignores x."""
+        return None
+
     @property
     def priors(self) -> dict[str, Distribution]:
         """The settings to learn."""

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.flatten_util import ravel_pytree
 
 from dpjax.core.numerics import real
 from dpjax.core.progress import progress_bar
@@ -73,8 +72,7 @@ def _draws(
     capacity = len(state.totals)
     labels = lax.map(likeliest, in_chunks((rows.y, rows.x), 4096)).reshape(-1)[: len(rows)]
     labels = jnp.where(rows.mask, labels, -1)
-    _, unravel = ravel_pytree(model.components.no_statistics())
-    statistics = jax.vmap(unravel)(state.totals[:, 1:])
+    statistics = jax.vmap(model.components.from_tally)(state.totals)
     prior = jnp.stack(model.weights.given(state.values).stick_parameters(capacity - 1))
     shapes = prior + jnp.stack(stick_counts(state.totals[:, 0]))
     # A slot that has a share of the rows is a cluster, even if it is no row's likeliest.

@@ -1,7 +1,7 @@
 """Samplers that seat all rows at once, given the weights and atoms."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +10,13 @@ from jax import Array, lax
 from dpjax.components import Conjugate
 from dpjax.components.base import refresh_empty
 from dpjax.core.rows import Rows, in_chunks, slot_sizes
+from dpjax.core.threefry import unrolled
 from dpjax.core.variates import choose, open_uniform
 from dpjax.inference.collapsed import seat_in_turn
 from dpjax.inference.gibbs import FEW_ROWS, ChainState, Gibbs, integrates_out, refresh
+from dpjax.inference.method import Info
 from dpjax.models.mixture import Mixture
+from dpjax.weights import Dependent
 
 _PILOT_ROWS, _PILOT_SWEEPS = 512, 20
 
@@ -24,44 +27,56 @@ class Blocked(Gibbs):
     The last slot stands for all the clusters beyond the capacity. `overflow` counts its rows.
     """
 
-    tolerance: ClassVar[float] = 0.02
+    def tolerance(self, model: Mixture, num_rows: int) -> float:
+        return model.weights.leftover_allowed(num_rows)
 
     def _slots_wanted(self, model: Mixture, num_rows: int) -> int:
-        return model.weights.slots_needed(num_rows, self.tolerance / 4)
+        return model.weights.slots_needed(num_rows, self.tolerance(model, num_rows) / 4)
 
     def _start(self, key: Array, model: Mixture, rows: Rows) -> ChainState:
-        """Fit a subsample, and seat every row by that fit.
+        """Fit a subsample; the first sweep seats every row by that fit.
 
         On many rows this sampler empties a spare cluster very slowly, so it must start with few.
         """
-        pick_key, seed_key, pilot_key, refresh_key, seat_key = jax.random.split(key, 5)
+        pick_key, seed_key, pilot_key, atom_key = jax.random.split(key, 4)
         few = rows.subsample(open_uniform(pick_key, (min(len(rows), _PILOT_ROWS),)))
         state = super()._start(seed_key, model, few)
-        if not isinstance(model.components, Conjugate):
-            components = model.components.given(state.component_values)
-            state = state.replace(
-                atoms=refresh_empty(seed_key, components, state.atoms, jnp.zeros(state.capacity))
-            )
-            state = lax.fori_loop(
-                0, 50, lambda i, s: refresh(jax.random.fold_in(pilot_key, i), s, model, few), state
-            )
+        if integrates_out(model) and len(rows) > FEW_ROWS:
+
+            def sweep(index: Array, labels: Array) -> Array:
+                moved = state.replace(labels=labels)
+                return seat_in_turn(jax.random.fold_in(pilot_key, index), moved, model, few)[0]
+
+            labels = lax.fori_loop(0, _PILOT_SWEEPS, sweep, state.labels)
+            weights = model.weights.start(seed_key, labels, few.x, state.capacity)
+            state = state.replace(labels=labels, weights=weights)
+
+        components = model.components.given(state.component_values)
+        sizes, atoms = slot_sizes(state.labels, state.capacity), state.atoms
+
+        def improve(index: Any, atoms: Any) -> Any:
+            step_key = jax.random.fold_in(atom_key, index)
+            return components.update(step_key, atoms, few, state.labels, sizes)
+
+        if isinstance(components, Conjugate):
+            atoms = improve(0, atoms)
         else:
-            if integrates_out(model) and len(rows) > FEW_ROWS:
+            atoms = lax.fori_loop(
+                0, 50, improve, refresh_empty(seed_key, components, atoms, 0 * sizes)
+            )
+        return state.replace(labels=jnp.where(rows.mask, jnp.int32(0), -1), atoms=atoms)
 
-                def sweep(index: Array, state: ChainState) -> ChainState:
-                    labels, _ = seat_in_turn(
-                        jax.random.fold_in(pilot_key, index), state, model, few
-                    )
-                    return state.replace(labels=labels)
-
-                state = lax.fori_loop(0, _PILOT_SWEEPS, sweep, state)
-            state = refresh(refresh_key, state, model, few)
-        state = state.replace(labels=jnp.where(rows.mask, jnp.int32(0), -1))
-        return self._settled(seat_key, state, model, rows)
-
-    def _settled(self, key: Array, state: ChainState, model: Mixture, rows: Rows) -> ChainState:
-        """The pilot's state made ready for `_seat`, which here reads only weights and atoms."""
-        return state
+    def _step(self, key: Array, state: ChainState, model: Mixture, rows: Rows) -> tuple[Any, Info]:
+        if isinstance(model.weights, Dependent):
+            key, explore_key = jax.random.split(unrolled(key))
+            components = model.components.given(state.component_values)
+            log_fits = jax.vmap(
+                lambda atom: jax.vmap(lambda y, x: components.log_prob(atom, y, x))(rows.y, rows.x)
+            )(state.atoms)
+            weights, order = model.weights.explore(explore_key, state.weights, log_fits, rows)
+            atoms = jax.tree.map(lambda leaf: leaf[order], state.atoms)
+            state = state.replace(weights=weights, atoms=atoms)
+        return super()._step(key, state, model, rows)
 
     def _seat(
         self, key: Array, state: ChainState, model: Mixture, rows: Rows
@@ -80,17 +95,19 @@ class Slice(Blocked):
     capacity needed has a heavy tail if the discount is positive, and no mean from 1/2 on.
     """
 
-    tolerance: ClassVar[float] = 0.01
+    def tolerance(self, model: Mixture, num_rows: int) -> float:
+        return 0.01
 
     def require_support(self, model: Mixture) -> None:
         super().require_support(model)
         self._require_urn(model)
 
     def _slots_wanted(self, model: Mixture, num_rows: int) -> int:
-        return min(model.weights.slots_needed(num_rows, self.tolerance / 8), 512)
+        return min(model.weights.slots_needed(num_rows, self.tolerance(model, num_rows) / 8), 512)
 
-    def _settled(self, key: Array, state: ChainState, model: Mixture, rows: Rows) -> ChainState:
-        seat_key, refresh_key = jax.random.split(key)
+    def _start(self, key: Array, model: Mixture, rows: Rows) -> ChainState:
+        start_key, seat_key, refresh_key = jax.random.split(key, 3)
+        state = super()._start(start_key, model, rows)
         labels, _ = super()._seat(seat_key, state, model, rows)
         return refresh(refresh_key, state.replace(labels=labels), model, rows)
 

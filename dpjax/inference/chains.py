@@ -50,6 +50,10 @@ class Chains:
     def num_draws(self) -> int:
         return sum(draws.overflow.shape[1] for draws in self.draws)
 
+    @property
+    def tolerance(self) -> float:
+        return self.method.tolerance(self.model, len(self.rows))
+
     def run(self, num_warmup: int, num_draws: int, thin: int, progress: bool | None) -> None:
         """Add draws after some warm-up sweeps."""
         self._limit_labels(self.num_draws + num_draws)
@@ -79,7 +83,7 @@ class Chains:
             state, *kept = _advance(*inputs, np.int32(count), np.int32(thin), size)
             draws, labels = jax.tree.map(lambda leaf: np.asarray(leaf)[:, :count], kept)
             # A short chunk must not grow on one chance event.
-            allowed = self.method.tolerance * max(draws.overflow.size, 100)
+            allowed = self.tolerance * max(draws.overflow.size, 100)
             if (
                 draws.overflow.sum() <= allowed
                 or np.asarray(state.status).any()

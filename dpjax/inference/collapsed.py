@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from dpjax.core.rows import Rows, slot_sizes
+from dpjax.core.rows import Rows
 from dpjax.core.variates import choose, open_uniform
 from dpjax.inference.gibbs import ChainState, Gibbs
 from dpjax.models.mixture import Mixture
@@ -38,30 +38,25 @@ def seat_in_turn(key: Array, state: ChainState, model: Any, rows: Rows) -> tuple
     """One pass over the rows. Only the two clusters that a move touches are recomputed."""
     urn = model.weights.given(state.weights.values)
     components = model.components.given(state.component_values)
-    _, unravel = ravel_pytree(components.no_statistics())
+    totals = rows.totals(components.tally, state.labels, state.capacity)
+    _, unravel_posterior = ravel_pytree(components.posterior(components.no_statistics()))
 
-    def flat_statistics(y: Any, x: Any) -> Array:
-        return ravel_pytree(components.statistics(y, x))[0]
-
-    totals = rows.totals(flat_statistics, state.labels, state.capacity)
-    _, unravel_posterior = ravel_pytree(components.posterior(unravel(totals[0])))
-
-    def describe(size: Array, total: Array) -> Array:
+    def describe(total: Array) -> Array:
         """A cluster as one vector, so that a move is a single write."""
         # An emptied slot must not keep the rounding of the rows that it held.
-        total = jnp.where(size > 0, total, 0)
-        posterior = ravel_pytree(components.posterior(unravel(total)))[0]
-        return jnp.concatenate([size[None], total, posterior])
+        total = jnp.where(total[0] > 0, total, 0)
+        posterior = ravel_pytree(components.posterior(components.from_tally(total)))[0]
+        return jnp.concatenate([total, posterior])
 
-    width = 1 + totals.shape[1]
+    width = totals.shape[1]
 
     def moved(table: Array, slot: Array, change: Array) -> Array:
         changed = table[slot, :width] + change
-        return table.at[slot].set(describe(changed[0], changed[1:]), mode="promise_in_bounds")
+        return table.at[slot].set(describe(changed), mode="promise_in_bounds")
 
     def seat(table: Any, row: Any) -> tuple[Any, Any]:
         y, x, present, old, uniform = row
-        change = present * jnp.append(1.0, flat_statistics(y, x))
+        change = present * components.tally(y, x)
         table = moved(table, old, -change)
         sizes, slots = table[:, 0], jnp.arange(len(table))
         vacant = jnp.where(sizes == 0, slots, len(table)).min()
@@ -74,7 +69,7 @@ def seat_in_turn(key: Array, state: ChainState, model: Any, rows: Rows) -> tuple
         new = jnp.where(new < 0, old, new)
         return moved(table, new, change), (new, present & (vacant == len(table)))
 
-    table = jax.vmap(describe)(slot_sizes(state.labels, state.capacity).astype(float), totals)
+    table = jax.vmap(describe)(totals)
     inputs: Any = (
         rows.y,
         rows.x,

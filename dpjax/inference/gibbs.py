@@ -11,7 +11,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from dpjax.components import Conjugate
-from dpjax.components.base import refresh_empty
 from dpjax.core.lanes import when
 from dpjax.core.numerics import epsilon
 from dpjax.core.pytree import require_size, static
@@ -78,15 +77,14 @@ class Gibbs(Method):
         raise NotImplementedError
 
     def _start(self, key: Array, model: Mixture, rows: Rows) -> ChainState:
-        """Labels from seeds, and atoms and weights that mean nothing until the first `refresh`."""
+        """Labels from seeds, and atoms that mean nothing until they are first updated."""
         assert self.capacity is not None
         values = model.components.central_values()
         atom = jax.eval_shape(model.components.given(values).sample_atom, key)
         atoms = jax.tree.map(lambda leaf: jnp.zeros((self.capacity, *leaf.shape), leaf.dtype), atom)
         labels = seed_labels(open_uniform(key, (min(self.capacity // 2, 10),)), rows)
-        return ChainState.at(
-            Latent(labels, atoms, model.weights.start(self.capacity), values, jnp.int32(0))
-        )
+        weights = model.weights.start(jax.random.fold_in(key, 1), labels, rows.x, self.capacity)
+        return ChainState.at(Latent(labels, atoms, weights, values, jnp.int32(0)))
 
     def _step(self, key: Array, state: ChainState, model: Mixture, rows: Rows) -> tuple[Any, Info]:
         seat_key, split_key, refresh_key = jax.random.split(unrolled(key), 3)
@@ -119,22 +117,16 @@ def integrates_out(model: Mixture) -> bool:
 
 def refresh(key: Array, state: ChainState, model: Mixture, rows: Rows) -> ChainState:
     """Update everything but the partition."""
-    weight_key, atom_key, value_key, fresh_key = jax.random.split(key, 4)
+    weight_key, atom_key = jax.random.split(key)
     sizes = slot_sizes(state.labels, state.capacity)
     weights, order = model.weights.update(weight_key, state.weights, state.labels, sizes, rows.x)
     places = jnp.zeros_like(order).at[order].set(jnp.arange(len(order), dtype=order.dtype))
     labels, sizes = jnp.where(rows.mask, places[state.labels], -1), sizes[order]
 
-    values, atoms = state.component_values, jax.tree.map(lambda leaf: leaf[order], state.atoms)
-    atoms = model.components.given(values).update(atom_key, atoms, rows, labels, sizes)
-    if values:
-        # The empty slots' atoms would hold the settings back, so they are left out and redrawn.
-        values = model.components.update_values(
-            value_key,
-            values,
-            lambda part: jnp.where(sizes > 0, jax.vmap(part.log_prior)(atoms), 0).sum(),
-        )
-        atoms = refresh_empty(fresh_key, model.components.given(values), atoms, sizes)
+    atoms = jax.tree.map(lambda leaf: leaf[order], state.atoms)
+    values, atoms = model.components.update_all(
+        atom_key, state.component_values, atoms, rows, labels, sizes
+    )
     return state.replace(labels=labels, atoms=atoms, weights=weights, component_values=values)
 
 

@@ -63,9 +63,10 @@ def infer(
         _choose(method, model, len(rows)).prepared(model, len(rows)),
         model.for_compiling(),
     )
-    if model.units is not None and not is_concrete(key, model, rows):
+    if not is_concrete(key, model, rows):
         # The fit will carry its units out through the transform.
-        model.units.require_traceable()
+        for units in filter(None, (model.units, model.covariate_units)):
+            units.require_traceable()
     if isinstance(chosen, Variational):
         chosen, state, draws, labels = approximate(key, chosen, bare, rows, num_draws, progress)
         status = _status(status, state.status, draws.overflow, 0.0)
@@ -118,7 +119,7 @@ def _start_chains(
 
 def _finished(model: Mixture, chains: Chains, status: Array, thin: int) -> Fit:
     draws, labels = chains.gathered()
-    status = _status(status, chains.state.status, draws.overflow, chains.method.tolerance)
+    status = _status(status, chains.state.status, draws.overflow, chains.tolerance)
     fit = Fit(
         model,
         chains.rows,

@@ -1,6 +1,6 @@
 """What all inference methods share: their public steps, and their size."""
 
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 from jax import Array
@@ -38,9 +38,6 @@ class Method(Pytree):
 
     capacity: int | None = static(default=None)
 
-    tolerance: ClassVar[float] = 0.0
-    """The mean `overflow` of a step above which the capacity counts as binding."""
-
     def __post_init__(self) -> None:
         if self.capacity is not None:
             self._assign(capacity=require_size("capacity", self.capacity, 2, MOST_SLOTS))
@@ -66,6 +63,10 @@ class Method(Pytree):
             return self
         wanted = self._slots_wanted(model, num_rows)
         return self.replace(capacity=min(wanted + -wanted % 8, MOST_SLOTS))
+
+    def tolerance(self, model: Mixture, num_rows: int) -> float:
+        """The mean `overflow` of a step above which the capacity counts as binding."""
+        return 0.0
 
     def require_support(self, model: Mixture) -> None:
         if not isinstance(model, Mixture):

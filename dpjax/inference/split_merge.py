@@ -11,7 +11,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.flatten_util import ravel_pytree
 from jax.scipy.special import gammaln
 
 from dpjax.core.lanes import max_over_lanes
@@ -42,9 +41,8 @@ def split_or_merge(key: Array, state: Any, model: Any, rows: Rows, labels: Array
         components, urn.discount, rows, anchors, *_scattered(involved, shift), on_second
     )
 
-    _, unravel = ravel_pytree(components.no_statistics())
     totals = jnp.concatenate([totals, totals.sum(0, keepdims=True)])
-    evidence = jax.vmap(lambda total: components.log_marginal(unravel(total[1:])))(totals)
+    evidence = jax.vmap(lambda total: components.log_marginal(components.from_tally(total)))(totals)
     small, large = totals[:2, 0].min(), totals[:2, 0].max()
     sizes = slot_sizes(labels, state.capacity)
     opening = urn.opening_weight(jnp.sum(sizes > 0) - ~splitting, state.weights.latent)
@@ -96,12 +94,8 @@ def _allocate(
     Returns:
         Which rows [N] went there; each side's size and statistics [2, 1 + S]; the log probability.
     """
-    _, unravel = ravel_pytree(components.no_statistics())
     width = min(len(rows), max(64, min(len(rows) // 48, 8192)))
     members = jnp.pad(members, (0, width))
-
-    def counted(y: Any, x: Any) -> Array:
-        return jnp.append(1.0, ravel_pytree(components.statistics(y, x))[0])
 
     def place(carry: Any) -> Any:
         done, sides, totals, log_proposal = carry
@@ -111,7 +105,7 @@ def _allocate(
         y, x = rows.at(index)
 
         def scores(total: Array) -> Array:
-            posterior = components.posterior(unravel(total[1:]))
+            posterior = components.posterior(components.from_tally(total))
             fits = jax.vmap(lambda y, x: components.log_predictive(posterior, y, x))(y, x)
             return jnp.log(total[0] - discount) + fits
 
@@ -119,7 +113,7 @@ def _allocate(
         side = (uniforms[index] <= jax.nn.sigmoid(second - first)) & (uniforms[index] < 1)
         log_chances = jax.nn.log_sigmoid(jnp.where(side, second - first, first - second))
         shares = jnp.stack([live & ~side, live & side]).astype(float)
-        totals += jnp.matmul(shares, jax.vmap(counted)(y, x), precision="highest")
+        totals += jnp.matmul(shares, jax.vmap(components.tally)(y, x), precision="highest")
         sides = lax.dynamic_update_slice(sides, live & side, (done,))
         return done + block, sides, totals, log_proposal + jnp.where(live, log_chances, 0).sum()
 
@@ -127,7 +121,7 @@ def _allocate(
     start = (
         jnp.int32(0),
         jnp.zeros(len(members), bool),
-        jax.vmap(counted)(*rows.at(anchors)),
+        jax.vmap(components.tally)(*rows.at(anchors)),
         jnp.zeros((), float),
     )
     _, sides, totals, log_proposal = lax.while_loop(lambda carry: carry[0] < most, place, start)

@@ -5,7 +5,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.flatten_util import ravel_pytree
 from jax.scipy import special
 
 from dpjax.core.lanes import when
@@ -148,10 +147,7 @@ def log_expected(model: Any, state: VariationalState, counted: Array) -> Array:
 
 
 def counted_rows(model: Any, rows: Rows) -> Array:
-    def one(y: Any, x: Any) -> Array:
-        return jnp.append(1.0, ravel_pytree(model.components.statistics(y, x))[0])
-
-    return jax.vmap(one)(rows.y, rows.x)
+    return jax.vmap(model.components.tally)(rows.y, rows.x)
 
 
 def _sorted(totals: Array) -> Array:
@@ -159,8 +155,8 @@ def _sorted(totals: Array) -> Array:
 
 
 def _log_marginals(model: Any, totals: Array) -> Array:
-    _, unravel = ravel_pytree(model.components.no_statistics())
-    return jax.vmap(lambda total: model.components.log_marginal(unravel(total[1:])))(totals)
+    components = model.components
+    return jax.vmap(components.log_marginal)(jax.vmap(components.from_tally)(totals))
 
 
 def stick_counts(sizes: Array) -> tuple[Array, Array]:

@@ -7,14 +7,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from dpjax.components import Components
-from dpjax.core.pytree import Pytree, is_concrete, require, require_size
+from dpjax.core.pytree import Pytree, is_concrete, require_size
 from dpjax.core.status import Status, checked, flag, flag_invalid
+from dpjax.core.threefry import unrolled
 from dpjax.distributions.learnable import Values
-from dpjax.models.reading import as_arrays
+from dpjax.models.reading import read_covariates
 from dpjax.models.units import Units
 from dpjax.weights import Weights
 
-_SIMULATED_SLOTS = 4096
+_MEASURED_ROWS = 255
 
 
 class Latent(Pytree):
@@ -42,10 +43,11 @@ class Latent(Pytree):
 
 def named_values(weights: Any, component_values: Values) -> Values:
     """The learned settings under their own names; a component's gets a prefix only in a clash."""
-    names = {
-        name: f"component_{name}" if name in weights.values else name for name in component_values
+    return weights.values | {
+        f"component_{name}" if name in weights.values else name: value
+        for name, value in component_values.items()
+        if not name.startswith("_")
     }
-    return weights.values | {names[name]: value for name, value in component_values.items()}
 
 
 class Mixture(Pytree):
@@ -54,11 +56,13 @@ class Mixture(Pytree):
     Args:
         units: if given, the components describe the data after this change of units. Data and
             predictions stay in the user's units; atoms are in the model's.
+        covariate_units: likewise for x.
     """
 
     weights: Weights
     components: Components
     units: Units | None = None
+    covariate_units: Units | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.weights, Weights) or not isinstance(self.components, Components):
@@ -78,25 +82,68 @@ class Mixture(Pytree):
 
     def for_compiling(self) -> Self:
         """Without known units: they are applied on the host, and may not fit in float32."""
-        return self.replace(units=None) if is_concrete(self.units) else self
+        known = [name for name in ("units", "covariate_units") if is_concrete(getattr(self, name))]
+        return self.replace(**dict.fromkeys(known))
 
     def simulate(
         self, key: Array, num_rows: int, x: Any = None, *, capacity: int | None = None
     ) -> tuple[Any, Latent]:
-        """Data from the prior, with no truncation, and the truth behind them.
+        """Data from the prior, and the truth behind them.
 
         Args:
-            capacity: the slots for atoms, by default enough for every row up to 4,096. More
-                clusters than that is an error.
+            capacity: the slots for atoms. Urn weights are never truncated: by default there is a
+                slot for every row up to 4,096, and more clusters than slots is an error. Weights
+                that depend on x leave their remaining mass to the last slot.
         """
-        count, x = require_size("num_rows", num_rows), as_arrays(x, "x")
-        require(self.components.covariate_requirements(x))
+        count, x = require_size("num_rows", num_rows), read_covariates(self, x)
         if any(jnp.shape(leaf)[:1] != (count,) for leaf in jax.tree.leaves(x)):
             raise ValueError(f"x must have {count} rows")
-        enough = min(count + 1, _SIMULATED_SLOTS)
-        slots = require_size("capacity", enough if capacity is None else capacity, low=2)
+        slots = self._slots(count, capacity)
         y, latent = checked(_simulate(self.for_compiling(), key, x, count, slots))
         return (y if self.units is None else self.units.outward(y)), latent
+
+    def sample_measure(
+        self, key: Array, x: Any = None, *, capacity: int | None = None
+    ) -> "RandomMeasure":
+        """One draw from the prior of the mixing measure, at each row of `x` if there is one."""
+        x = read_covariates(self, x)
+        slots = self._slots(_MEASURED_ROWS, capacity)
+        measure = _sample_measure(self.for_compiling(), key, x, slots)
+        if self.units is None or measure.means is None:
+            return measure
+        return measure.replace(means=self.units.outward(measure.means))
+
+    def correlation(
+        self, key: Array, x: Any, *, num_draws: int = 10_000, capacity: int | None = None
+    ) -> Array:
+        """The prior correlation [rows, rows] between the measures at the rows of `x`.
+
+        It is that of G_x(A), for A the atoms whose mean is below its prior median at x. With atoms
+        that ignore x, every set gives the same. The standard error is about 1 / sqrt(`num_draws`).
+        """
+        if x is None:
+            raise ValueError("correlation needs the covariates to compare; got x=None")
+        x, count = read_covariates(self, x), require_size("num_draws", num_draws, low=100)
+        slots = self._slots(_MEASURED_ROWS, capacity)
+        return _correlation(self.for_compiling(), key, x, slots, count)
+
+    def _slots(self, num_rows: int, capacity: int | None) -> int:
+        wanted = self.weights.slots_to_simulate(num_rows) if capacity is None else capacity
+        return require_size("capacity", wanted, low=2)
+
+
+class RandomMeasure(Pytree):
+    """A draw of the mixing measure. Without covariates, the axis of rows is absent.
+
+    Attributes:
+        weights: shape [rows, K]; the last slot holds all the mass beyond the others.
+        atoms: each slot's parameters, in the model's units.
+        means: the mean of y in each slot, shape [rows, K, ...]; None if the components have none.
+    """
+
+    weights: Array
+    atoms: Any
+    means: Any
 
 
 def sample_rows(key: Array, components: Components, atoms: Any, labels: Array, x: Any) -> Any:
@@ -107,11 +154,62 @@ def sample_rows(key: Array, components: Components, atoms: Any, labels: Array, x
 
 @jax.jit(static_argnums=(3, 4))
 def _simulate(model: Mixture, key: Array, x: Any, count: int, slots: int) -> tuple[Any, Latent]:
+    row_key, latent = _draw_latent(model, key, x, count, slots)
+    components = model.components.given(latent.component_values)
+    return sample_rows(row_key, components, latent.atoms, latent.labels, x), latent
+
+
+def _draw_latent(
+    model: Mixture, key: Array, x: Any, count: int, slots: int
+) -> tuple[Array, Latent]:
     label_key, value_key, atom_key, row_key = jax.random.split(key, 4)
     labels, weights = model.weights.simulate(label_key, count, x, slots)
     values = model.components.draw_values(value_key)
     components = model.components.given(values)
     atoms = jax.vmap(components.sample_atom)(jax.random.split(atom_key, slots))
     status = flag(labels.max() >= slots, Status.BUFFER_FULL) | flag_invalid(model)
-    y = sample_rows(row_key, components, atoms, labels, x)
-    return y, Latent(labels, atoms, weights, values, status)
+    return row_key, Latent(labels, atoms, weights, values, status)
+
+
+def _measure(model: Mixture, key: Array, x: Any, slots: int, with_means: bool) -> RandomMeasure:
+    _, latent = _draw_latent(model, key, jax.tree.map(lambda leaf: leaf[:1], x), 1, slots)
+    components = model.components.given(latent.component_values)
+
+    def at(x: Any) -> tuple[Array, Any]:
+        means = jax.vmap(lambda atom: components.expectation(atom, x) if with_means else None)
+        return jnp.exp(model.weights.log_weights(latent.weights, x)), means(latent.atoms)
+
+    weights, means = at(None) if x is None else jax.vmap(at)(x)
+    return RandomMeasure(weights, latent.atoms, means)
+
+
+@jax.jit(static_argnums=3)
+def _sample_measure(model: Mixture, key: Array, x: Any, slots: int) -> RandomMeasure:
+    try:
+        return _measure(model, key, x, slots, with_means=True)
+    except NotImplementedError:
+        return _measure(model, key, x, slots, with_means=False)
+
+
+@jax.jit(static_argnums=(3, 4))
+def _correlation(model: Mixture, key: Array, x: Any, slots: int, count: int) -> Array:
+    def draw(key: Array) -> tuple[Array, Array]:
+        measure = _measure(model, unrolled(key), x, slots, with_means=True)
+        return measure.weights, measure.means.reshape(*measure.weights.shape, -1)[..., 0]
+
+    # Redrawing is cheaper than holding every slot of every draw.
+    places = len(jax.tree.leaves(x)[0])
+    batch = min(max(2**20 // (slots * places), 1), count)
+    keys = jax.random.split(key, count + -count % batch)
+
+    def mass_below(key: Array, bounds: Array) -> tuple[Array, Array]:
+        weights, means = draw(key)
+        return jnp.sum(weights * (means < bounds[:, None]), axis=1), means[:, 0]
+
+    def over_draws(bounds: Array, _: None) -> tuple[Array, Array]:
+        masses, firsts = jax.lax.map(lambda key: mass_below(key, bounds), keys, batch_size=batch)
+        return jnp.median(firsts, axis=0), masses
+
+    start = jnp.zeros(places, float)
+    masses = jax.lax.scan(over_draws, start, length=2)[1][1]
+    return jnp.atleast_2d(jnp.corrcoef(masses.T))

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from dpjax.components.base import Coordinatewise, RowCheck
-from dpjax.core.numerics import epsilon
+from dpjax.core.numerics import epsilon, real
 from dpjax.core.pytree import as_real, is_concrete, require
 from dpjax.core.rows import Rows
 from dpjax.core.status import Status
@@ -37,6 +37,7 @@ def read_rows(model: "Mixture", y: Any, x: Any, mask: Any) -> tuple[Rows, Array]
         raise TypeError("y must hold the data; got None")
     y, x = as_arrays(y, "y"), as_arrays(x, "x")
     count = _count_rows(model, y, x)
+    x = _inward(model, x)
     xp: Any = np if is_concrete(y, x, mask, model.units) else jnp
     y, x = jax.tree.map(xp.asarray, (y, x))
     present = _read_mask(model, mask, y, count, xp)
@@ -65,6 +66,31 @@ def read_rows(model: "Mixture", y: Any, x: Any, mask: Any) -> tuple[Rows, Array]
     return jax.device_put((Rows(y, x, real_rows, order.astype(np.int32)), status))
 
 
+def read_covariates(model: "Mixture", x: Any) -> Any:
+    """Rows of x that come with no y, in the model's units."""
+    x = _inward(model, as_arrays(x, "x"))
+    for leaf in jax.tree.leaves(x):
+        if not np.ndim(leaf) or not len(leaf):
+            raise ValueError("x must have a leading axis of rows; write one value as [value]")
+        require([(abs(leaf) <= _limit(), f"x must be finite, and within {_limit():g} model units")])
+    return jax.tree.map(real, x)
+
+
+def _inward(model: "Mixture", x: Any) -> Any:
+    """x in the model's units, having checked its shape."""
+    needs = [part.covariate_requirements(x) for part in (model.weights, model.components)]
+    if x is not None and needs == [None, None]:
+        raise ValueError("this model takes no x; neither its weights nor its components use one")
+    for need in needs:
+        require(need or ())
+    return x if x is None or model.covariate_units is None else model.covariate_units.inward(x)
+
+
+def _limit() -> float:
+    """Sums of squares, and their products with counts, must stay finite."""
+    return 1e12 if epsilon() > 1e-10 else 1e120
+
+
 def _count_rows(model: "Mixture", y: Any, x: Any) -> int:
     shape, name = model.components.row_shape, type(model.components).__name__
     if shape is not None and (np.shape(y)[1:] != shape or not np.ndim(y)):
@@ -79,7 +105,6 @@ def _count_rows(model: "Mixture", y: Any, x: Any) -> int:
     count = lengths[0][0] if lengths[0] else 0
     if not 1 <= count <= MOST_ROWS:
         raise ValueError(f"y must have from 1 to {MOST_ROWS:,} rows; got {count:,}")
-    require(model.components.covariate_requirements(x))
     return count
 
 
@@ -96,8 +121,7 @@ def _read_mask(model: "Mixture", mask: Any, y: Any, count: int, xp: Any) -> Any:
 
 
 def _row_checks(model: "Mixture", y: Any, x: Any, present: Any) -> Iterable[RowCheck]:
-    # Sums of squares, and their products with counts, must stay finite.
-    limit = 1e12 if epsilon() > 1e-10 else 1e120
+    limit = _limit()
     for name, tree, absent in ("y", y, ~present if present.ndim > 1 else False), ("x", x, False):
         for leaf in jax.tree.leaves(tree):
             yield (

@@ -71,3 +71,6 @@ class Draws(Pytree):
 
     def cdf(self, model: Any, y: Array, x: Any) -> Array:
         return jnp.minimum(self.average(model, x, lambda part, atom: part.cdf(atom, y, x)), 1)
+
+    def mean(self, model: Any, x: Any) -> Array:
+        return self.average(model, x, lambda part, atom: part.expectation(atom, x))

@@ -1,6 +1,7 @@
 """A fitted mixture."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -74,7 +75,7 @@ class Fit(Predicting):
         _, x = self.rows.at(self.rows.real_first[:: max(len(self.rows) // 16, 1)])
 
         def leftover(state: Any) -> Array:
-            at = lambda x: jnp.exp(self.model.weights.log_weights(state, x)[-1])  # noqa: E731
+            at = functools.partial(self.model.weights.leftover, state)
             return at(None) if x is None else jax.vmap(at)(x).mean()
 
         return jax.vmap(jax.vmap(leftover))(self.draws.weights)

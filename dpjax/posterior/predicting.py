@@ -14,7 +14,7 @@ from dpjax.core.pytree import Pytree, as_real, is_concrete, over_replications, r
 from dpjax.core.rows import Rows
 from dpjax.core.settings import read_level, read_values
 from dpjax.models.mixture import Mixture
-from dpjax.models.reading import as_arrays, read_rows
+from dpjax.models.reading import as_arrays, read_covariates, read_rows
 from dpjax.posterior import prediction
 from dpjax.posterior.draws import Draws
 
@@ -23,7 +23,8 @@ class Predicting(Pytree):
     """The posterior predictive of a new row, and pointwise credible bands for the unknown F.
 
     Arguments hold rows as in `infer`; a single row may come without its leading axis. For vector
-    data, CDFs and quantiles are those of each coordinate by itself.
+    data, CDFs and quantiles are those of each coordinate by itself. A CDF or exceedance takes one
+    `y` for all the rows of `x`, or one for each.
     """
 
     model: Mixture
@@ -53,6 +54,27 @@ class Predicting(Pytree):
         self, y: ArrayLike, x: Any = None, level: ArrayLike = 0.95
     ) -> tuple[Array, Array]:
         low, high = self._cdf(y, x, read_level(level))
+        return low, high
+
+    def exceedance(self, y: ArrayLike, x: Any = None) -> Array:
+        """P(Y > y)."""
+        return 1 - self.cdf(y, x)
+
+    def exceedance_interval(
+        self, y: ArrayLike, x: Any = None, level: ArrayLike = 0.95
+    ) -> tuple[Array, Array]:
+        low, high = self.cdf_interval(y, x, level)
+        return 1 - high, 1 - low
+
+    @over_replications
+    def mean(self, x: Any = None) -> Any:
+        """The mean of a new row; with `x`, one for each of its rows."""
+        return self._outward(prediction.mean(self._bare, self.draws, self._covariates(x)[0], None))
+
+    @over_replications
+    def mean_interval(self, x: Any = None, level: ArrayLike = 0.95) -> tuple[Any, Any]:
+        x, _ = self._covariates(x)
+        low, high = self._outward(prediction.mean(self._bare, self.draws, x, read_level(level)))
         return low, high
 
     @over_replications
@@ -127,6 +149,9 @@ class Predicting(Pytree):
             -1, *shape
         )
         x, places = self._covariates(x)
+        if places and np.shape(y) == shape:
+            y = np.broadcast_to(0, places + shape)
+            flat = jnp.broadcast_to(flat, y.shape)
         if places and places != flat.shape[:1]:
             raise ValueError(f"y has {len(flat)} rows and x has {places[0]}; they need as many")
         values = prediction.cdf(self._bare, self.draws, flat, x, level)
@@ -158,8 +183,7 @@ class Predicting(Pytree):
                 if fitted
                 else "this model takes no x"
             )
-        require((abs(leaf) < np.inf, "x must be finite") for leaf in leaves)
-        return jax.tree.map(real, x), tuple(len(leaf) for leaf in leaves[:1])
+        return read_covariates(self.model, x), tuple(len(leaf) for leaf in leaves[:1])
 
     def _outward(self, values: Any) -> Any:
         return values if self.model.units is None else self.model.units.outward(values)

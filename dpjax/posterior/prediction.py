@@ -85,6 +85,17 @@ def cdf(model: Any, draws: Draws, y: Array, x: Any, level: Array | None) -> Arra
 
 
 @jax.jit
+def mean(model: Any, draws: Draws, x: Any, level: Array | None) -> Array:
+    """The posterior mean of F's mean, or with a `level` its interval on a leading axis."""
+
+    def at(x: Any) -> Array:
+        values = jax.vmap(lambda draw: draw.mean(model, x))(draws.pooled())
+        return values.mean(0) if level is None else _ends(values, level)
+
+    return at(None) if x is None else jnp.moveaxis(lax.map(at, x), 0, int(level is not None))
+
+
+@jax.jit
 def quantile(model: Any, draws: Draws, probabilities: Array, x: Any, level: Array | None) -> Array:
     """For each row of `probabilities` and `x`, the predictive's quantile or F's interval."""
     edge = jnp.full(

@@ -28,8 +28,8 @@ class Weights(Learnable):
         """Labels [N] from the prior, which may exceed the capacity, and the matching state."""
         raise NotImplementedError
 
-    def start(self, capacity: int) -> Any:
-        """A state for a chain's first `update`."""
+    def start(self, key: Array, labels: Array, x: Any, capacity: int) -> Any:
+        """A state for a chain to start from, roughly suited to `labels` [N]; -1 is a masked row."""
         raise NotImplementedError
 
     def update(
@@ -46,6 +46,10 @@ class Weights(Learnable):
         """Shape [K], for one row's x."""
         raise NotImplementedError
 
+    def leftover(self, state: Any, x: Any) -> Array:
+        """The mass at one row's x that the truncation leaves unassigned."""
+        return jnp.exp(self.log_weights(state, x)[-1])
+
     def grown(self, state: Any, capacity: int) -> Any:
         """The state with more slots, all of no weight."""
         raise NotImplementedError
@@ -53,6 +57,13 @@ class Weights(Learnable):
     def slots_needed(self, num_rows: int, leftover_rows: float) -> int:
         """A capacity at which about `leftover_rows` rows would fall in the last slot."""
         return 64
+
+    def leftover_allowed(self, num_rows: int) -> float:
+        """How many rows the last slot may hold on average before the capacity counts as binding."""
+        return 0.02
+
+    def slots_to_simulate(self, num_rows: int) -> int:
+        return min(num_rows + 1, 4096)
 
 
 class UrnState(Pytree):
@@ -118,8 +129,9 @@ class Urn(Weights):
             values, latent, self.given(values).draw_weights(weight_key, sizes, latent)
         )
 
-    def start(self, capacity: int) -> UrnState:
-        return UrnState(self.central_values(), real(0), jnp.zeros(capacity, float))
+    def start(self, key: Array, labels: Array, x: Any, capacity: int) -> UrnState:
+        sizes = real(slot_sizes(labels, capacity))
+        return UrnState(self.central_values(), real(0), jnp.log(sizes / sizes.sum()))
 
     def update(
         self, key: Array, state: UrnState, labels: Array, sizes: Array, x: Any

@@ -7,24 +7,27 @@ import numpy as np
 from dpjax.core.pytree import as_real, is_concrete
 from dpjax.models.units import Units
 
+LEAST_RATE = 0.02
+"""With shape 1, a typical cluster then has a sixth of the data's spread."""
 
-def robust_scaling(y: Any, mask: Any) -> tuple[Units, np.ndarray]:
+
+def robust_scaling(y: Any, mask: Any, name: str = "y") -> tuple[Units, np.ndarray]:
     """Units that standardize y [N] or [N, D], and each coordinate's least prior rate."""
     if not is_concrete(y, mask):
         raise TypeError("a preset reads the data's values, so build it outside jit and vmap")
-    values = np.asarray(as_real(y, "y"), np.float64)
+    values = np.asarray(as_real(y, name), np.float64)
     if values.ndim not in (1, 2) or not values.size:
         raise ValueError(
-            f"y must have shape [rows] or [rows, D], not empty; got {list(values.shape)}"
+            f"{name} must have shape [rows] or [rows, D], not empty; got {list(values.shape)}"
         )
     table = values.reshape(len(values), -1)
     present = np.ones(len(values), bool) if mask is None else np.asarray(mask)
     if present.dtype != bool or present.shape not in (values.shape, values.shape[:1]):
-        raise ValueError("mask must be Boolean, with an entry for each row or each value of y")
+        raise ValueError(f"mask must be Boolean, with an entry for each row or value of {name}")
     present = np.broadcast_to(present.reshape(len(values), -1), table.shape)
     if (bad := present & ~np.isfinite(table)).any():
         raise ValueError(
-            f"row {np.argwhere(bad)[0, 0]} of y is NaN or infinite; drop it, or pass mask="
+            f"row {np.argwhere(bad)[0, 0]} of {name} is NaN or infinite; drop it, or pass mask="
         )
     if not present.any(0).all():
         raise ValueError(f"the mask leaves no values in column {np.argmin(present.any(0))}")

@@ -1,4 +1,4 @@
-"""Whole models, with priors scaled to the data. Each is a short function over the public parts."""
+"""Mixtures of normals for rows with no covariates."""
 
 from typing import Any
 
@@ -7,9 +7,7 @@ import numpy as np
 from dpjax import components, weights
 from dpjax.distributions import Gamma, Uniform
 from dpjax.models.mixture import Mixture
-from dpjax.models.scaling import robust_scaling
-
-__all__ = ["dirichlet_mixture", "normalized_mixture", "pitman_yor_mixture"]
+from dpjax.presets.scaling import LEAST_RATE, robust_scaling
 
 
 def dirichlet_mixture(y: Any, *, covariance: str | None = None, mask: Any = None) -> Mixture:
@@ -42,7 +40,7 @@ def _normal_mixture(urn: weights.Urn, y: Any, covariance: str | None, mask: Any)
     if covariance == "full" and np.ndim(mask) > 1:
         raise ValueError('where single entries are masked, covariance must be "diagonal"')
     units, least_rate = robust_scaling(y, mask)
-    origin, rate = np.zeros(np.shape(least_rate)), np.maximum(0.02, least_rate)
+    origin, rate = np.zeros(np.shape(least_rate)), np.maximum(LEAST_RATE, least_rate)
     if not origin.ndim or covariance == "diagonal" or (covariance is None and np.ndim(mask) > 1):
         return Mixture(urn, components.Normal(origin, 0.01, 1.0, rate), units)
     # These settings give each coordinate the same prior as the scalar one.

@@ -1,0 +1,91 @@
+"""The protocol for weights that change with a covariate."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from dpjax.core.numerics import real
+from dpjax.core.rows import Rows
+from dpjax.core.special import log_rising
+from dpjax.core.variates import choose, log_gamma, open_uniform
+from dpjax.distributions.learnable import Values
+from dpjax.weights.base import Weights
+
+Part = TypeVar("Part", bound="Dependent")
+
+
+class Dependent(Weights):
+    """Weights that depend on x. They do not integrate out, so the last slot truncates the prior."""
+
+    shaping: ClassVar[tuple[str, ...]] = ()
+    """The settings that say how far sticks reach, as against how much they take."""
+
+    def sample_state(self, key: Array, capacity: int) -> Any:
+        """A draw from the prior, learned settings included."""
+        raise NotImplementedError
+
+    def explore(self, key: Array, state: Any, log_fits: Array, rows: Rows) -> tuple[Any, Array]:
+        """A move with the labels summed out, made just before the rows are seated afresh.
+
+        Given its rows, a cluster can hardly move or change places. Without them it can.
+
+        Args:
+            log_fits: each slot's log likelihood for each row, shape [K, N].
+
+        Returns:
+            The state, and for each slot [K] the one whose atom it takes over.
+        """
+        return state, jnp.arange(len(log_fits), dtype=jnp.int32)
+
+    def simulate(self, key: Array, num_rows: int, x: Any, capacity: int) -> tuple[Array, Any]:
+        state_key, label_key = jax.random.split(key)
+        state = self.sample_state(state_key, capacity)
+        log_weights = jax.vmap(lambda x: self.log_weights(state, x), out_axes=1)(x)
+        return choose(open_uniform(label_key, (num_rows,)), log_weights), state
+
+    def leftover_allowed(self, num_rows: int) -> float:
+        # Places at the edge are reached by few sticks, so a stricter limit would be dear. This one
+        # is still far below the sampling error of any weight.
+        return max(0.25, num_rows / 2000)
+
+    def slots_to_simulate(self, num_rows: int) -> int:
+        return min(4 * self.slots_needed(num_rows, self.leftover_allowed(num_rows) / 10), 4096)
+
+
+def draw_sticks(key: Array, taken: Array, passed: Array) -> Array:
+    """The logits of sticks V ~ Beta(taken, passed); V itself would round to 1 in float32."""
+    first, second = log_gamma(key, jnp.stack(jnp.broadcast_arrays(taken, passed)))
+    return first - second
+
+
+def update_sticks(
+    key: Array,
+    weights: Part,
+    values: Values,
+    parameters: Callable[[Part], tuple[Any, Any]],
+    taken: Array,
+    passed: Array,
+    log_rest: Callable[[Part], Any] = lambda part: 0.0,
+) -> tuple[Values, Array]:
+    """Settings and the logits of Beta sticks, given the rows that each took and that it passed.
+
+    The settings on which the prior's two `parameters` depend are drawn with the sticks summed out.
+    `log_rest` is any other term of their log likelihood. `weights.shaping` settings are left alone.
+    """
+    value_key, stick_key = jax.random.split(key)
+    counts = real(jnp.stack([taken, passed, taken + passed]))
+
+    def log_likelihood(part: Part) -> Array:
+        first, second = parameters(part)
+        starts = jnp.stack(jnp.broadcast_arrays(first, second, first + second)).reshape(3, -1)
+        each = log_rising(starts, counts)
+        return jnp.sum(each[0] + each[1] - each[2]) + log_rest(part)
+
+    held = {name: value for name, value in values.items() if name in weights.shaping}
+    free = {name: value for name, value in values.items() if name not in held}
+    values = held | weights.given(held).update_values(value_key, free, log_likelihood)
+    first, second = parameters(weights.given(values))
+    return values, draw_sticks(stick_key, first + counts[0], second + counts[1])

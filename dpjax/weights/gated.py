@@ -1,0 +1,192 @@
+"""Sticks that each have a location, and take less the farther x is from it."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from dpjax.core.fields import Profile, closeness, distance, needs_points, require_profile
+from dpjax.core.numerics import real
+from dpjax.core.pytree import Requirement, is_concrete, static
+from dpjax.core.variates import open_uniform
+from dpjax.distributions.adapters import as_distribution
+from dpjax.distributions.base import draw_shape
+from dpjax.distributions.learnable import POSITIVE
+from dpjax.weights.dependent import draw_sticks, update_sticks
+from dpjax.weights.sticks import Sticks, StickState
+
+_TRIAL_POINTS = 256
+
+
+class Gated(Sticks):
+    """p_k(x) = V_k gate(x, c_k), for V_k ~ Beta(shape, concentration) and c_k ~ `locations`.
+
+    A stick's row holds the logit of V, and then c.
+    """
+
+    locations: Any
+
+    def gate_at(self, x: Array, location: Array) -> Array:
+        """A number from 0 to 1, for two points [D]."""
+        raise NotImplementedError
+
+    def beta_parameters(self) -> tuple[Any, Any]:
+        raise NotImplementedError
+
+    def __post_init__(self) -> None:
+        if not hasattr(self.locations, "log_prob"):
+            raise TypeError("locations must be a distribution, such as Uniform(low, high)")
+        self._assign(locations=as_distribution(self.locations))
+        super().__post_init__()
+        if len(draw_shape(self.locations)) > 1:
+            raise ValueError("a draw of locations must be a number, or a vector like a row of x")
+        for name in self.domains:
+            if self._setting_shape(name) not in ((), (self.dimension,) * (name in self.shaping)):
+                each = f", or {self.dimension} like a location" * (name in self.shaping)
+                raise ValueError(f"{name} must be one number{each}")
+
+    @property
+    def dimension(self) -> int:
+        return math.prod(draw_shape(self.locations))
+
+    def covariate_requirements(self, x: Any) -> Iterable[Requirement]:
+        return needs_points(self, x, self.dimension)
+
+    def sample_sticks(self, key: Array, count: int) -> Array:
+        stick_key, location_key = jax.random.split(key)
+        taken, passed = self.beta_parameters()
+        logits = draw_sticks(stick_key, jnp.full(count, taken), passed)
+        return jnp.column_stack([logits, self.locations.sample(location_key, (count,))])
+
+    def log_stick_prior(self, stick: Array) -> Array:
+        taken, passed = self.beta_parameters()
+        log_beta = taken * jax.nn.log_sigmoid(stick[0]) + passed * jax.nn.log_sigmoid(-stick[0])
+        location = stick[1:].reshape(draw_shape(self.locations))
+        return log_beta + self.locations.log_prob(location).sum()
+
+    def share(self, shared: Any, stick: Array, x: Array) -> Array:
+        return jax.nn.sigmoid(stick[0]) * self.gate_at(jnp.atleast_1d(x), stick[1:])
+
+    def idle(self, stick: Array) -> Array:
+        return stick.at[0].set(-1e4)
+
+    def step_sizes(self) -> Array:
+        reach = jnp.broadcast_to(real(getattr(self, self.shaping[0])), (self.dimension,))
+        return jnp.append(2.0, reach)
+
+    def start(self, key: Array, labels: Array, x: Any, capacity: int) -> StickState:
+        """Sticks from the prior, except that those with rows are even and lie at one of them."""
+        values = self.central_values()
+        sticks = self.given(values).sample_sticks(key, capacity - 1)
+        members = labels == jnp.arange(capacity - 1)[:, None]
+        points = x.reshape(len(labels), -1)
+        own = jnp.pad(points[jnp.argmax(members, axis=1)], ((0, 0), (1, 0)))
+        allowed = jax.vmap(self.given(values).log_stick_prior)(own) > -jnp.inf
+        return self.state_of(values, jnp.where((members.any(1) & allowed)[:, None], own, sticks))
+
+    def update(
+        self, key: Array, state: StickState, labels: Array, sizes: Array, x: Any
+    ) -> tuple[StickState, Array]:
+        """A row that passed a stick either found its gate shut, or found it open and was refused.
+
+        Given which, the sticks are those of a Dirichlet process. Locations move in `explore`.
+        """
+        gate_key, stick_key = jax.random.split(key)
+        given, slots = self.given(state.values), jnp.arange(len(sizes), dtype=jnp.int32)
+        gates = given.shares(None, state.sticks.at[:, 0].set(jnp.inf), x)
+        refused = gates * jax.nn.sigmoid(-state.sticks[:, :1])
+        was_open = given._found_open(gate_key, refused, 1 - gates)
+        passed = jnp.sum(was_open & (labels > slots[:-1, None]), axis=1)
+        values, logits = update_sticks(
+            stick_key, self, state.values, type(self).beta_parameters, sizes[:-1], passed
+        )
+        return state.replace(values=values, sticks=state.sticks.at[:, 0].set(logits)), slots
+
+    def _found_open(self, key: Array, refused: Array, shut: Array) -> Array:
+        return open_uniform(key, shut.shape) * (refused + shut) >= shut
+
+    def slots_needed(self, num_rows: int, leftover_rows: float) -> int:
+        """For rows that are spread like the locations."""
+        if not is_concrete(self):
+            return super().slots_needed(num_rows, leftover_rows)
+        rates = np.asarray(_mean_shares.lower(self).compile()(self), float)
+        counts = np.arange(1, 1025)
+        leftover = ((1 - rates[:, None]) ** counts).mean(0)
+        return 2 + int(np.sum(leftover > min(leftover_rows / num_rows, 0.01)))
+
+
+@jax.jit
+def _mean_shares(gated: Gated) -> Array:
+    """The mean share of a stick at each of some points, under the central settings."""
+    given = gated.given(gated.central_values())
+    taken, passed = given.beta_parameters()
+    points = gated.locations.sample(jax.random.key(0), (_TRIAL_POINTS,)).reshape(_TRIAL_POINTS, -1)
+    gates = given.shares(None, jnp.pad(points, ((0, 0), (1, 0)), constant_values=jnp.inf), points)
+    return gates.mean(0) * taken / (taken + passed)
+
+
+class KernelSticks(Gated):
+    """Kernel stick-breaking (Dunson and Park 2008): stick k takes V_k gate(|x - c_k| / bandwidth).
+
+    V_k ~ Beta(shape, concentration). A distribution in place of a number is its prior.
+
+    Args:
+        locations: the distribution of c_k; its draws have the shape of a row of x.
+        bandwidth: one number, or one for each coordinate of x.
+        gate: "exponential", "gaussian", "matern32", "matern52", or your own function from arrays
+            of scaled distances to numbers from 0 to 1.
+    """
+
+    bandwidth: Any = 1.0
+    concentration: Any = 1.0
+    shape: Any = 1.0
+    gate: Profile = static(default="exponential")
+
+    domains: ClassVar = {"bandwidth": POSITIVE, "concentration": POSITIVE, "shape": POSITIVE}
+    shaping: ClassVar = ("bandwidth",)
+
+    def __post_init__(self) -> None:
+        require_profile(self.gate, "gate")
+        super().__post_init__()
+
+    def requirements(self) -> Iterable[Requirement]:
+        yield from super().requirements()
+        if callable(self.gate):
+            tried = self.gate(jnp.linspace(0.0, 5.0, 51))
+            yield (tried >= 0) & (tried <= 1), "the gate's values must lie from 0 to 1"
+
+    def gate_at(self, x: Array, location: Array) -> Array:
+        return real(closeness(self.gate, x, location, self.bandwidth))
+
+    def beta_parameters(self) -> tuple[Any, Any]:
+        return self.shape, self.concentration
+
+
+class LocalDirichlet(Gated):
+    """The local Dirichlet process (Chung and Dunson 2011): x uses the sticks within `radius` of it.
+
+    The measure at each x is a Dirichlet process, and those over two radii apart are independent.
+
+    Args:
+        locations: as for `KernelSticks`. Let them reach a radius beyond the rows of x.
+        radius: one number, or one for each coordinate of x.
+    """
+
+    radius: Any = 1.0
+    concentration: Any = 1.0
+
+    domains: ClassVar = {"radius": POSITIVE, "concentration": POSITIVE}
+    shaping: ClassVar = ("radius",)
+
+    def gate_at(self, x: Array, location: Array) -> Array:
+        return real(distance(x, location, self.radius) < 1)
+
+    def beta_parameters(self) -> tuple[Any, Any]:
+        return 1.0, self.concentration
+
+    def _found_open(self, key: Array, refused: Array, shut: Array) -> Array:
+        return shut == 0

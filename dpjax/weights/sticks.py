@@ -1,0 +1,190 @@
+"""Stick-breaking in a fixed order, where the share that each stick takes depends on x.
+
+A row's density is A + R (p f + (1 - p) B): A from the earlier sticks, which leave the mass R; this
+stick's share p and likelihood f; and B from the later ones. With those kept for every row, changing
+a stick or swapping it with its neighbour costs one pass over the rows, with the labels summed out.
+"""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+from jax.scipy.special import ndtri
+
+from dpjax.core.lanes import select
+from dpjax.core.pytree import Pytree
+from dpjax.core.rows import Rows
+from dpjax.core.variates import open_uniform
+from dpjax.distributions.learnable import Values, constrain, unconstrain
+from dpjax.weights.dependent import Dependent
+
+_LOG_FLOOR = -60.0
+
+
+class StickState(Pytree):
+    """The learned `values`, a row of real numbers for each of K - 1 `sticks`, and `shared` work."""
+
+    values: Values
+    sticks: Array
+    shared: Any
+
+
+class Sticks(Dependent):
+    """w_k(x) = p_k(x) prod_{l < k} (1 - p_l(x)), for independent sticks."""
+
+    num_moves: ClassVar[int] = 4
+    """Proposals for each stick in a sweep: one from the prior, and random walks."""
+
+    def sample_sticks(self, key: Array, count: int) -> Array:
+        """Shape [count, S], from the prior."""
+        raise NotImplementedError
+
+    def log_stick_prior(self, stick: Array) -> Array:
+        """Up to terms that are free of the stick and of the `shaping` settings."""
+        raise NotImplementedError
+
+    def shared(self) -> Any:
+        """Whatever `share` needs that follows from the settings alone."""
+        return None
+
+    def share(self, shared: Any, stick: Array, x: Array) -> Array:
+        """p(x) for one stick [S] and one row."""
+        raise NotImplementedError
+
+    def idle(self, stick: Array) -> Array:
+        """The stick, changed so that it takes nothing anywhere."""
+        raise NotImplementedError
+
+    def step_sizes(self) -> Any:
+        """For each of a stick's S numbers, about the longest random walk step worth trying."""
+        return 2.0
+
+    def state_of(self, values: Values, sticks: Array) -> StickState:
+        return StickState(values, sticks, self.given(values).shared())
+
+    def sample_state(self, key: Array, capacity: int) -> StickState:
+        value_key, stick_key = jax.random.split(key)
+        values = self.draw_values(value_key)
+        return self.state_of(values, self.given(values).sample_sticks(stick_key, capacity - 1))
+
+    def log_weights(self, state: StickState, x: Any) -> Array:
+        given = self.given(state.values)
+        shares = jax.vmap(lambda stick: given.share(state.shared, stick, x))(state.sticks)
+        # A product with a triangle is several times as fast as XLA's running sum.
+        earlier = jnp.tri(len(shares) + 1, len(shares), -1, dtype=shares.dtype)
+        log_left = jnp.maximum(jnp.log1p(-shares), _LOG_FLOOR)
+        return jnp.pad(jnp.log(shares), (0, 1)) + jnp.matmul(earlier, log_left, precision="highest")
+
+    def grown(self, state: StickState, capacity: int) -> StickState:
+        spare = jnp.tile(self.idle(state.sticks[-1]), (capacity - 1 - len(state.sticks), 1))
+        return state.replace(sticks=jnp.concatenate([state.sticks, spare]))
+
+    def shares(self, shared: Any, sticks: Array, x: Array) -> Array:
+        """Shape [sticks, N], for rows of x."""
+        return jax.vmap(lambda stick: jax.vmap(lambda x: self.share(shared, stick, x))(x))(sticks)
+
+    def explore(
+        self, key: Array, state: StickState, log_fits: Array, rows: Rows
+    ) -> tuple[StickState, Array]:
+        value_key, stick_key = jax.random.split(key)
+        # The floor keeps a row's density positive where its best slots are out of reach.
+        fits = jnp.exp(jnp.maximum(log_fits - log_fits.max(0), _LOG_FLOOR))
+        fits = jnp.where(rows.mask & ~jnp.isnan(fits), fits, 1)
+        state = self._move_settings(value_key, state, fits, rows.x)
+        sticks, order = self.given(state.values)._move_sticks(stick_key, state, fits, rows.x)
+        return state.replace(sticks=sticks), order
+
+    def _move_settings(self, key: Array, state: StickState, fits: Array, x: Array) -> StickState:
+        """Two Metropolis steps, each on one of the numbers in the `shaping` settings."""
+        priors = {name: prior for name, prior in self.priors.items() if name in self.shaping}
+        if not priors:
+            return state
+        start, unravel = ravel_pytree(
+            {name: unconstrain(prior, state.values[name]) for name, prior in priors.items()}
+        )
+
+        def step(carry: Any, uniforms: Array) -> tuple[Any, None]:
+            free, (_, log_prior, densities) = carry
+            which, size, direction, chance = uniforms
+            is_first = log_prior == -jnp.inf
+            moved = free.at[(which * len(free)).astype(int)].add(
+                jnp.where(is_first, 0, 30**-size * ndtri(direction))
+            )
+            pairs = {name: constrain(priors[name], z) for name, z in unravel(moved).items()}
+            values = state.values | {name: value for name, (value, _) in pairs.items()}
+            new = self.state_of(values, state.sticks)
+            given = self.given(values)
+            new_prior = sum(density for _, density in pairs.values())
+            new_prior += jax.vmap(given.log_stick_prior)(state.sticks).sum()
+            new_densities = _onward(given.shares(new.shared, new.sticks, x), fits)[0]
+            gain = new_prior - log_prior + jnp.log(new_densities / densities).sum()
+            accept = is_first | (jnp.log(chance) < gain)
+            return select(accept, (moved, (new, new_prior, new_densities)), carry), None
+
+        # The first turn only scores the current state, so that the scoring compiles once.
+        unscored = state, jnp.full((), -jnp.inf, float), fits[0]
+        return lax.scan(step, (start, unscored), open_uniform(key, (3, 4)))[0][1][0]
+
+    def _move_sticks(
+        self, key: Array, state: StickState, fits: Array, x: Array
+    ) -> tuple[Array, Array]:
+        """Take the sticks in turn: move each, then offer it a swap with the one held before it."""
+        fresh_key, walk_key, choice_key = jax.random.split(key, 3)
+        (count, width), moves = state.sticks.shape, self.num_moves
+        shares = self.shares(state.shared, state.sticks, x)
+        uniforms = open_uniform(choice_key, (count, moves, 3))
+        normals = ndtri(open_uniform(walk_key, (count, moves, width)))
+        # Half of the walks move one number, and half move them all.
+        lone = jnp.floor(2 * width * uniforms[..., 1:2])
+        steps = normals * self.step_sizes() * 30 ** -uniforms[..., :1]
+        steps *= (lone >= width) | (lone == jnp.arange(width))
+        steps = steps.at[:, 0].set(self.sample_sticks(fresh_key, count))
+        log_chances = jnp.log(uniforms[..., 2])
+        swap_chances = jax.scipy.special.logit(uniforms[:, 0, 0])
+
+        def visit(carry: Any, item: Any) -> tuple[Any, Any]:
+            before, left, held = carry
+            slot, stick, share, fit, later, steps, log_chances, swap_chance = item
+            held_slot, _, held_share, held_fit = held
+            reach = left * (1 - held_share)
+            rest = before + left * held_share * held_fit
+
+            def density(share: Array) -> Array:
+                return rest + reach * (share * fit + (1 - share) * later)
+
+            def move(index: Array, current: Any) -> Any:
+                stick, share = current
+                new = jnp.where(index == 0, 0, stick) + steps[index]
+                new_share = self.shares(state.shared, new[None], x)[0]
+                log_priors = jax.vmap(self.log_stick_prior)(jnp.stack([stick, new]))
+                gain = jnp.where(index == 0, 0, log_priors[1] - log_priors[0])
+                gain += jnp.log(density(new_share) / density(share)).sum()
+                return select(log_chances[index] < gain, (new, new_share), current)
+
+            stick, share = lax.fori_loop(0, moves, move, (stick, share))
+            behind = held_share * held_fit + (1 - held_share) * later
+            swapped = before + left * (share * fit + (1 - share) * behind)
+            swap = (held_slot >= 0) & (swap_chance < jnp.log(swapped / density(share)).sum())
+            new = slot, stick, share, fit
+            (slot, stick, share, fit), held = select(swap, (new, held), (held, new))
+            return (before + left * share * fit, left * (1 - share), held), (slot, stick)
+
+        nothing = jnp.zeros_like(fits[0])
+        start = nothing, nothing + 1, (jnp.int32(-1), state.sticks[0], nothing, nothing)
+        slots, later = jnp.arange(count, dtype=jnp.int32), _onward(shares, fits)[1]
+        items = slots, state.sticks, shares, fits[:-1], later, steps, log_chances, swap_chances
+        (*_, held), (order, sticks) = lax.scan(visit, start, items)
+        order = jnp.concatenate([order[1:], jnp.stack([held[0], jnp.int32(count)])])
+        return jnp.concatenate([sticks[1:], held[1][None]]), order
+
+
+def _onward(shares: Array, fits: Array) -> tuple[Array, Array]:
+    """Each row's density [N], and its density [K - 1, N] given that it passes each stick."""
+
+    def step(later: Array, item: tuple[Array, Array]) -> tuple[Array, Array]:
+        share, fit = item
+        return share * fit + (1 - share) * later, later
+
+    return lax.scan(step, fits[-1], (shares, fits[:-1]), reverse=True)
