@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from dpjax.core.compiling import compiling, hasty_jit
 from dpjax.core.numerics import real
 from dpjax.core.progress import progress_bar
 from dpjax.core.pytree import is_concrete
@@ -32,23 +33,31 @@ def approximate(
     key: Array, method: Variational, model: Any, rows: Rows, num_draws: int, progress: bool | None
 ) -> tuple[Variational, VariationalState, Draws, Array]:
     """The method as used, its final state, draws [1, num_draws, ...] and labels [1, 1, N]."""
+    on_host = is_concrete(key, model, rows)
+    advance, draw = hasty_jit(_advance, on_host), hasty_jit(_draws, on_host, static_argnums=5)
     while True:
         assert method.capacity is not None
-        state = start(method, key, model, rows)
-        steps, on_host = method.steps_wanted(method.capacity, len(rows)), is_concrete(state)
+        if on_host:
+            with compiling() as ahead:
+                shapes = start.trace(method, key, model, rows).out_info
+                _, crowded = ahead(advance, method, key, shapes, model, rows, np.int32(0))
+                ahead(draw, key, shapes, model, rows, crowded, num_draws)
+                ahead(start, method, key, model, rows)
+        state, steps = (
+            start(method, key, model, rows),
+            method.steps_wanted(method.capacity, len(rows)),
+        )
         size = _CHUNK if on_host else steps
         with progress_bar(steps, "steps", on_host and progress) as bar:
             for done in range(0, steps, size):
                 count = min(size, steps - done)
-                state, overflow = _advance(method, key, state, model, rows, np.int32(count))
+                state, overflow = advance(method, key, state, model, rows, np.int32(count))
                 bar.update(jax.block_until_ready((count, state))[0])
         if not on_host or not overflow or method.capacity >= _MOST_SLOTS:
-            draws, labels = _draws(key, state, model, rows, overflow, num_draws)
-            return method, state, draws, labels
+            return method, state, *draw(key, state, model, rows, overflow, num_draws)
         method = method.replace(capacity=2 * method.capacity)
 
 
-@jax.jit
 def _advance(
     method: Variational, key: Array, state: VariationalState, model: Any, rows: Rows, count: Array
 ) -> tuple[VariationalState, Array]:
@@ -61,7 +70,6 @@ def _advance(
     return lax.fori_loop(0, count, step, (state, jnp.int32(0)))
 
 
-@jax.jit(static_argnums=5)
 def _draws(
     key: Array, state: VariationalState, model: Any, rows: Rows, overflow: Array, count: int
 ) -> tuple[Draws, Array]:

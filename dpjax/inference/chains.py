@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from dpjax.core.compiling import compiling, hasty_jit
 from dpjax.core.progress import progress_bar
 from dpjax.core.pytree import is_concrete
 from dpjax.core.rows import Rows, slot_sizes
@@ -16,7 +17,7 @@ from dpjax.core.threefry import unrolled
 from dpjax.inference.blocked import Blocked
 from dpjax.inference.collapsed import Collapsed
 from dpjax.inference.gibbs import ChainState, Gibbs, grown, integrates_out
-from dpjax.inference.method import MOST_SLOTS
+from dpjax.inference.method import MOST_SLOTS, start
 from dpjax.models.mixture import Mixture
 from dpjax.posterior.draws import Draws
 
@@ -46,6 +47,27 @@ class Chains:
     draws: list[Draws] = dataclasses.field(default_factory=list)
     labels: list[Any] = dataclasses.field(default_factory=list)
 
+    @classmethod
+    def started(
+        cls,
+        key: Array,
+        method: Gibbs,
+        model: Mixture,
+        rows: Rows,
+        count: int,
+        num_warmup: int,
+        automatic: bool,
+    ) -> Self:
+        on_host = is_concrete(key, model, rows)
+        begin = hasty_jit(_start_chains, on_host, static_argnums=5)
+        inputs, one = (method, key, model, rows, np.int32(num_warmup), count), np.int32(1)
+        if on_host:
+            with compiling() as ahead:
+                shapes = ahead(begin, *inputs)
+                ahead(_advance, method, model, rows, *shapes, one, one, _chunk_size(rows))
+        keys, states = begin(*inputs)
+        return cls(method, model, rows, keys, states, automatic)
+
     @property
     def num_draws(self) -> int:
         return sum(draws.overflow.shape[1] for draws in self.draws)
@@ -61,7 +83,7 @@ class Chains:
             self.state, draws, labels = self._traced(num_warmup, num_draws, thin)
             self._keep(draws, labels)
             return
-        size = int(np.clip(2**21 // len(self.rows), 4, 100))
+        size = _chunk_size(self.rows)
         with progress_bar(num_warmup + num_draws * thin, "sweeps", progress) as bar:
             for done in range(0, num_warmup, size):
                 bar.update(count := min(size, num_warmup - done))
@@ -137,6 +159,18 @@ class Chains:
         state, kept = lax.scan(phase, self.state, plans)
         draws, labels = jax.tree.map(lambda leaf: leaf[1], kept)
         return state, draws, labels
+
+
+def _chunk_size(rows: Rows) -> int:
+    return int(np.clip(2**21 // len(rows), 4, 100))
+
+
+def _start_chains(
+    method: Gibbs, key: Array, model: Mixture, rows: Any, num_warmup: Any, count: int
+) -> tuple[Array, Any]:
+    keys = jax.random.split(key, (2, count))
+    states = jax.vmap(lambda key: start(method, key, model, rows))(keys[1])
+    return keys[0], states.replace(num_warmup=states.sweep + num_warmup)
 
 
 @jax.jit(static_argnums=3)

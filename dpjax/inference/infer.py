@@ -15,7 +15,7 @@ from dpjax.inference.blocked import Blocked, Slice
 from dpjax.inference.chains import MOST_BLOCKED_SLOTS, Chains
 from dpjax.inference.collapsed import Collapsed
 from dpjax.inference.gibbs import FEW_ROWS, Gibbs, integrates_out
-from dpjax.inference.method import Method, start
+from dpjax.inference.method import Method
 from dpjax.inference.variational import Variational
 from dpjax.models.mixture import Mixture
 from dpjax.models.reading import read_rows
@@ -73,8 +73,7 @@ def infer(
         return checked(Fit(model, rows, draws, labels, chosen, state, None, status, 1, 0, False))
 
     assert isinstance(chosen, Gibbs)
-    keys, states = _start_chains(chosen, key, bare, rows, np.int32(num_warmup), num_chains)
-    chains = Chains(chosen, bare, rows, keys, states, automatic=method is None)
+    chains = Chains.started(key, chosen, bare, rows, num_chains, num_warmup, method is None)
     chains.run(num_warmup, num_draws, thin, progress)
     return _finished(model, chains, status, thin)
 
@@ -106,15 +105,6 @@ def _choose(method: str | Method | None, model: Mixture, num_rows: int) -> Metho
     if integrates_out(model) and (num_rows <= FEW_ROWS or blocked.capacity > MOST_BLOCKED_SLOTS):
         return Collapsed()
     return blocked
-
-
-@jax.jit(static_argnums=5)
-def _start_chains(
-    method: Gibbs, key: Array, model: Mixture, rows: Any, num_warmup: Any, count: int
-) -> tuple[Array, Any]:
-    keys = jax.random.split(key, (2, count))
-    states = jax.vmap(lambda key: start(method, key, model, rows))(keys[1])
-    return keys[0], states.replace(num_warmup=states.sweep + num_warmup)
 
 
 def _finished(model: Mixture, chains: Chains, status: Array, thin: int) -> Fit:
