@@ -5,6 +5,7 @@ stick's share p and likelihood f; and B from the later ones. With those kept for
 a stick or swapping it with its neighbour costs one pass over the rows, with the labels summed out.
 """
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
@@ -45,6 +46,10 @@ class Sticks(Dependent):
         """Up to terms that are free of the stick and of the `shaping` settings."""
         raise NotImplementedError
 
+    def log_delay(self, stick: Array) -> Array:
+        """What each place further back adds to `log_stick_prior`, as a discount makes it do."""
+        return jnp.zeros((), float)
+
     def shared(self) -> Any:
         """Whatever `share` needs that follows from the settings alone."""
         return None
@@ -84,6 +89,10 @@ class Sticks(Dependent):
     def shares(self, shared: Any, sticks: Array, x: Array) -> Array:
         """Shape [sticks, N], for rows of x."""
         return jax.vmap(lambda stick: jax.vmap(lambda x: self.share(shared, stick, x))(x))(sticks)
+
+    def shares_at(self, shared: Any, x: Array) -> Callable[[Array], Array]:
+        """`shares` as a function of the sticks, so that work on the rows need be done only once."""
+        return lambda sticks: self.shares(shared, sticks, x)
 
     def explore(
         self, key: Array, state: StickState, log_fits: Array, rows: Rows
@@ -133,7 +142,8 @@ class Sticks(Dependent):
         """Take the sticks in turn: move each, then offer it a swap with the one held before it."""
         fresh_key, walk_key, choice_key = jax.random.split(key, 3)
         (count, width), moves = state.sticks.shape, self.num_moves
-        shares = self.shares(state.shared, state.sticks, x)
+        shares_of = self.shares_at(state.shared, x)
+        shares = shares_of(state.sticks)
         uniforms = open_uniform(choice_key, (count, moves, 3))
         normals = ndtri(open_uniform(walk_key, (count, moves, width)))
         # Half of the walks move one number, and half move them all.
@@ -147,7 +157,7 @@ class Sticks(Dependent):
         def visit(carry: Any, item: Any) -> tuple[Any, Any]:
             before, left, held = carry
             slot, stick, share, fit, later, steps, log_chances, swap_chance = item
-            held_slot, _, held_share, held_fit = held
+            held_slot, held_stick, held_share, held_fit = held
             reach = left * (1 - held_share)
             rest = before + left * held_share * held_fit
 
@@ -157,8 +167,9 @@ class Sticks(Dependent):
             def move(index: Array, current: Any) -> Any:
                 stick, share = current
                 new = jnp.where(index == 0, 0, stick) + steps[index]
-                new_share = self.shares(state.shared, new[None], x)[0]
-                log_priors = jax.vmap(self.log_stick_prior)(jnp.stack([stick, new]))
+                new_share = shares_of(new[None])[0]
+                log_priors = jax.vmap(self.log_stick_prior)(pair := jnp.stack([stick, new]))
+                log_priors += slot * jax.vmap(self.log_delay)(pair)
                 gain = jnp.where(index == 0, 0, log_priors[1] - log_priors[0])
                 gain += jnp.log(density(new_share) / density(share)).sum()
                 return select(log_chances[index] < gain, (new, new_share), current)
@@ -166,6 +177,7 @@ class Sticks(Dependent):
             stick, share = lax.fori_loop(0, moves, move, (stick, share))
             behind = held_share * held_fit + (1 - held_share) * later
             swapped = before + left * (share * fit + (1 - share) * behind)
+            swap_chance += jnp.diff(jax.vmap(self.log_delay)(jnp.stack([held_stick, stick])))[0]
             swap = (held_slot >= 0) & (swap_chance < jnp.log(swapped / density(share)).sum())
             new = slot, stick, share, fit
             (slot, stick, share, fit), held = select(swap, (new, held), (held, new))
