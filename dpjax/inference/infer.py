@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dpjax.core.pytree import is_concrete, require_size
+from dpjax.core.pytree import is_concrete, require, require_size
 from dpjax.core.status import Status, checked, flag
 from dpjax.inference.approximating import approximate
 from dpjax.inference.blocked import Blocked, Slice
@@ -59,6 +59,7 @@ def infer(
     )
     num_draws, thin = require_size("num_draws", num_draws), require_size("thin", thin)
     rows, status = read_rows(model, y, x, mask)
+    require(model.weights.fit_requirements(rows.x))
     chosen, bare = (
         _choose(method, model, len(rows)).prepared(model, len(rows)),
         model.for_compiling(),

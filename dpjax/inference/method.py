@@ -6,7 +6,7 @@ import jax
 from jax import Array
 
 from dpjax.components import Conjugate
-from dpjax.core.pytree import Pytree, require_size, static
+from dpjax.core.pytree import Pytree, require, require_size, static
 from dpjax.core.rows import Rows
 from dpjax.core.status import flag_invalid
 from dpjax.core.threefry import unrolled
@@ -46,6 +46,7 @@ class Method(Pytree):
     def init(self, key: Array, model: Mixture, y: Any, x: Any = None, *, mask: Any = None) -> Any:
         """A starting state."""
         rows, status = read_rows(model, y, x, mask)
+        require(model.weights.fit_requirements(rows.x))
         state = start(self.prepared(model, len(rows)), key, model, rows)
         return state.replace(status=state.status | status)
 

@@ -1,6 +1,7 @@
 """The protocols for weights."""
 
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -11,7 +12,7 @@ from jax.scipy.special import gammaln
 from jax.typing import ArrayLike
 
 from dpjax.core.numerics import real
-from dpjax.core.pytree import Pytree, as_real, require, require_size
+from dpjax.core.pytree import Pytree, Requirement, as_real, require, require_size
 from dpjax.core.rows import slot_sizes
 from dpjax.core.special import log_rising
 from dpjax.core.variates import open_uniform
@@ -61,6 +62,14 @@ class Weights(Learnable):
     def leftover_allowed(self, num_rows: int) -> float:
         """How many rows the last slot may hold on average before the capacity counts as binding."""
         return 0.02
+
+    def overflow(self, state: Any, num_rows: int) -> Any:
+        """What a full buffer of the weights' own adds to the count of rows in the last slot."""
+        return 0
+
+    def fit_requirements(self, x: Any) -> Iterable[Requirement]:
+        """Conditions on the x of rows to be fitted, in the model's units, that new rows escape."""
+        return ()
 
     def slots_to_simulate(self, num_rows: int) -> int:
         return min(num_rows + 1, 4096)
