@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from dpjax.components import Components
-from dpjax.core.pytree import Pytree, is_concrete, require_size
+from dpjax.core.pytree import Pytree, is_concrete, require, require_size
 from dpjax.core.status import Status, checked, flag, flag_invalid
 from dpjax.core.threefry import unrolled
 from dpjax.distributions.learnable import Values
@@ -70,6 +70,7 @@ class Mixture(Pytree):
                 "Mixture takes weights, such as weights.Dirichlet(1.0), then components, such as "
                 "components.Normal(); a random measure needs .normalized()"
             )
+        require(self.weights.component_requirements(self.components))
         if self.units is not None:
             shape = self.components.row_shape
             if shape is None or {jnp.shape(leaf) for leaf in jax.tree.leaves(self.units)} - {

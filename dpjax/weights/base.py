@@ -67,6 +67,10 @@ class Weights(Learnable):
         """What a full buffer of the weights' own adds to the count of rows in the last slot."""
         return 0
 
+    def component_requirements(self, components: Any) -> Iterable[Requirement]:
+        """Conditions on the components that these weights are mixed with."""
+        return ()
+
     def fit_requirements(self, x: Any) -> Iterable[Requirement]:
         """Conditions on the x of rows to be fitted, in the model's units, that new rows escape."""
         return ()
