@@ -5,6 +5,7 @@ from dpjax.weights.dependent import Dependent
 from dpjax.weights.elicit import with_expected_clusters
 from dpjax.weights.gated import KernelSticks, LocalDirichlet
 from dpjax.weights.measures import GeneralizedGamma
+from dpjax.weights.nested import Nested
 from dpjax.weights.normalized import Normalized
 from dpjax.weights.pitman_yor import Dirichlet, PitmanYor
 
@@ -14,6 +15,7 @@ __all__ = [
     "GeneralizedGamma",
     "KernelSticks",
     "LocalDirichlet",
+    "Nested",
     "Normalized",
     "PitmanYor",
     "Urn",

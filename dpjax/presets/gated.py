@@ -1,0 +1,59 @@
+"""Density regression by sticks that have locations."""
+
+from typing import Any
+
+import numpy as np
+
+from dpjax import weights
+from dpjax.components import Components
+from dpjax.core.fields import Profile, spread_points
+from dpjax.distributions import Gamma, LogNormal
+from dpjax.distributions.blurred import Blurred
+from dpjax.models.mixture import Mixture
+from dpjax.presets.conditional import Scaled
+
+
+def kernel_sticks(
+    y: Any,
+    x: Any,
+    *,
+    gate: Profile = "gaussian",
+    nested: bool = False,
+    components: Components | None = None,
+    mask: Any = None,
+) -> Mixture:
+    """Kernel stick-breaking over regression lines, with learned locations and bandwidths.
+
+    Args:
+        y: shape [rows], in any units.
+        x: shape [rows] or [rows, D], in any units. Each coordinate has a bandwidth of its own.
+        gate: as for `weights.KernelSticks`.
+        nested: whether each stick holds a Dirichlet process in place of one atom.
+        components: in place of the lines. They see y as it stands, and x standardized.
+        mask: as for `infer`.
+    """
+    scaled = Scaled.of(y, x, mask)
+    sticks = weights.KernelSticks(
+        _locations(scaled), _reach(scaled, 0.6), Gamma(2.0, 4.0), 1.0, gate
+    )
+    return scaled.mixture(weights.Nested(sticks) if nested else sticks, components)
+
+
+def local(y: Any, x: Any, *, components: Components | None = None, mask: Any = None) -> Mixture:
+    """As `kernel_sticks`, with the local Dirichlet process and learned radii."""
+    scaled = Scaled.of(y, x, mask)
+    sticks = weights.LocalDirichlet(_locations(scaled), _reach(scaled, 1.0), Gamma(2.0, 4.0))
+    return scaled.mixture(sticks, components)
+
+
+def _locations(scaled: Scaled) -> Blurred:
+    """Half where the rows are dense, and half evenly over all the ground that they cover."""
+    ordered = scaled.points[np.lexsort(scaled.points.T)]
+    dense = ordered[((np.arange(16) + 0.5) / 16 * len(ordered)).astype(int)]
+    even = np.resize(spread_points(scaled.points, 16), dense.shape)
+    return Blurred(np.concatenate([dense, even]), 0.5)
+
+
+def _reach(scaled: Scaled, typical: float) -> LogNormal:
+    """Distances between standardized rows grow as the root of their dimension."""
+    return LogNormal(np.full(scaled.dimension, np.log(typical * scaled.dimension**0.5)), 0.6)
