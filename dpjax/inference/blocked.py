@@ -15,10 +15,12 @@ from dpjax.core.variates import choose, open_uniform
 from dpjax.inference.collapsed import seat_in_turn
 from dpjax.inference.gibbs import FEW_ROWS, ChainState, Gibbs, integrates_out, refresh
 from dpjax.inference.method import Info
+from dpjax.inference.restricted import refine
 from dpjax.models.mixture import Mixture
 from dpjax.weights import Dependent
+from dpjax.weights.dependent import Restrictable
 
-_PILOT_ROWS, _PILOT_SWEEPS = 512, 20
+_PILOT_ROWS, _PILOT_SWEEPS, _PILOT_POWER = 512, 150, 1.2
 
 
 class Blocked(Gibbs):
@@ -37,6 +39,7 @@ class Blocked(Gibbs):
         """Fit a subsample; the first sweep seats every row by that fit.
 
         On many rows this sampler empties a spare cluster very slowly, so it must start with few.
+        The pilot's target is slightly sharpened, which starves a cluster that only repeats another.
         """
         pick_key, seed_key, pilot_key, atom_key = jax.random.split(key, 4)
         few = rows.subsample(open_uniform(pick_key, (min(len(rows), _PILOT_ROWS),)))
@@ -44,8 +47,8 @@ class Blocked(Gibbs):
         if integrates_out(model) and len(rows) > FEW_ROWS:
 
             def sweep(index: Array, labels: Array) -> Array:
-                moved = state.replace(labels=labels)
-                return seat_in_turn(jax.random.fold_in(pilot_key, index), moved, model, few)[0]
+                step_key, moved = jax.random.fold_in(pilot_key, index), state.replace(labels=labels)
+                return seat_in_turn(step_key, moved, model, few, _PILOT_POWER)[0]
 
             labels = lax.fori_loop(0, _PILOT_SWEEPS, sweep, state.labels)
             weights = model.weights.start(seed_key, labels, few.x, state.capacity)
@@ -76,6 +79,12 @@ class Blocked(Gibbs):
             weights, order = model.weights.explore(explore_key, state.weights, log_fits, rows)
             atoms = jax.tree.map(lambda leaf: leaf[order], state.atoms)
             state = state.replace(weights=weights, atoms=atoms)
+        if isinstance(model.weights, Restrictable) and isinstance(model.components, Conjugate):
+            key, refine_key = jax.random.split(key)
+            state, info = super()._step(key, state, model, rows)
+            state = refine(refine_key, state, model.weights, model.components, rows)
+            occupied = jnp.sum(slot_sizes(state.labels, state.capacity) > 0)
+            return state, info._replace(num_clusters=occupied)
         return super()._step(key, state, model, rows)
 
     def _seat(
@@ -84,7 +93,8 @@ class Blocked(Gibbs):
         labels = seat_together(
             key, state, model, rows, lambda x, _: model.weights.log_weights(state.weights, x)
         )
-        return labels, jnp.sum(labels == state.capacity - 1)
+        in_last = jnp.sum(labels == state.capacity - 1)
+        return labels, in_last + model.weights.overflow(state.weights, len(rows))
 
 
 class Slice(Blocked):

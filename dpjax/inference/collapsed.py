@@ -34,8 +34,13 @@ class Collapsed(Gibbs):
         return seat_in_turn(key, state, model, rows)
 
 
-def seat_in_turn(key: Array, state: ChainState, model: Any, rows: Rows) -> tuple[Array, Array]:
-    """One pass over the rows. Only the two clusters that a move touches are recomputed."""
+def seat_in_turn(
+    key: Array, state: ChainState, model: Any, rows: Rows, power: Any = 1.0
+) -> tuple[Array, Array]:
+    """One pass over the rows. Only the two clusters that a move touches are recomputed.
+
+    The target is the posterior raised to `power`.
+    """
     urn = model.weights.given(state.weights.values)
     components = model.components.given(state.component_values)
     totals = rows.totals(components.tally, state.labels, state.capacity)
@@ -65,7 +70,7 @@ def seat_in_turn(key: Array, state: ChainState, model: Any, rows: Rows) -> tuple
         fits = jax.vmap(lambda each: components.log_predictive(unravel_posterior(each), y, x))(
             table[:, width:]
         )
-        new = choose(uniform, jnp.log(priors) + fits)
+        new = choose(uniform, power * (jnp.log(priors) + fits))
         new = jnp.where(new < 0, old, new)
         return moved(table, new, change), (new, present & (vacant == len(table)))
 

@@ -1,6 +1,6 @@
 """A split-merge move with sequential allocation (Jain and Neal 2004; Dahl 2003), in blocks.
 
-Two random anchor rows propose to split their cluster, or to merge their two. The other members are
+Two anchor rows propose to split their cluster, or to merge their two. The other members are
 allocated in blocks that grow with the rows already placed. That is nearly as good a proposal as one
 row at a time, in a few dozen steps, and its probability is known exactly.
 """
@@ -18,25 +18,21 @@ from dpjax.core.rows import Rows, slot_sizes
 from dpjax.core.special import log_rising
 from dpjax.core.variates import open_uniform
 
+_CANDIDATES = 8
+
 
 def split_or_merge(key: Array, state: Any, model: Any, rows: Rows, labels: Array) -> Array:
     """New labels [N], leaving the posterior of the partition invariant."""
     urn = model.weights.given(state.weights.values)
     components = model.components.given(state.component_values)
-    uniforms = open_uniform(key, (len(rows) + 4,))
-    first, second, shift, chance = uniforms[-4:]
-
-    count = rows.count
-    one = jnp.minimum(jnp.floor(first * count).astype(jnp.int32), count - 1)
-    other = (
-        one + 1 + jnp.minimum(jnp.floor(second * (count - 1)).astype(jnp.int32), count - 2)
-    ) % count
-    anchors = rows.real_first[jnp.stack([one, other])]
+    uniforms = open_uniform(key, (len(rows) + _CANDIDATES + 4,))
+    (shift, chance), count = uniforms[-2:], rows.count
+    anchors = _anchors(components, rows, uniforms[len(rows) : -2])
     kept, parted = labels[anchors]
     splitting = kept == parted
     involved = ((labels == kept) | (labels == parted)).at[anchors].set(False)
 
-    on_second = jnp.where(splitting, uniforms[:-4], jnp.where(labels == parted, 0.0, 1.0))
+    on_second = jnp.where(splitting, uniforms[: len(rows)], jnp.where(labels == parted, 0.0, 1.0))
     sides, totals, log_proposal = _allocate(
         components, urn.discount, rows, anchors, *_scattered(involved, shift), on_second
     )
@@ -57,6 +53,22 @@ def split_or_merge(key: Array, state: Any, model: Any, rows: Rows, labels: Array
     )
     target = jnp.where(splitting, jnp.argmin(sizes).astype(jnp.int32), kept)
     return jnp.where(accept & sides.at[anchors[1]].set(True), target, labels)
+
+
+def _anchors(components: Any, rows: Rows, uniforms: Array) -> Array:
+    """A random row, and the one most like it among a random number of others.
+
+    Most pairs of rows lie in clusters that could never merge. This choice ignores the labels, so it
+    cancels from the acceptance ratio.
+    """
+    count = rows.count
+    one = jnp.minimum(jnp.floor(uniforms[0] * count).astype(jnp.int32), count - 1)
+    gaps = jnp.minimum(jnp.floor(uniforms[2:] * (count - 1)).astype(jnp.int32), count - 2)
+    one, others = rows.real_first[one], rows.real_first[(one + 1 + gaps) % count]
+    alone = components.posterior(components.statistics(*rows.at(one)))
+    fits = jax.vmap(lambda y, x: components.log_predictive(alone, y, x))(*rows.at(others))
+    looked_at = jnp.arange(_CANDIDATES) < uniforms[1] * _CANDIDATES
+    return jnp.stack([one, others[jnp.argmax(jnp.where(looked_at, fits, -jnp.inf))]])
 
 
 def _scattered(involved: Array, shift: Array) -> tuple[Array, Array]:
