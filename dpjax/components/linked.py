@@ -1,0 +1,302 @@
+"""Normal atoms whose base measure follows a regression (Cifarelli and Regazzini 1978)."""
+
+import dataclasses
+import math
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+from jax.scipy import special
+from jax.scipy.linalg import cho_solve, solve_triangular
+
+from dpjax.components.base import Atom, Components
+from dpjax.components.multivariate import log_determinant, rounding_floor
+from dpjax.components.normal import log_normal, sample_inverse_gamma
+from dpjax.core.fields import Basis, Profile, closeness, needs_points, read_points, require_profile
+from dpjax.core.groups import Groups, require_groups
+from dpjax.core.lanes import select, when
+from dpjax.core.numerics import real
+from dpjax.core.pytree import Requirement, static
+from dpjax.core.rows import Rows
+from dpjax.core.special import times
+from dpjax.core.variates import open_uniform
+from dpjax.distributions.learnable import POSITIVE, Values, constrain, unconstrain
+
+_OF_ATOMS = "spread", "shape", "variance"
+_OF_MEAN = "spread", "amplitude", "length_scale"
+
+
+class LinkedNormal(Components):
+    """y ~ N(mu(x) + d, v), where each group has atoms (d, v) of its own and all share mu.
+
+    d ~ N(0, spread ** 2) and 1 / v ~ Gamma(shape, rate = shape * variance). mu(x) is an intercept,
+    plus slopes times x, plus a Gaussian process if there are `points`. A fit reports the first two
+    as "coefficients". A slot holds an "offset" and a "variance" [G + 1] for each group, and last
+    for any x in no group. A distribution in place of one of the first five numbers is its prior.
+
+    Args:
+        amplitude: the process's standard deviation.
+        length_scale: one number, or one for each coordinate of x.
+        points: where the process is exact, shape [M] or [M, D]. An x in no group also gets the
+            variance that they leave out.
+        intercept_scale, slope_scale: the coefficients' prior standard deviations; either may be 0.
+        resolution, ties: the step in which y is recorded, and the most equal values in a group.
+            They add to the rate so that no variance falls far below `resolution` ** 2 / 6.
+    """
+
+    groups: Groups
+    spread: Any = 1.0
+    shape: Any = 2.0
+    variance: Any = 0.5
+    amplitude: Any = 1.0
+    length_scale: Any = 1.0
+    points: Any = None
+    intercept_scale: Any = 1.0
+    slope_scale: Any = 1.0
+    resolution: Any = 0.0
+    ties: Any = 1.0
+    covariance: Profile = static(default="matern52")
+
+    # A draw of mu, which `given` fills in. The process is its covariances with `points` times
+    # `_loadings`, and `_novelty` is the standard normal behind what that leaves out.
+    coefficients: Any = dataclasses.field(init=False)
+    _loadings: Any = dataclasses.field(init=False)
+    _whitener: Any = dataclasses.field(init=False)
+    _novelty: Any = dataclasses.field(init=False)
+
+    domains: ClassVar = dict.fromkeys(_OF_ATOMS + _OF_MEAN, POSITIVE)
+    _fixed: ClassVar = "intercept_scale", "slope_scale", "resolution", "ties"
+
+    def __post_init__(self) -> None:
+        require_groups(self.groups)
+        require_profile(self.covariance, "covariance")
+        self._assign(coefficients=None, _loadings=None, _whitener=None, _novelty=None)
+        self._make_real(*self._fixed)
+        super().__post_init__()
+        dimension = self.groups.dimension
+        for name in (*self.domains, *self._fixed):
+            vector = name == "length_scale"
+            if self._setting_shape(name) not in ((), (dimension,) * vector):
+                raise ValueError(f"{name} must be one number" + f", or {dimension}" * vector)
+        if self.points is not None:
+            self._assign(points=read_points(self.points))
+            if self.points.shape[1] != dimension:
+                raise ValueError(f"points must have the groups' {dimension} coordinates")
+        elif self.priors.keys() & {"amplitude", "length_scale"}:
+            raise ValueError("amplitude and length_scale describe a process, which needs points=")
+
+    def requirements(self) -> Iterable[Requirement]:
+        yield from super().requirements()
+        for name in self._fixed:
+            value, least = getattr(self, name), int(name == "ties")
+            yield (value >= least) & (value < math.inf), f"{name} must be finite, at least {least}"
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return ()
+
+    def covariate_requirements(self, x: Any) -> Iterable[Requirement]:
+        return needs_points(self, x, self.groups.dimension)
+
+    def draw_values(self, key: Array) -> Values:
+        value_key, normal_key = jax.random.split(key)
+        values = super().draw_values(value_key)
+        given = self.given(values)
+        normals = jax.random.normal(normal_key, (self._num_features + 1,))
+        return values | given._mean_values(given._basis(), normals[1:], normals[0])
+
+    def central_values(self) -> Values:
+        values = super().central_values()
+        given = self.given(values)
+        return values | given._mean_values(given._basis(), jnp.zeros(self._num_features), real(0))
+
+    def base_mean(self, x: Array) -> Array:
+        """mu at one point, for `given` values."""
+        line = jnp.sum(self.coefficients * jnp.append(1.0, x))
+        if self.points is None:
+            return line
+        near = closeness(self.covariance, real(self.points), jnp.atleast_1d(x), self.length_scale)
+
+        def with_left_out(mean: Array) -> Array:
+            left_out = jnp.maximum(1 - jnp.sum(times(self._whitener, near) ** 2), 0)
+            return mean + self.amplitude * jnp.sqrt(left_out) * self._novelty
+
+        is_new = self.groups.index(x) == self.groups.count
+        return when(is_new, with_left_out, line + jnp.sum(near * self._loadings))
+
+    def sample_atom(self, key: Array) -> Atom:
+        offset_key, variance_key = jax.random.split(key)
+        shapes = jnp.full(self.groups.count + 1, self.shape, float)
+        return {
+            "offset": self.spread * jax.random.normal(offset_key, shapes.shape),
+            "variance": sample_inverse_gamma(variance_key, shapes, self._rate),
+        }
+
+    def expectation(self, atom: Atom, x: Array) -> Array:
+        return self.base_mean(x) + atom["offset"][self.groups.index(x)]
+
+    def log_prob(self, atom: Atom, y: Array, x: Array) -> Array:
+        return log_normal(y - self.expectation(atom, x), atom["variance"][self.groups.index(x)])
+
+    def sample(self, key: Array, atom: Atom, x: Array) -> Array:
+        deviation = jnp.sqrt(atom["variance"][self.groups.index(x)])
+        return self.expectation(atom, x) + deviation * jax.random.normal(key)
+
+    def cdf(self, atom: Atom, y: Array, x: Array) -> Array:
+        variance = atom["variance"][self.groups.index(x)]
+        return special.ndtr((y - self.expectation(atom, x)) * jax.lax.rsqrt(variance))
+
+    def update(self, key: Array, atoms: Atom, rows: Rows, labels: Array, sizes: Array) -> Atom:
+        """Given mu, the offsets and then the variances."""
+        offset_key, variance_key = jax.random.split(key)
+        cells, counts = self._cells(rows, labels, len(sizes))
+        residuals, variances = rows.y - jax.vmap(self.base_mean)(rows.x), atoms["variance"].ravel()
+        precisions = counts / variances + 1 / self.spread**2
+        offsets = jax.ops.segment_sum(residuals, cells, len(counts)) / variances / precisions
+        offsets += jax.random.normal(offset_key, counts.shape) * jax.lax.rsqrt(precisions)
+        squares = jax.ops.segment_sum((residuals - offsets[cells]) ** 2, cells, len(counts))
+        variances = sample_inverse_gamma(
+            variance_key, self.shape + counts / 2, self._rate + squares / 2
+        )
+        # A row in no group has no atoms to inform. `infer` refuses it, unless x is traced.
+        stray = counts.reshape(len(sizes), -1)[:, -1].any()
+        return {
+            "offset": jnp.where(stray, jnp.nan, offsets).reshape(len(sizes), -1),
+            "variance": variances.reshape(len(sizes), -1),
+        }
+
+    def update_all(
+        self, key: Array, values: Values, atoms: Atom, rows: Rows, labels: Array, sizes: Array
+    ) -> tuple[Values, Atom]:
+        """The base measure given the occupied atoms; mu with the offsets summed out; the atoms.
+
+        Given the offsets mu could hardly move, nor they given mu, so they are drawn as one block.
+        """
+        base_key, mean_key, atom_key = jax.random.split(key, 3)
+        cells, counts = self._cells(rows, labels, len(sizes))
+        offsets, variances = atoms["offset"].ravel(), atoms["variance"].ravel()
+        values = self._update_base(base_key, values, offsets, variances, counts > 0)
+        values = self._update_mean(mean_key, values, rows, cells, counts, variances)
+        return values, self.given(values).update(atom_key, atoms, rows, labels, sizes)
+
+    @property
+    def _rate(self) -> Array:
+        # An atom on m equal values has a variance near rate / (shape + m / 2).
+        floor = self.resolution**2 * (2 * self.shape + self.ties - 1) / 12
+        return real(self.shape * self.variance + floor)
+
+    @property
+    def _line_scales(self) -> Array:
+        return jnp.append(self.intercept_scale, jnp.full(self.groups.dimension, self.slope_scale))
+
+    @property
+    def _num_features(self) -> int:
+        return 1 + self.groups.dimension + (0 if self.points is None else len(self.points))
+
+    def _basis(self) -> Basis | None:
+        if self.points is None:
+            return None
+        return Basis.of(self.points, self.length_scale, self.covariance)
+
+    def _features(self, basis: Basis | None, x: Array) -> Array:
+        """In a group, mu(x) is these times standard normals."""
+        line = self._line_scales * jnp.append(1.0, x)
+        return line if basis is None else jnp.append(line, self.amplitude * basis.features(x))
+
+    def _mean_values(self, basis: Basis | None, normals: Array, novelty: Array) -> Values:
+        line, process = jnp.split(normals, [1 + self.groups.dimension])
+        values = {"coefficients": self._line_scales * line}
+        if basis is None:
+            return values
+        loadings = self.amplitude * times(basis.whitener.T, process)
+        return values | {"_loadings": loadings, "_whitener": basis.whitener, "_novelty": novelty}
+
+    def _cells(self, rows: Rows, labels: Array, capacity: int) -> tuple[Array, Array]:
+        """Each row's place [N] among the flattened atoms, or -1; and the rows of each atom."""
+        banks = self.groups.count + 1
+        cells = jnp.where(labels < 0, -1, labels * banks + jax.vmap(self.groups.index)(rows.x))
+        return cells, jax.ops.segment_sum(jnp.ones(len(cells), float), cells, capacity * banks)
+
+    def _update_base(
+        self, key: Array, values: Values, offsets: Array, variances: Array, occupied: Array
+    ) -> Values:
+        terms = jnp.stack([jnp.ones_like(offsets), offsets**2, jnp.log(variances), 1 / variances])
+        count, squares, logs, precisions = jnp.where(occupied, terms, 0).sum(1)
+
+        def log_likelihood(part: Self) -> Array:
+            each = part.shape * jnp.log(part._rate) - special.gammaln(part.shape)
+            of_offsets = count * jnp.log(part.spread) + squares / (2 * part.spread**2)
+            return count * each - part.shape * logs - part._rate * precisions - of_offsets
+
+        held = {name: value for name, value in values.items() if name not in _OF_ATOMS}
+        return values | self.given(held).update_values(key, values, log_likelihood)
+
+    def _regress(
+        self, rows: Rows, cells: Array, counts: Array, variances: Array
+    ) -> tuple[Array, tuple[Basis | None, Array, Array]]:
+        """The log evidence up to a constant; the basis; its normals' mean and root precision.
+
+        Each occupied atom counts once, through the mean of its rows. Rows add only their
+        differences from that mean, which say nothing of mu if they share one x.
+        """
+        basis = self._basis()
+        table = jnp.column_stack([jax.vmap(lambda x: self._features(basis, x))(rows.x), rows.y])
+        means = jax.ops.segment_sum(table, cells, len(counts)) / jnp.maximum(counts, 1)[:, None]
+        noise = jnp.where(counts > 0, self.spread**2 + variances / jnp.maximum(counts, 1), 1)
+        scales = jnp.where(cells < 0, 0, jax.lax.rsqrt(variances)[cells])
+        design = jnp.vstack(
+            [means * jax.lax.rsqrt(noise)[:, None], (table - means[cells]) * scales[:, None]]
+        )
+        products = jnp.matmul(design.T, design, precision="highest")
+        gram = products[:-1, :-1]
+        root = jnp.linalg.cholesky(jnp.eye(len(gram)) + gram + rounding_floor(gram))
+        centre = cho_solve((root, True), products[:-1, -1])
+        # Explicit residuals keep the digits that a difference of sums of squares would lose.
+        misfit = jnp.sum(times(design, jnp.append(centre, -1)) ** 2) + jnp.sum(centre**2)
+        return -(misfit + jnp.log(noise).sum()) / 2 - log_determinant(root), (basis, centre, root)
+
+    def _update_mean(
+        self, key: Array, values: Values, rows: Rows, cells: Array, counts: Array, variances: Array
+    ) -> Values:
+        """Metropolis steps for the settings with mu and the offsets summed out, and then mu."""
+        priors = {name: prior for name, prior in self.priors.items() if name in _OF_MEAN}
+        start, unravel = ravel_pytree({n: unconstrain(p, values[n]) for n, p in priors.items()})
+
+        def assess(point: Array) -> tuple[Array, Array, Values, Any]:
+            pairs = {name: constrain(priors[name], free) for name, free in unravel(point).items()}
+            settings = {name: value for name, (value, _) in pairs.items()}
+            evidence, found = self.given(values | settings)._regress(rows, cells, counts, variances)
+            return evidence + sum(density for _, density in pairs.values()), point, settings, found
+
+        def step(best: Any, move: tuple[Array, Array]) -> tuple[Any, None]:
+            shift, log_uniform = move
+            new = assess(best[1] + shift)
+            return select(
+                (log_uniform == -jnp.inf) | (new[0] - best[0] > log_uniform), new, best
+            ), None
+
+        move_key, normal_key = jax.random.split(key)
+        # The first move stays put and is always accepted, so that `assess` is compiled once.
+        blank = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), jax.eval_shape(assess, start))
+        best, _ = jax.lax.scan(step, (blank[0], start, *blank[2:]), _moves(move_key, len(start)))
+        _, _, settings, (basis, centre, root) = best
+        noise = jax.random.normal(normal_key, (len(centre) + 1,))
+        normals = centre + solve_triangular(root, noise[1:], lower=True, trans="T")
+        values = values | settings
+        return values | self.given(values)._mean_values(basis, normals, noise[0])
+
+
+def _moves(key: Array, size: int) -> tuple[Array, Array]:
+    """Symmetric shifts of about two coordinates, on mixed scales, and their log thresholds."""
+    count = min(size, 2 + size // 4)
+    shift_key, pick_key, rest_key = jax.random.split(key, 3)
+    picks, (scales, thresholds) = (
+        open_uniform(pick_key, (count, size)),
+        open_uniform(rest_key, (2, count)),
+    )
+    chosen = (picks * size < 1.5) | (picks == picks.min(1, keepdims=True, initial=1))
+    shifts = chosen * jax.random.normal(shift_key, picks.shape) * 1.5 * 0.05 ** scales[:, None]
+    return jnp.pad(shifts, ((1, 0), (0, 0))), jnp.append(-jnp.inf, jnp.log(thresholds))

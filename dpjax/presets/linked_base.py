@@ -1,0 +1,96 @@
+"""The covariate-dependent base measure, scaled to the data."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from dpjax.components.linked import LinkedNormal
+from dpjax.core.fields import spread_points
+from dpjax.core.groups import MOST_GROUPS, Groups
+from dpjax.core.pytree import as_real, require_size
+from dpjax.distributions import Gamma, LogNormal, Normal
+from dpjax.models.mixture import Mixture
+from dpjax.presets.conditional import Scaled
+from dpjax.weights.grouped import GroupedDirichlet
+
+_FINEST_RESOLUTION = 0.03
+"""In units of y's spread. It bounds the density where the rest of y is continuous."""
+
+
+def linked_base(
+    y: Any,
+    x: Any,
+    *,
+    mean: str = "gp",
+    concentration: Any = 1.0,
+    groups: int = 32,
+    mask: Any = None,
+) -> Mixture:
+    """Independent Dirichlet processes, linked by their base measures' mean mu(x).
+
+    This is Cifarelli and Regazzini's (1978) model, with normal kernels.
+
+    Args:
+        mean: "linear", or "gp" to add a Gaussian process to the line.
+        concentration: a number or a prior, for all x; "log-linear" to learn a level and slopes; or
+            a function of one row of x, in its own units and written with `jax.numpy`.
+        groups: if x has at most so many distinct rows, each is a group. Otherwise neighbours form
+            2 N ** (1 / 3) groups (Rice's rule for histograms), or `groups` if that is fewer.
+    """
+    if mean not in ("linear", "gp"):
+        raise ValueError(f'mean must be "linear" or "gp"; got {mean!r}')
+    most, scaled = require_size("groups", groups, high=MOST_GROUPS), Scaled.of(y, x, mask)
+    if np.ndim(y) != 1:
+        raise ValueError(f"y must have one value a row, shape [rows]; got {list(np.shape(y))}")
+    points, dimension = np.unique(scaled.points, axis=0), scaled.dimension
+    if len(points) <= most:
+        design = Groups(points)
+    else:
+        count = min(round(2 * len(scaled.points) ** (1 / 3)), most)
+        design = Groups.covering(scaled.points, count)
+        points = spread_points(points, 32 if dimension == 1 else 48)
+
+    process = {
+        "points": points,
+        "amplitude": LogNormal(-0.5, 1.0),
+        # Distances between standardized points grow as the root of their dimension.
+        "length_scale": LogNormal(np.full(dimension, math.log(dimension) / 2).squeeze(), 1.0),
+    }
+    present = slice(None) if mask is None else np.asarray(mask)
+    atoms = LinkedNormal(
+        design,
+        spread=LogNormal(-1.5, 1.5),
+        shape=LogNormal(math.log(2), 1.0),
+        variance=LogNormal(math.log(0.1), 2.0),
+        slope_scale=dimension**-0.5,
+        **_ties(scaled.units.inward(as_real(y, "y"))[present], scaled.points, design),
+        **(process if mean == "gp" else {}),
+    )
+    prior = _weights(design, concentration, scaled)
+    return Mixture(prior, atoms, scaled.units, scaled.covariate_units)
+
+
+def _weights(design: Groups, concentration: Any, scaled: Scaled) -> GroupedDirichlet:
+    if isinstance(concentration, str):
+        if concentration != "log-linear":
+            raise ValueError(f'the only named concentration is "log-linear"; got {concentration!r}')
+        # From the middle of the design to its edge, the concentration changes by about e.
+        edge = np.maximum(np.abs(design.points).max(0), 1) * math.sqrt(design.dimension)
+        return GroupedDirichlet(design, Gamma(2.0, 2.0), Normal(0.0, 1 / edge.squeeze()))
+    if callable(concentration) and not hasattr(concentration, "log_prob"):
+        units = scaled.covariate_units
+        return GroupedDirichlet(
+            design, modulation=lambda point: concentration(jnp.asarray(units.outward(point)))
+        )
+    return GroupedDirichlet(design, concentration)
+
+
+def _ties(y: np.ndarray, x: np.ndarray, design: Groups) -> dict[str, Any]:
+    """The step in which y is recorded, and the most equal values that any group has."""
+    steps = np.diff(np.unique(y))
+    step = np.quantile(steps, 0.5, method="lower") if len(steps) else 0.0
+    nearest = np.argmin([np.linalg.norm(x - point, axis=1) for point in design.points], axis=0)
+    _, counts = np.unique(np.column_stack([nearest, y]), axis=0, return_counts=True)
+    return {"resolution": max(step, _FINEST_RESOLUTION), "ties": counts.max()}
