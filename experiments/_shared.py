@@ -7,9 +7,9 @@ import jax
 OUTPUT = Path(__file__).parent / "output"
 
 
-def set_up() -> None:
-    """Use float64 and a compilation cache, and make the output folder."""
-    jax.config.update("jax_enable_x64", True)
+def set_up(float64: bool = True) -> None:
+    """Choose the precision, use a compilation cache, and make the output folder."""
+    jax.config.update("jax_enable_x64", float64)
     jax.config.update("jax_compilation_cache_dir", str(OUTPUT.parent.parent / ".cache" / "jax"))
     OUTPUT.mkdir(exist_ok=True)
 
