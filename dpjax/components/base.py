@@ -1,7 +1,7 @@
 """The protocols for components. Each formula is for one atom and one row; callers vectorize."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,9 @@ RowCheck = tuple[Any, str]
 class Components(Learnable):
     """A likelihood for one cluster, and a prior on its atom. `x` is None without covariates."""
 
+    takes_entry_mask: ClassVar[bool] = False
+    """Whether single entries of a row may be missing; they arrive as NaN."""
+
     def sample_atom(self, key: Array) -> Atom:
         """A draw from the prior."""
         raise NotImplementedError
@@ -33,6 +36,11 @@ class Components(Learnable):
     def log_prob(self, atom: Atom, y: Any, x: Any) -> Array:
         """The log likelihood of one row."""
         raise NotImplementedError
+
+    def log_fits(self, atoms: Atom, rows: Rows) -> Array:
+        """`log_prob` of every atom and row, shape [K, N]."""
+        by_row = jax.vmap(self.log_prob, (None, 0, 0))
+        return jax.vmap(by_row, (0, None, None))(atoms, rows.y, rows.x)
 
     def sample(self, key: Array, atom: Atom, x: Any) -> Any:
         """One simulated row."""
@@ -73,6 +81,12 @@ class Components(Learnable):
         )
         return values, refresh_empty(fresh_key, self.given(values), atoms, sizes)
 
+    def completed(
+        self, key: Array, values: Values, atoms: Atom, rows: Rows, labels: Array
+    ) -> tuple[Atom, Rows]:
+        """The atoms and rows for one sweep; components may draw the missing entries here."""
+        return atoms, rows
+
     @property
     def row_shape(self) -> tuple[int, ...] | None:
         """The shape of one row of y; None if it may be any pytree."""
@@ -88,6 +102,9 @@ class Conjugate(Components):
 
     `log_marginal` must be differentiable: its gradient gives the variational method its updates.
     """
+
+    quick_posterior: ClassVar[bool] = True
+    """Whether `posterior` is cheap enough to redo for every row that moves."""
 
     def statistics(self, y: Any, x: Any) -> Any:
         """One row's statistics: a pytree of floats in which the log likelihood is linear."""
@@ -141,6 +158,8 @@ class Coordinatewise(Conjugate):
 
     The settings' shapes give the row's. Single entries may be missing; they arrive as NaN.
     """
+
+    takes_entry_mask: ClassVar = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

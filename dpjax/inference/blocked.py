@@ -13,7 +13,7 @@ from dpjax.core.rows import Rows, in_chunks, slot_sizes
 from dpjax.core.threefry import unrolled
 from dpjax.core.variates import choose, open_uniform
 from dpjax.inference.collapsed import seat_in_turn
-from dpjax.inference.gibbs import FEW_ROWS, ChainState, Gibbs, integrates_out, refresh
+from dpjax.inference.gibbs import FEW_ROWS, ChainState, Gibbs, completed, refresh, seats_quickly
 from dpjax.inference.method import Info
 from dpjax.inference.restricted import refine
 from dpjax.models.mixture import Mixture
@@ -44,7 +44,8 @@ class Blocked(Gibbs):
         pick_key, seed_key, pilot_key, atom_key = jax.random.split(key, 4)
         few = rows.subsample(open_uniform(pick_key, (min(len(rows), _PILOT_ROWS),)))
         state = super()._start(seed_key, model, few)
-        if integrates_out(model) and len(rows) > FEW_ROWS:
+        state, few = completed(jax.random.fold_in(key, 4), state, model, few)
+        if seats_quickly(model) and len(rows) > FEW_ROWS:
 
             def sweep(index: Array, labels: Array) -> Array:
                 step_key, moved = jax.random.fold_in(pilot_key, index), state.replace(labels=labels)
@@ -70,17 +71,8 @@ class Blocked(Gibbs):
         return state.replace(labels=jnp.where(rows.mask, jnp.int32(0), -1), atoms=atoms)
 
     def _step(self, key: Array, state: ChainState, model: Mixture, rows: Rows) -> tuple[Any, Info]:
-        if isinstance(model.weights, Dependent):
-            key, explore_key = jax.random.split(unrolled(key))
-            components = model.components.given(state.component_values)
-            log_fits = jax.vmap(
-                lambda atom: jax.vmap(lambda y, x: components.log_prob(atom, y, x))(rows.y, rows.x)
-            )(state.atoms)
-            weights, order = model.weights.explore(explore_key, state.weights, log_fits, rows)
-            atoms = jax.tree.map(lambda leaf: leaf[order], state.atoms)
-            state = state.replace(weights=weights, atoms=atoms)
         if isinstance(model.weights, Restrictable) and isinstance(model.components, Conjugate):
-            key, refine_key = jax.random.split(key)
+            key, refine_key = jax.random.split(unrolled(key))
             state, info = super()._step(key, state, model, rows)
             state = refine(refine_key, state, model.weights, model.components, rows)
             occupied = jnp.sum(slot_sizes(state.labels, state.capacity) > 0)
@@ -89,12 +81,21 @@ class Blocked(Gibbs):
 
     def _seat(
         self, key: Array, state: ChainState, model: Mixture, rows: Rows
-    ) -> tuple[Array, Array]:
-        labels = seat_together(
-            key, state, model, rows, lambda x, _: model.weights.log_weights(state.weights, x)
-        )
+    ) -> tuple[ChainState, Array]:
+        prior = model.weights
+        if isinstance(prior, Dependent):
+            log_fits = model.components.given(state.component_values).log_fits(state.atoms, rows)
+            weights, order, labels = prior.reseat(key, state.weights, log_fits, rows)
+            atoms = jax.tree.map(lambda leaf: leaf[order], state.atoms)
+            state = state.replace(weights=weights, atoms=atoms)
+            # A row that no slot can explain goes to the last, where the overflow shows it.
+            labels = jnp.where(rows.mask, labels % state.capacity, -1)
+        else:
+            labels = seat_together(
+                key, state, model, rows, lambda x, _: prior.log_weights(state.weights, x)
+            )
         in_last = jnp.sum(labels == state.capacity - 1)
-        return labels, in_last + model.weights.overflow(state.weights, len(rows))
+        return state.replace(labels=labels), in_last + prior.overflow(state.weights, len(rows))
 
 
 class Slice(Blocked):
@@ -118,10 +119,12 @@ class Slice(Blocked):
     def _start(self, key: Array, model: Mixture, rows: Rows) -> ChainState:
         start_key, seat_key, refresh_key = jax.random.split(key, 3)
         state = super()._start(start_key, model, rows)
-        labels, _ = super()._seat(seat_key, state, model, rows)
-        return refresh(refresh_key, state.replace(labels=labels), model, rows)
+        state, rows = completed(jax.random.fold_in(key, 3), state, model, rows)
+        return refresh(refresh_key, super()._seat(seat_key, state, model, rows)[0], model, rows)
 
-    def _seat(self, key: Array, state: ChainState, model: Any, rows: Rows) -> tuple[Array, Array]:
+    def _seat(
+        self, key: Array, state: ChainState, model: Any, rows: Rows
+    ) -> tuple[ChainState, Array]:
         weight_key, level_key, seat_key = jax.random.split(key, 3)
         sizes = slot_sizes(state.labels, state.capacity).astype(float)
         urn = model.weights.given(state.weights.values)
@@ -135,7 +138,8 @@ class Slice(Blocked):
             lambda _, level: jnp.where(log_weights >= level, 0.0, -jnp.inf),
             levels,
         )
-        return labels, jnp.any(rows.mask & (levels < log_bound)) | (sizes[-1] > 0)
+        inexact = jnp.any(rows.mask & (levels < log_bound)) | (sizes[-1] > 0)
+        return state.replace(labels=labels), inexact
 
 
 def seat_together(

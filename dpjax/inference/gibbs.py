@@ -72,8 +72,8 @@ class Gibbs(Method):
 
     def _seat(
         self, key: Array, state: ChainState, model: Mixture, rows: Rows
-    ) -> tuple[Array, Array]:
-        """New labels [N], and the step's `overflow`."""
+    ) -> tuple[ChainState, Array]:
+        """The state with new labels, and the step's `overflow`."""
         raise NotImplementedError
 
     def _start(self, key: Array, model: Mixture, rows: Rows) -> ChainState:
@@ -88,10 +88,12 @@ class Gibbs(Method):
 
     def _step(self, key: Array, state: ChainState, model: Mixture, rows: Rows) -> tuple[Any, Info]:
         seat_key, split_key, refresh_key = jax.random.split(unrolled(key), 3)
-        labels, overflow = self._seat(seat_key, state, model, rows)
-        every = self.split_merge_every
+        state, rows = completed(jax.random.fold_in(unrolled(key), 3), state, model, rows)
+        state, overflow = self._seat(seat_key, state, model, rows)
+        labels, every = state.labels, self.split_merge_every
         if every is None:
-            every = 4 if integrates_out(model) and len(rows) > FEW_ROWS else 0
+            unaided = len(rows) <= FEW_ROWS and seats_quickly(model)
+            every = 4 if integrates_out(model) and not unaided else 0
         if every:
             due = state.sweep % every == 0
             if epsilon() > 1e-10:
@@ -113,6 +115,18 @@ class Gibbs(Method):
 
 def integrates_out(model: Mixture) -> bool:
     return isinstance(model.weights, Urn) and isinstance(model.components, Conjugate)
+
+
+def seats_quickly(model: Any) -> bool:
+    """Whether moving one row at a time is both possible and cheap."""
+    return integrates_out(model) and model.components.quick_posterior
+
+
+def completed(key: Array, state: ChainState, model: Mixture, rows: Rows) -> tuple[ChainState, Rows]:
+    """With draws for the missing entries, if the components need whole rows."""
+    values = state.component_values
+    atoms, rows = model.components.completed(key, values, state.atoms, rows, state.labels)
+    return state.replace(atoms=atoms), rows
 
 
 def refresh(key: Array, state: ChainState, model: Mixture, rows: Rows) -> ChainState:

@@ -14,7 +14,7 @@ from dpjax.inference.approximating import approximate
 from dpjax.inference.blocked import Blocked, Slice
 from dpjax.inference.chains import MOST_BLOCKED_SLOTS, Chains
 from dpjax.inference.collapsed import Collapsed
-from dpjax.inference.gibbs import FEW_ROWS, Gibbs, integrates_out
+from dpjax.inference.gibbs import FEW_ROWS, Gibbs, integrates_out, seats_quickly
 from dpjax.inference.method import Method
 from dpjax.inference.variational import Variational
 from dpjax.models.mixture import Mixture
@@ -103,7 +103,8 @@ def _choose(method: str | Method | None, model: Mixture, num_rows: int) -> Metho
         return _METHODS[method]()
     blocked = Blocked().prepared(model, num_rows)
     assert blocked.capacity is not None
-    if integrates_out(model) and (num_rows <= FEW_ROWS or blocked.capacity > MOST_BLOCKED_SLOTS):
+    few = num_rows <= FEW_ROWS and seats_quickly(model)
+    if few or (integrates_out(model) and blocked.capacity > MOST_BLOCKED_SLOTS):
         return Collapsed()
     return blocked
 

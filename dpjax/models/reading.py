@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dpjax.components.base import Coordinatewise, RowCheck
+from dpjax.components.base import RowCheck
 from dpjax.core.numerics import epsilon, real
 from dpjax.core.pytree import as_real, is_concrete, require
 from dpjax.core.rows import Rows
@@ -110,11 +110,11 @@ def _count_rows(model: "Mixture", y: Any, x: Any) -> int:
 
 def _read_mask(model: "Mixture", mask: Any, y: Any, count: int, xp: Any) -> Any:
     present = xp.ones(count, bool) if mask is None else xp.asarray(mask)
-    by_entry = isinstance(model.components, Coordinatewise) and present.shape == np.shape(y)
+    by_entry = model.components.takes_entry_mask and present.shape == np.shape(y)
     if present.dtype != bool or not (present.shape == (count,) or by_entry):
         raise ValueError(
-            f"mask must be Boolean, True where present, of shape [{count}]; only Normal, Poisson "
-            f"and Bernoulli components take one for each entry. "
+            f"mask must be Boolean, True where present, of shape [{count}]; only Normal, Poisson, "
+            f"Bernoulli and SpatialField components take one for each entry. "
             f"Got {present.dtype}{list(present.shape)}"
         )
     return present
