@@ -1,0 +1,287 @@
+"""Atoms that are fields over fixed sites: the spatial DP (Gelfand, Kottas and MacEachern 2005)."""
+
+import math
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy import linalg, special
+
+from dpjax.components.base import Atom, Conjugate, observed
+from dpjax.components.multivariate import invert_lower, log_determinant, rounding_floor
+from dpjax.components.normal import LOG_TWO_PI, log_normal
+from dpjax.components.walking import walk
+from dpjax.core.fields import JITTER, Profile, closeness, read_points, require_profile
+from dpjax.core.lanes import max_over_lanes, when
+from dpjax.core.numerics import real
+from dpjax.core.pytree import static
+from dpjax.core.rows import Rows, slot_sizes
+from dpjax.core.special import times
+from dpjax.distributions import Normal
+from dpjax.distributions.learnable import POSITIVE, REAL, Values
+
+MOST_SITES = 256
+
+_SCALES = "amplitude", "length_scale", "noise", "residual", "residual_length_scale", "least_noise"
+
+
+class _Axes(NamedTuple):
+    """Coordinates in which a row has unit variance about its atom, and atoms are independent."""
+
+    inward: Array
+    outward: Array
+    variances: Array
+    log_volume: Array
+
+
+class SpatialField(Conjugate):
+    """A row is a replicate over m sites: a shared trend, its cluster's field, and its own noise.
+
+    Atoms hold the "field" [m]. Sites may be missing from any row. The conjugate formulas are for
+    whole rows, so each sweep starts by drawing what is missing.
+
+    Args:
+        sites: coordinates, shape [m] or [m, D].
+        covariates: of the sites, shape [m] or [m, p].
+        coefficients: the trend's intercept and slopes, [1 + p]; a `Normal` prior learns them.
+        amplitude, length_scale: the standard deviation and the range of the clusters' fields.
+        noise: the standard deviation of the white noise. The square of `least_noise` adds to its
+            square, so that rounded or repeated values cannot drive it to 0.
+        residual, residual_length_scale: of a further field that each replicate has to itself.
+        covariance: "exponential", "matern32", "matern52", "gaussian", or a function of distance.
+    """
+
+    sites: Any
+    covariates: Any = None
+    coefficients: Any = 0.0
+    amplitude: Any = 1.0
+    length_scale: Any = 1.0
+    noise: Any = 1.0
+    residual: Any = 0.0
+    residual_length_scale: Any = 1.0
+    least_noise: Any = 0.0
+    covariance: Profile = static(default="exponential")
+    _cached_axes: Any = None
+
+    domains: ClassVar = {"coefficients": REAL} | dict.fromkeys(_SCALES, POSITIVE)
+    may_be_zero: ClassVar = ("residual", "least_noise")
+    takes_entry_mask: ClassVar = True
+
+    def __post_init__(self) -> None:
+        sites, table = read_points(self.sites, "sites"), self.covariates
+        table = np.zeros((len(sites), 0)) if table is None else read_points(table, "covariates")
+        if len(sites) > MOST_SITES:
+            raise ValueError(f"there may be at most {MOST_SITES} sites; got {len(sites):,}")
+        if len(table) != len(sites):
+            raise ValueError(f"covariates need a row for each of the {len(sites)} sites")
+        self._assign(sites=sites, covariates=table)
+        require_profile(self.covariance, "covariance")
+        super().__post_init__()
+        if any(map(self._setting_shape, _SCALES)):
+            raise ValueError(f"{', '.join(_SCALES)} must be single numbers")
+        prior, size = self.priors.get("coefficients"), 1 + table.shape[1]
+        if prior is not None and not isinstance(prior, Normal):
+            raise TypeError("the prior for coefficients must be a dpjax.distributions.Normal")
+        shape = self._setting_shape("coefficients")
+        if shape != (size,) and (shape or prior is not None):
+            raise ValueError(f"coefficients must have shape [{size}]: an intercept, then slopes")
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return self.sites.shape[-2:-1]
+
+    @property
+    def trend(self) -> Array:
+        """The mean [m] of the rows."""
+        return jnp.sum(self._design * self.coefficients, axis=1)
+
+    @property
+    def noise_variance(self) -> Array:
+        return real(self.noise**2 + self.least_noise**2)
+
+    @property
+    def between(self) -> Array:
+        """The covariance [m, m] of an atom."""
+        return self.amplitude**2 * self._correlation(self.length_scale)
+
+    @property
+    def within(self) -> Array:
+        """The covariance [m, m] of a row about its atom."""
+        field = self.residual**2 * self._correlation(self.residual_length_scale)
+        return field + self.noise_variance * jnp.eye(len(field))
+
+    def given(self, values: Values) -> Self:
+        part = self.replace(**values, _cached_axes=None)
+        return part if part.priors else part.replace(_cached_axes=part._axes)
+
+    def sample_atom(self, key: Array) -> Atom:
+        return {"field": _draw(key, self.between)}
+
+    def log_prob(self, atom: Atom, y: Array, x: Any) -> Array:
+        return _log_density(y, self.expectation(atom, x), self.within)
+
+    def sample(self, key: Array, atom: Atom, x: Any) -> Array:
+        return self.expectation(atom, x) + _draw(key, self.within)
+
+    def cdf(self, atom: Atom, y: Array, x: Any) -> Array:
+        variance = self.noise_variance + (1 + JITTER) * self.residual**2
+        return special.ndtr((y - self.expectation(atom, x)) * lax.rsqrt(variance))
+
+    def expectation(self, atom: Atom, x: Any) -> Array:
+        return self.trend + atom["field"]
+
+    def statistics(self, y: Array, x: Any) -> tuple[Array, ...]:
+        offset = times(self._axes.inward, y - self.trend)
+        return real(1), offset, jnp.sum(offset**2)
+
+    def no_statistics(self) -> tuple[Array, ...]:
+        return real(0), jnp.zeros(self.row_shape, float), real(0)
+
+    def posterior(self, statistics: tuple[Array, ...]) -> dict[str, Array]:
+        (count, total, _), prior = statistics, self._axes.variances
+        variance = prior / (1 + count * prior)
+        return {"mean": variance * total, "variance": variance}
+
+    def log_marginal(self, statistics: tuple[Array, ...]) -> Array:
+        (count, total, squares), axes = statistics, self._axes
+        distance = squares - jnp.sum(total * self.posterior(statistics)["mean"])
+        spread = jnp.log1p(count * axes.variances).sum() + count * len(total) * LOG_TWO_PI
+        return -(distance + spread) / 2 - count * axes.log_volume
+
+    def log_predictive(self, posterior: dict[str, Array], y: Array, x: Any) -> Array:
+        offset = self.statistics(y, x)[1] - posterior["mean"]
+        return log_normal(offset, 1 + posterior["variance"]).sum() - self._axes.log_volume
+
+    def log_prior_predictive(self, y: Array, x: Any) -> Array:
+        return _log_density(y, self.trend, self.between + self.within)
+
+    def sample_posterior(self, key: Array, posterior: dict[str, Array]) -> Atom:
+        noise = jnp.sqrt(posterior["variance"]) * jax.random.normal(key, self.row_shape)
+        return {"field": times(self._axes.outward, posterior["mean"] + noise)}
+
+    def completed(
+        self, key: Array, values: Values, atoms: Atom, rows: Rows, labels: Array
+    ) -> tuple[Atom, Rows]:
+        part, slots = self.replace(**values), len(atoms["field"])
+        field_key, row_key = jax.random.split(key)
+
+        def fill(both: tuple[Array, Array]) -> tuple[Array, Array]:
+            fields, y = both
+            # Where no member was seen, a field and its imputed values would only follow each other.
+            seen = jax.ops.segment_sum(real(~jnp.isnan(y)), labels, slots) > 0
+            kept = seen | (slot_sizes(labels, slots) == 0)[:, None]
+            fields = _filled(field_key, jnp.where(kept, fields, jnp.nan), part.between)
+            means = part.trend + fields[labels]
+            return fields, jnp.where(
+                jnp.isnan(y), means + _filled(row_key, y - means, part.within), y
+            )
+
+        fields, y = when(jnp.isnan(rows.y).any(), fill, (atoms["field"], rows.y))
+        return {"field": fields}, rows.replace(y=y)
+
+    def update_all(
+        self, key: Array, values: Values, atoms: Atom, rows: Rows, labels: Array, sizes: Array
+    ) -> tuple[Values, Atom]:
+        """Move the scales with the coefficients and atoms integrated out, then redraw those."""
+        walk_key, trend_key, atom_key = jax.random.split(key, 3)
+        scales, counts = dict(self.priors), real(sizes)[:, None]
+        prior = scales.pop("coefficients", None)
+        centre = self.coefficients if prior is None else prior.mean
+        spread = 0.0 if prior is None else jnp.sqrt(prior.variance)
+        offsets = rows.y - jnp.sum(self._design * centre, axis=1)
+        means = jax.ops.segment_sum(offsets, labels, len(sizes)) / jnp.maximum(counts, 1)
+        deviations = jnp.where(labels[:, None] >= 0, offsets - means[labels], 0)
+        scatter = _dot(deviations.T, deviations)
+
+        def evaluate(settings: Values) -> tuple[Array, Any]:
+            axes = self.replace(**settings)._axes
+            centres, design = _dot(means, axes.inward.T), _dot(axes.inward, self._design * spread)
+            precisions = counts / (1 + counts * axes.variances)
+            gram = _dot(design.T * precisions.sum(0), design)
+            root = jnp.linalg.cholesky(jnp.eye(len(gram)) + gram + rounding_floor(gram))
+            explained = _whiten(root, times(design.T, jnp.sum(precisions * centres, axis=0)))
+            distance = jnp.sum(_dot(axes.inward, scatter) * axes.inward)
+            distance += jnp.sum(precisions * centres**2) - jnp.sum(explained**2)
+            volume = counts.sum() * axes.log_volume + log_determinant(root)
+            evidence = -(distance + jnp.log1p(counts * axes.variances).sum()) / 2 - volume
+            return evidence, (axes, root, explained)
+
+        # Nearby sites fix only the variance over the range, when the covariance is exponential.
+        power = 0.5 if self.covariance == "exponential" else 1.0
+        pairs = ("amplitude", "length_scale"), ("residual", "residual_length_scale")
+        ridges = [{height: power, width: 1.0} for height, width in pairs]
+        shortest = min(2 / math.sqrt(rows.y.size), 0.2)
+        values, (axes, root, explained) = walk(walk_key, scales, values, evaluate, ridges, shortest)
+        if prior is not None:
+            shift = explained + jax.random.normal(trend_key, explained.shape)
+            values["coefficients"] = centre + spread * linalg.solve_triangular(root.T, shift)
+        part = self.replace(**values, _cached_axes=axes)
+        return values, part.update(atom_key, atoms, rows, labels, sizes)
+
+    @property
+    def _design(self) -> Array:
+        return jnp.pad(real(self.covariates), ((0, 0), (1, 0)), constant_values=1)
+
+    @property
+    def _axes(self) -> _Axes:
+        if self._cached_axes is not None:
+            return self._cached_axes
+        root = jnp.linalg.cholesky(self.within)
+        whitener = invert_lower(root)
+        variances, turn = jnp.linalg.eigh(_dot(_dot(whitener, self.between), whitener.T))
+        inward, outward = _dot(turn.T, whitener), _dot(root, turn)
+        return _Axes(inward, outward, jnp.maximum(variances, 0), log_determinant(root))
+
+    def _correlation(self, length_scale: Array) -> Array:
+        sites = real(self.sites)
+        among = closeness(self.covariance, sites[:, None], sites, length_scale)
+        return among + JITTER * jnp.eye(len(sites))
+
+
+def partial_root(covariance: Array, present: Array) -> Array:
+    """The Cholesky factor [m, m] among the sites that are present; the identity at the others."""
+    both = present[:, None] & present
+    return jnp.linalg.cholesky(jnp.where(both, covariance, jnp.eye(len(present))))
+
+
+def _log_density(y: Array, mean: Array, covariance: Array) -> Array:
+    """Of the entries of `y` that are not NaN."""
+    present, y = observed(y)
+
+    def through(root: Array) -> Array:
+        distance = jnp.sum(_whiten(root, jnp.where(present, y - mean, 0)) ** 2)
+        return -(distance + present.sum() * LOG_TWO_PI) / 2 - log_determinant(root)
+
+    # Whole rows share one factor.
+    return lax.cond(
+        max_over_lanes(~present),
+        lambda: through(partial_root(covariance, present)),
+        lambda: through(jnp.linalg.cholesky(covariance)),
+    )
+
+
+def _filled(key: Array, table: Array, covariance: Array) -> Array:
+    """Normal rows [N, m] of mean 0, with each NaN drawn given the rest by Matheron's rule."""
+
+    def fill(pair: tuple[Array, Array]) -> Array:
+        (present, row), free = observed(pair[0]), pair[1]
+        root = partial_root(covariance, present)
+        pull = linalg.cho_solve((root, True), jnp.where(present, row - free, 0))
+        return jnp.where(present, row, free + times(covariance, pull))
+
+    free = _dot(jax.random.normal(key, table.shape), jnp.linalg.cholesky(covariance).T)
+    return lax.map(fill, (table, free))
+
+
+def _draw(key: Array, covariance: Array) -> Array:
+    return times(jnp.linalg.cholesky(covariance), jax.random.normal(key, (len(covariance),)))
+
+
+def _whiten(root: Array, vector: Array) -> Array:
+    return linalg.solve_triangular(root, vector, lower=True)
+
+
+def _dot(first: Array, second: Array) -> Array:
+    return jnp.matmul(first, second, precision="highest")
