@@ -19,7 +19,7 @@ from dpjax.components.multivariate import (
 from dpjax.core.fields import needs_points
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, static
-from dpjax.core.special import times
+from dpjax.core.special import dot, times
 from dpjax.distributions.learnable import POSITIVE, REAL
 
 
@@ -75,7 +75,7 @@ class LinearRegression(Conjugate):
         return special.ndtr((y - self.expectation(atom, x)) * jax.lax.rsqrt(atom["variance"]))
 
     def expectation(self, atom: Atom, x: Array) -> Array:
-        return jnp.sum(atom["coefficients"] * self._features(x))
+        return dot(atom["coefficients"], self._features(x))
 
     def statistics(self, y: Array, x: Array) -> tuple[Array, ...]:
         features = self._features(x)

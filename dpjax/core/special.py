@@ -36,3 +36,10 @@ def times(matrix: Array, vector: Array) -> Array:
     if vector.shape[-1] <= 8:
         return (matrix * vector).sum(-1)
     return jnp.matmul(matrix, vector, precision="highest")
+
+
+def dot(first: Array, second: Array) -> Array:
+    """The product of two vectors. Under `vmap`, XLA reduces a short last axis very slowly."""
+    if len(first) <= 8:
+        return real(sum(first[index] * second[index] for index in range(len(first))))
+    return jnp.matmul(first, second, precision="highest")

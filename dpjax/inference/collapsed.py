@@ -30,8 +30,9 @@ class Collapsed(Gibbs):
 
     def _seat(
         self, key: Array, state: ChainState, model: Mixture, rows: Rows
-    ) -> tuple[Array, Array]:
-        return seat_in_turn(key, state, model, rows)
+    ) -> tuple[ChainState, Array]:
+        labels, crowded = seat_in_turn(key, state, model, rows)
+        return state.replace(labels=labels), crowded
 
 
 def seat_in_turn(

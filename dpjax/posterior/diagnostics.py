@@ -36,6 +36,10 @@ class Diagnostics:
             if self.r_hat[name] > _WORST_R_HAT or self.effective_size[name] < _FEWEST_EFFECTIVE
         ]
         more = f" and {len(bad) - 3} more" if len(bad) > 3 else ""
+        densities = [
+            any(name.startswith("log_density") for name in each) for each in (self.mean, bad)
+        ]
+        more += ", though they agree on the density" * (densities == [True, False])
         advice = "take more draws with dpjax.extend(fit, n), or raise num_warmup or thin"
         return f"the chains have not mixed in {', '.join(bad[:3])}{more}; {advice}" if bad else ""
 

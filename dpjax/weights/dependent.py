@@ -16,6 +16,8 @@ from dpjax.weights.base import Weights
 
 Part = TypeVar("Part", bound="Dependent")
 
+LOG_FLOOR = -60.0
+
 
 class Dependent(Weights):
     """Weights that depend on x. They do not integrate out, so the last slot truncates the prior."""
@@ -40,6 +42,16 @@ class Dependent(Weights):
         """
         return state, jnp.arange(len(log_fits), dtype=jnp.int32)
 
+    def reseat(
+        self, key: Array, state: Any, log_fits: Array, rows: Rows
+    ) -> tuple[Any, Array, Array]:
+        """What `explore` gives, and then new labels [N]; -1 where no slot is possible."""
+        explore_key, seat_key = jax.random.split(key)
+        state, order = self.explore(explore_key, state, log_fits, rows)
+        log_weights = jax.vmap(lambda x: self.log_weights(state, x), out_axes=1)(rows.x)
+        labels = choose(open_uniform(seat_key, (len(rows),)), log_weights + log_fits[order])
+        return state, order, labels
+
     def simulate(self, key: Array, num_rows: int, x: Any, capacity: int) -> tuple[Array, Any]:
         state_key, label_key = jax.random.split(key)
         state = self.sample_state(state_key, capacity)
@@ -53,6 +65,27 @@ class Dependent(Weights):
 
     def slots_to_simulate(self, num_rows: int) -> int:
         return min(4 * self.slots_needed(num_rows, self.leftover_allowed(num_rows) / 10), 4096)
+
+
+class Restrictable(Dependent):
+    """Weights of which a few slots can be redrawn far more cheaply than all."""
+
+    def restricted(
+        self, state: Any, slots: Array, labels: Array, x: Any
+    ) -> Callable[[Array, Array], tuple[Any, Array]]:
+        """A Gibbs update of the sticks in ascending `slots` [M], while other rows keep `labels`.
+
+        It takes a key and each row's place among those slots, or -1 for any other row. It returns
+        the state, and those slots' log weights [M, N].
+        """
+        raise NotImplementedError
+
+
+def relative_fits(log_fits: Array, rows: Rows) -> Array:
+    """Likelihoods [K, N] as shares of each row's best, and 1 for masked rows."""
+    # The floor keeps a row's density positive where its best slots are out of reach.
+    fits = jnp.exp(jnp.maximum(log_fits - log_fits.max(0), LOG_FLOOR))
+    return jnp.where(rows.mask & ~jnp.isnan(fits), fits, 1)
 
 
 def draw_sticks(key: Array, taken: Array, passed: Array) -> Array:

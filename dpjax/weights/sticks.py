@@ -19,9 +19,9 @@ from dpjax.core.pytree import Pytree
 from dpjax.core.rows import Rows
 from dpjax.core.variates import open_uniform
 from dpjax.distributions.learnable import Values, constrain, unconstrain
-from dpjax.weights.dependent import Dependent
+from dpjax.weights.dependent import LOG_FLOOR, Dependent, relative_fits
 
-_LOG_FLOOR = -60.0
+_THOROUGH_STICKS = 16
 
 
 class StickState(Pytree):
@@ -36,7 +36,10 @@ class Sticks(Dependent):
     """w_k(x) = p_k(x) prod_{l < k} (1 - p_l(x)), for independent sticks."""
 
     num_moves: ClassVar[int] = 4
-    """Proposals for each stick in a sweep: one from the prior, and random walks."""
+    """Proposals for each early stick in a sweep: one from the prior, and random walks.
+
+    Few rows reach the later sticks, so those get only the first.
+    """
 
     def sample_sticks(self, key: Array, count: int) -> Array:
         """Shape [count, S], from the prior."""
@@ -79,7 +82,7 @@ class Sticks(Dependent):
         shares = jax.vmap(lambda stick: given.share(state.shared, stick, x))(state.sticks)
         # A product with a triangle is several times as fast as XLA's running sum.
         earlier = jnp.tri(len(shares) + 1, len(shares), -1, dtype=shares.dtype)
-        log_left = jnp.maximum(jnp.log1p(-shares), _LOG_FLOOR)
+        log_left = jnp.maximum(jnp.log1p(-shares), LOG_FLOOR)
         return jnp.pad(jnp.log(shares), (0, 1)) + jnp.matmul(earlier, log_left, precision="highest")
 
     def grown(self, state: StickState, capacity: int) -> StickState:
@@ -97,13 +100,18 @@ class Sticks(Dependent):
     def explore(
         self, key: Array, state: StickState, log_fits: Array, rows: Rows
     ) -> tuple[StickState, Array]:
-        value_key, stick_key = jax.random.split(key)
-        # The floor keeps a row's density positive where its best slots are out of reach.
-        fits = jnp.exp(jnp.maximum(log_fits - log_fits.max(0), _LOG_FLOOR))
-        fits = jnp.where(rows.mask & ~jnp.isnan(fits), fits, 1)
+        return self.reseat(key, state, log_fits, rows)[:2]
+
+    def reseat(
+        self, key: Array, state: StickState, log_fits: Array, rows: Rows
+    ) -> tuple[StickState, Array, Array]:
+        value_key, stick_key, seat_key = jax.random.split(key, 3)
+        fits = relative_fits(log_fits, rows)
         state = self._move_settings(value_key, state, fits, rows.x)
-        sticks, order = self.given(state.values)._move_sticks(stick_key, state, fits, rows.x)
-        return state.replace(sticks=sticks), order
+        given = self.given(state.values)
+        sticks, order, through, total = given._move_sticks(stick_key, state, fits, rows.x)
+        target = open_uniform(seat_key, (len(rows),)) * total
+        return state.replace(sticks=sticks), order, jnp.sum(through < target, 0, dtype=jnp.int32)
 
     def _move_settings(self, key: Array, state: StickState, fits: Array, x: Array) -> StickState:
         """Two Metropolis steps, each on one of the numbers in the `shaping` settings."""
@@ -138,8 +146,12 @@ class Sticks(Dependent):
 
     def _move_sticks(
         self, key: Array, state: StickState, fits: Array, x: Array
-    ) -> tuple[Array, Array]:
-        """Take the sticks in turn: move each, then offer it a swap with the one held before it."""
+    ) -> tuple[Array, Array, Array, Array]:
+        """Take the sticks in turn: move each, then offer it a swap with the one held before it.
+
+        Returns:
+            The sticks, their order, each row's running totals [K - 1, N] of density, and its whole.
+        """
         fresh_key, walk_key, choice_key = jax.random.split(key, 3)
         (count, width), moves = state.sticks.shape, self.num_moves
         shares_of = self.shares_at(state.shared, x)
@@ -174,22 +186,29 @@ class Sticks(Dependent):
                 gain += jnp.log(density(new_share) / density(share)).sum()
                 return select(log_chances[index] < gain, (new, new_share), current)
 
-            stick, share = lax.fori_loop(0, moves, move, (stick, share))
+            stick, share = lax.fori_loop(
+                0, jnp.where(slot < _THOROUGH_STICKS, moves, 1), move, (stick, share)
+            )
             behind = held_share * held_fit + (1 - held_share) * later
             swapped = before + left * (share * fit + (1 - share) * behind)
             swap_chance += jnp.diff(jax.vmap(self.log_delay)(jnp.stack([held_stick, stick])))[0]
             swap = (held_slot >= 0) & (swap_chance < jnp.log(swapped / density(share)).sum())
             new = slot, stick, share, fit
             (slot, stick, share, fit), held = select(swap, (new, held), (held, new))
-            return (before + left * share * fit, left * (1 - share), held), (slot, stick)
+            through = before + left * share * fit
+            return (through, left * (1 - share), held), (slot, stick, through)
 
         nothing = jnp.zeros_like(fits[0])
         start = nothing, nothing + 1, (jnp.int32(-1), state.sticks[0], nothing, nothing)
         slots, later = jnp.arange(count, dtype=jnp.int32), _onward(shares, fits)[1]
         items = slots, state.sticks, shares, fits[:-1], later, steps, log_chances, swap_chances
-        (*_, held), (order, sticks) = lax.scan(visit, start, items)
-        order = jnp.concatenate([order[1:], jnp.stack([held[0], jnp.int32(count)])])
-        return jnp.concatenate([sticks[1:], held[1][None]]), order
+        (before, left, held), (order, sticks, through) = lax.scan(visit, start, items)
+        slot, stick, share, fit = held
+        order = jnp.concatenate([order[1:], jnp.stack([slot, jnp.int32(count)])])
+        last = before + left * share * fit
+        # The totals' order does not matter, so the last can replace the empty first.
+        through, total = through.at[0].set(last), last + left * (1 - share) * fits[-1]
+        return jnp.concatenate([sticks[1:], stick[None]]), order, through, total
 
 
 def _onward(shares: Array, fits: Array) -> tuple[Array, Array]:

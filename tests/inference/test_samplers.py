@@ -62,7 +62,7 @@ CUSTOM = components.Custom(
 
 class SplitMergeAlone(Collapsed):
     def _seat(self, key, state, model, rows):
-        return state.labels, jnp.int32(0)
+        return state, jnp.int32(0)
 
 
 class Stuck(SplitMergeAlone):
