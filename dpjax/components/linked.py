@@ -279,9 +279,10 @@ class LinkedNormal(Components):
             ), None
 
         move_key, normal_key = jax.random.split(key)
+        moves = _moves(move_key, len(start), len(rows))
         # The first move stays put and is always accepted, so that `assess` is compiled once.
         blank = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), jax.eval_shape(assess, start))
-        best, _ = jax.lax.scan(step, (blank[0], start, *blank[2:]), _moves(move_key, len(start)))
+        best, _ = jax.lax.scan(step, (blank[0], start, *blank[2:]), moves)
         _, _, settings, (basis, centre, root) = best
         noise = jax.random.normal(normal_key, (len(centre) + 1,))
         normals = centre + solve_triangular(root, noise[1:], lower=True, trans="T")
@@ -289,14 +290,15 @@ class LinkedNormal(Components):
         return values | self.given(values)._mean_values(basis, normals, noise[0])
 
 
-def _moves(key: Array, size: int) -> tuple[Array, Array]:
+def _moves(key: Array, size: int, num_rows: int) -> tuple[Array, Array]:
     """Symmetric shifts of about two coordinates, on mixed scales, and their log thresholds."""
-    count = min(size, 2 + size // 4)
+    # A move costs a pass over the rows, so few rows afford more.
+    count = min(3 * size, (2 + size // 4) * max(1, min(4, 2000 // num_rows)))
     shift_key, pick_key, rest_key = jax.random.split(key, 3)
     picks, (scales, thresholds) = (
         open_uniform(pick_key, (count, size)),
         open_uniform(rest_key, (2, count)),
     )
     chosen = (picks * size < 1.5) | (picks == picks.min(1, keepdims=True, initial=1))
-    shifts = chosen * jax.random.normal(shift_key, picks.shape) * 1.5 * 0.05 ** scales[:, None]
+    shifts = chosen * jax.random.normal(shift_key, picks.shape) * 2 * 0.1 ** scales[:, None]
     return jnp.pad(shifts, ((1, 0), (0, 0))), jnp.append(-jnp.inf, jnp.log(thresholds))
