@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import math
 import sys
 from collections.abc import Iterator
 
@@ -14,6 +13,7 @@ from jax.typing import ArrayLike
 from dpjax.cli.errors import InputError
 from dpjax.core.status import check
 from dpjax.studies import paper
+from dpjax.studies.estimates import Estimate, summarize
 from dpjax.studies.replicate import replicate
 
 STOPPING_RUNS = 200
@@ -40,20 +40,22 @@ class Row:
 
     @classmethod
     def of(cls, quantity: str, printed: int | None, runs: ArrayLike) -> "Row":
-        values = np.asarray(runs, float)
-        spread = float(values.std(ddof=1))
-        return cls(quantity, printed, float(values.mean()), spread / len(values) ** 0.5, spread)
+        found = summarize(np.asarray(runs))
+        figures = found.mean, found.standard_error, found.standard_deviation
+        return cls(quantity, printed, *map(float, figures))
 
     def cells(self) -> tuple[str, ...]:
         printed = "" if self.paper is None else str(self.paper)
+        # The mean is a single value whose spread is the standard error.
+        mean, error = str(Estimate(self.mean, self.standard_error, count=1)).split(" ± ")
         if self.standard_error == 0:
-            return self.quantity, printed, f"{self.mean:g}", "in every run", ""
-        places = max(0, 1 - math.floor(math.log10(self.standard_error)))
+            return self.quantity, printed, mean, "in every run", ""
+        places = len(error.partition(".")[2])
         return (
             self.quantity,
             printed,
-            f"{self.mean:.{places}f}",
-            f"± {self.standard_error:.{places}f}",
+            mean,
+            f"± {error}",
             f"sd {self.standard_deviation:.{places}f}",
         )
 
