@@ -17,7 +17,17 @@ SAMPLE_LIMIT = 2**24
 DEFAULT_FACTOR = 0.9
 
 MODELS = ("dirichlet-mixture", "pitman-yor-mixture", "normalized-mixture")
-"""What `fit --model` takes: the presets' names, with dashes."""
+"""What `fit --model` takes: the presets' names, with dashes. The first is the default."""
+
+CONDITIONAL_MODELS = (
+    "local",
+    "kernel-sticks",
+    "order-based",
+    "probit-sticks",
+    "linked-base",
+    "single-p",
+)
+"""The same, with `--x`."""
 
 _METHODS = ("blocked", "collapsed", "slice", "variational")
 _MOST_CHAINS, _MOST_DRAWS = 64, 200_000
@@ -33,7 +43,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         ("demo", "Run the two studies of Quinn and Karny (2007).", _demo_options),
         ("stop", "Read samples until there are enough, and describe them.", _stop_options),
         ("track", "Follow a drifting distribution from interval to interval.", _track_options),
-        ("fit", "Fit a mixture: find clusters and estimate a density.", _fit_options),
+        ("fit", "Fit a mixture: clusters, a density, or how it changes with --x.", _fit_options),
     ]:
         add_options(commands.add_parser(name, help=summary, description=summary))
     options = parser.parse_args(argv)
@@ -155,10 +165,25 @@ def _fit_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--y", nargs="+", action="extend", required=True, metavar="COLUMN", help="what to model"
     )
+    group.add_argument(
+        "--x",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="COLUMN",
+        help="numbers or dates on which --y depends; the table and plot follow the first",
+    )
     group.add_argument("--test", metavar="FILE", help="held-out rows to score, in the same format")
     _reading_options(group)
+    group.add_argument("--date-format", metavar="FORMAT", help="in --x, such as '%%d/%%m/%%y'")
     group = parser.add_argument_group("fitting")
-    group.add_argument("--model", choices=MODELS, default=MODELS[0], help="(default %(default)s)")
+    group.add_argument(
+        "--model",
+        choices=MODELS + CONDITIONAL_MODELS,
+        metavar="NAME",
+        help=f"{', '.join(MODELS)}; with --x, {', '.join(CONDITIONAL_MODELS)} "
+        "(by default the first of these)",
+    )
     group.add_argument("--method", choices=_METHODS, help="(by default chosen from the data)")
     group.add_argument("--chains", type=_count(1, _MOST_CHAINS), metavar="N", help="(default 4)")
     group.add_argument(
@@ -178,7 +203,7 @@ def _fit_options(parser: argparse.ArgumentParser) -> None:
         "--seed", type=_count(0, 2**32 - 1), default=0, metavar="N", help="(default 0)"
     )
     group = parser.add_argument_group("output")
-    _result_options(group, "the density or the clusters")
+    _result_options(group, "the density, the clusters or the change with --x")
     group.add_argument("--save", type=Path, metavar="FILE", help="write the fit, for dpjax.load")
 
 
@@ -259,6 +284,7 @@ def _check_track(options: argparse.Namespace) -> None:
 def _check_fit(options: argparse.Namespace) -> None:
     if "-" in (options.file, options.test):
         raise InputError("fit cannot read a pipe; save the table and give the file's name")
+    _choose_model(options)
     for name, default in [("chains", 4), ("warmup", 500), ("thin", 1)]:
         if getattr(options, name) is None:
             setattr(options, name, default)
@@ -268,6 +294,18 @@ def _check_fit(options: argparse.Namespace) -> None:
         raise InputError(
             f"--chains times --draws may be at most {_MOST_DRAWS:,}; to run longer, raise --thin"
         )
+
+
+def _choose_model(options: argparse.Namespace) -> None:
+    suitable = CONDITIONAL_MODELS if options.x else MODELS
+    options.model = options.model or suitable[0]
+    if options.model not in suitable:
+        fault = "takes no --x; drop it" if options.x else "needs covariates; pass --x COLUMN"
+        raise InputError(f"--model {options.model} {fault}, or choose from {', '.join(suitable)}")
+    if options.x and len(options.y) > 1:
+        raise InputError("with --x, --y takes one column; fit each by itself")
+    if options.date_format and not options.x:
+        raise InputError("--date-format reads the dates of --x; pass --x COLUMN, or drop it")
 
 
 def complete_track(options: argparse.Namespace) -> None:

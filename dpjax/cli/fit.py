@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from dpjax import ConvergenceWarning, Mixture, infer, plot, presets, save
-from dpjax.cli import fit_report, report
+from dpjax.cli import fit_conditional, fit_report, report
 from dpjax.cli.columns import Columns
 from dpjax.cli.errors import InputError
 from dpjax.cli.figures import check_plot, saved_figure
@@ -24,11 +24,11 @@ def run(options: Namespace) -> None:
     _check_outputs(options)
     data = Columns(options.file, options)
     test = None if options.test is None else Columns(options.test, options)
+    preset = getattr(presets, options.model.replace("-", "_"))
     with _blaming(data):
-        model = getattr(presets, options.model.replace("-", "_"))(data.y)
+        model = preset(data.y, data.x) if data.covariates else preset(data.y)
     if test:
-        with _blaming(test):
-            read_rows(model, test.y, None, None)
+        _check_test(test, data, model)
 
     with _blaming(data):
         fit, doubts = _infer(model, data, options)
@@ -58,6 +58,17 @@ def _check_outputs(options: Namespace) -> None:
             require_writable(options.save)
 
 
+def _check_test(test: Columns, data: Columns, model: Mixture) -> None:
+    for fitted, held in zip(data.covariates, test.covariates, strict=True):
+        if (fitted in data.dated) != (held in test.dated):
+            kind = "dates" if fitted in data.dated else "numbers"
+            raise InputError(
+                f"{test.table.path}: column {held!r} must hold {kind}, as in {data.table.path}"
+            )
+    with _blaming(test):
+        read_rows(model, test.y, test.x, None)
+
+
 @contextmanager
 def _saving() -> Iterator[None]:
     try:
@@ -72,7 +83,8 @@ def _blaming(data: Columns) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise InputError(f"{data.table.path}: {data.located(str(error))}") from error
+        cause = data.located(str(error)).replace('method="blocked"', "--method blocked")
+        raise InputError(f"{data.table.path}: {cause}") from error
 
 
 def _infer(model: Mixture, data: Columns, options: Namespace) -> tuple[Fit, list[str]]:
@@ -83,6 +95,7 @@ def _infer(model: Mixture, data: Columns, options: Namespace) -> tuple[Fit, list
             jax.random.key(options.seed),
             model,
             data.y,
+            data.x,
             num_chains=options.chains,
             num_warmup=options.warmup,
             num_draws=options.draws,
@@ -103,7 +116,7 @@ def _infer(model: Mixture, data: Columns, options: Namespace) -> tuple[Fit, list
 
 
 def _score(fit: Fit, test: Columns) -> dict[str, Any]:
-    scores = np.asarray(fit.log_prob(test.y))
+    scores = np.asarray(fit.log_prob(test.y, test.x))
     error = scores.std(ddof=1) / np.sqrt(len(scores)) if len(scores) > 1 else np.nan
     return {
         "num_rows": len(scores),
@@ -117,6 +130,9 @@ def _constants(data: Columns) -> Iterator[str]:
     for name, spread in zip(data.names, np.ptp(data.values, axis=0), strict=True):
         if not spread:
             yield f"the column {name!r} has one value, so the prior alone sets its density's width"
+    for name, spread in zip(data.covariates, np.ptp(data.points, axis=0), strict=True):
+        if not spread:
+            yield f"the column {name!r} has one value, so the data say nothing of its effect"
 
 
 def _draw(fit: Fit, labels: np.ndarray, data: Columns, options: Namespace) -> None:
@@ -128,9 +144,11 @@ def _draw(fit: Fit, labels: np.ndarray, data: Columns, options: Namespace) -> No
             left, right = figure.subplots(1, 2, width_ratios=[2, 1])
             plot.chains(fit, ax=right).set_ylabel("occupied clusters")
             right.set_title(report.counted(len(fit.num_clusters), "chain"), loc="left")
-        if len(names) == 1:
-            plot.density(fit, ax=left)
+        if data.covariates:
+            fit_conditional.draw(fit, data, left)
+        elif len(names) == 1:
+            plot.density(fit, ax=left).set_xlabel(names[0], parse_math=False)
         else:
             plot.clusters(fit, partition=labels, ax=left).set_ylabel(names[1], parse_math=False)
-        left.set_xlabel(names[0], parse_math=False)
+            left.set_xlabel(names[0], parse_math=False)
         left.set_title(f"{options.model}, {report.counted(len(labels), 'row')}", loc="left")

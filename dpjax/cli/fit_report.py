@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dpjax.cli import fit_conditional
 from dpjax.cli.columns import Columns
 from dpjax.cli.report import aligned, counted, finite, number_format, plain
 from dpjax.posterior.fit import Fit
@@ -24,6 +25,7 @@ def describe(fit: Fit, labels: np.ndarray, data: Columns, options: Namespace) ->
         "model": options.model,
         "method": type(fit.method).__name__.lower(),
         "columns": data.names,
+        "covariates": data.covariates,
         "num_rows": len(labels),
         "num_skipped": data.num_skipped,
         "seed": options.seed,
@@ -31,6 +33,7 @@ def describe(fit: Fit, labels: np.ndarray, data: Columns, options: Namespace) ->
         "num_warmup": options.warmup if sampled else None,
         "num_draws": num_draws,
         "thin": options.thin if sampled else None,
+        "conditional": fit_conditional.describe(fit, data) if data.covariates else None,
         "clusters": [_cluster(label, data.values[labels == label]) for label in np.unique(labels)],
         "num_clusters": {
             str(count): float(share)
@@ -57,14 +60,18 @@ def _cluster(label: int, members: np.ndarray) -> dict[str, Any]:
 
 def readable(result: dict[str, Any]) -> str:
     chains = f"{counted(result['num_chains'], 'chain')} of " if result["thin"] else ""
+    columns = ", ".join(map(plain, result["columns"]))
+    if result["covariates"]:
+        columns += f" given {', '.join(map(plain, result['covariates']))}"
+        findings = list(fit_conditional.lines(result))
+    else:
+        findings = [*_cluster_lines(result), "", *_count_lines(result["num_clusters"])]
     lines = [
         f"Fitted {result['model']} to {counted(result['num_rows'], 'row')} of "
-        f"{', '.join(map(plain, result['columns']))}: {result['method']} method, "
+        f"{columns}: {result['method']} method, "
         f"{chains}{counted(result['num_draws'], 'draw')}.",
         "",
-        *_cluster_lines(result),
-        "",
-        *_count_lines(result["num_clusters"]),
+        *findings,
         "",
         *_diagnostic_lines(result),
     ]

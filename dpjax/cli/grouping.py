@@ -73,7 +73,7 @@ def date_columns(table: Table, date_format: str | None = None) -> list[str]:
     def is_date(label: str) -> bool:
         if date_format:
             return _parse_date(label, date_format) is not None
-        return parse_number(label) is None and bool(_formats_of(label) or _DATE_SHAPE.match(label))
+        return _looks_dated(label)
 
     firsts = (next(filter(None, texts), "") for texts in table.cells)
     return [name for name, first in zip(table.columns, firsts, strict=True) if is_date(first)]
@@ -89,6 +89,28 @@ def dates_at(
     groups = {labels[row]: [row] for row in sorted({*rows, *others})}
     dates = dict(zip(groups, _parse_dates(table, column, groups, date_format), strict=True))
     return [_in_utc(dates[labels[row]]) for row in rows]
+
+
+def dates_by_row(
+    table: Table, column: str, date_format: str | None = None
+) -> dict[int, datetime.datetime]:
+    """The date in every filled cell, or none at all if the column's first entry is no date."""
+    groups: dict[str, list[int]] = defaultdict(list)
+    for row, label in table.filled(column).items():
+        groups[label].append(row)
+    first = next(iter(groups), "")
+    if not (_looks_dated(first) or (date_format and _parse_date(first, date_format))):
+        return {}
+    dates = _parse_dates(table, column, groups, date_format)
+    return {
+        row: _in_utc(date)
+        for date, rows in zip(dates, groups.values(), strict=True)
+        for row in rows
+    }
+
+
+def _looks_dated(label: str) -> bool:
+    return parse_number(label) is None and bool(_formats_of(label) or _DATE_SHAPE.match(label))
 
 
 def _in_utc(date: datetime.datetime) -> datetime.datetime:

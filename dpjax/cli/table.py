@@ -79,6 +79,15 @@ class Table:
         """One text a row, without surrounding spaces; an empty cell gives ""."""
         return list(self.cells[self.columns.index(self.column_name(column))])
 
+    def filled(self, column: str) -> dict[int, str]:
+        """The texts by row, without the cells that are empty or marked as missing."""
+        return {row: text for row, text in enumerate(self.labels(column)) if not _is_missing(text)}
+
+    def holds_text(self, column: str) -> bool:
+        """Whether the column has entries, and none of them is a number."""
+        texts = self.filled(column).values()
+        return bool(texts) and not any(map(_looks_numeric, texts))
+
     def numbers(self, column: str) -> np.ndarray:
         """One float64 a row: NaN for an empty cell, and finite otherwise."""
         column = self.column_name(column)

@@ -1,6 +1,7 @@
 """Pictures of results. Each function draws on `ax`, or on a new pyplot figure, and returns it."""
 
 from dpjax.plot.mixtures import chains, clusters, co_clustering, density
+from dpjax.plot.regression import conditional
 from dpjax.plot.sequential import cdf, fan, trace
 
-__all__ = ["cdf", "chains", "clusters", "co_clustering", "density", "fan", "trace"]
+__all__ = ["cdf", "chains", "clusters", "co_clustering", "conditional", "density", "fan", "trace"]

@@ -30,5 +30,13 @@ def styled_axes(ax: "Axes | None") -> "Axes":
     return ax
 
 
+def date_axis(ax: "Axes") -> None:
+    from matplotlib import dates
+
+    locator = dates.AutoDateLocator(minticks=3, maxticks=12)
+    ax.xaxis_date()
+    ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
+
+
 def percent(probability: float) -> str:
     return f"{100 * probability:.6g}%"

@@ -2,12 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dpjax.components import Bernoulli, Categorical, Poisson
 from dpjax.plot.canvas import BLUE, DARK, GREY, PALETTE, percent, styled_axes
+from dpjax.plot.scales import fitted_values, is_discrete, is_near, off_the_scale, stepped_edges
 from dpjax.posterior.fit import Fit
 
 if TYPE_CHECKING:
@@ -21,18 +20,21 @@ def density(fit: Fit, level: float = 0.95, *, ax: "Axes | None" = None) -> "Axes
 
     Rows so far out that they would flatten the picture are counted in the legend.
     """
-    values, present = _data(fit)
+    values, present = fitted_values(fit)
     if values.ndim != 1 or fit.rows.x is not None:
-        raise ValueError("density draws scalar data without covariates; for vectors, see clusters")
+        raise ValueError(
+            "density draws scalar data without covariates; for vectors, see clusters, "
+            "and for covariates, conditional"
+        )
     values = values[present]
-    near = values[_near(values)]
-    discrete = isinstance(fit.model.components, Bernoulli | Categorical | Poisson)
+    near = values[is_near(values)]
+    discrete = is_discrete(fit)
     grid, edges = _whole_grid(near) if discrete else _smooth_grid(near)
     middle, (low, high) = fit.density(grid), fit.density_interval(grid, level=level)
 
     ax = styled_axes(ax)
     heights = np.histogram(near, edges)[0] / np.diff(edges) / len(values)
-    label = "data" + _off_the_scale(len(values) - len(near))
+    label = "data" + off_the_scale(len(values) - len(near))
     ax.stairs(heights, edges, fill=True, color=GREY, alpha=0.3, linewidth=0, label=label)
     label = f"{percent(level)} credible band"
     if discrete:
@@ -60,13 +62,13 @@ def clusters(
 
     Clusters beyond the first eight are grey. Far outliers are counted in the legend.
     """
-    values, present = _data(fit)
+    values, present = fitted_values(fit)
     if values.ndim != 2 or values.shape[1] < 2:
         raise ValueError("clusters draws rows of two or more coordinates; for scalars, see density")
     if len(coordinates) != 2 or any(each not in range(values.shape[1]) for each in coordinates):
         raise ValueError(f"coordinates must be two of 0 to {values.shape[1] - 1}")
     labels, points = _labels(fit, partition)[present], values[present][:, list(coordinates)]
-    near = _near(points[:, 0]) & _near(points[:, 1])
+    near = is_near(points[:, 0]) & is_near(points[:, 1])
     ax = styled_axes(ax)
     size = float(np.clip(120 / np.sqrt(len(points)), 1.5, 7))
     groups = np.minimum(labels, len(PALETTE))
@@ -75,7 +77,7 @@ def clusters(
         name = f"cluster {group}" if named else "other clusters"
         (dots,) = ax.plot(*points[members & near].T, "o", color=(*PALETTE, GREY)[group], alpha=0.7)
         dots.set(markersize=size, markeredgewidth=0, rasterized=len(points) > 5000)
-        dots.set_label(f"{name}: {members.sum():,}" + _off_the_scale(np.sum(members & ~near)))
+        dots.set_label(f"{name}: {members.sum():,}" + off_the_scale(np.sum(members & ~near)))
     ax.set(xlabel=f"coordinate {coordinates[0]}", ylabel=f"coordinate {coordinates[1]}")
     ax.legend(frameon=False, markerscale=7 / size, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
@@ -103,7 +105,7 @@ def co_clustering(
 
     They are ordered by `partition`, by default `fit.partition()`, and then by their first value.
     """
-    values, present = _data(fit)
+    values, present = fitted_values(fit)
     order = np.lexsort((values.reshape(len(values), -1)[:, 0], _labels(fit, partition)))
     order = order[present[order]]
     shown = order[np.linspace(0, len(order) - 1, min(len(order), _MOST_PAIRED_ROWS)).astype(int)]
@@ -116,35 +118,12 @@ def co_clustering(
     return ax
 
 
-def _data(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
-    """y in the user's units (for a pytree, its first array), and which rows are real."""
-    fit._require_known()
-    values, units = np.asarray(jax.tree.leaves(fit.rows.y)[0], float), fit.model.units
-    return values if units is None else units.outward(values), np.asarray(fit.rows.mask)
-
-
 def _labels(fit: Fit, partition: Any) -> np.ndarray:
     labels = np.asarray(fit.partition() if partition is None else partition)
     present = np.asarray(fit.rows.mask)
     if labels.shape != present.shape or labels.dtype.kind not in "iu" or labels[present].min() < 0:
         raise ValueError(f"partition must hold a label from 0 up for each of {len(present)} rows")
     return labels
-
-
-def _near(values: np.ndarray) -> np.ndarray:
-    """Which values lie beyond the middle 90% by at most three times its width; NaN does not."""
-    known = np.sort(values[~np.isnan(values)])
-    if not len(known):
-        return np.zeros(len(values), bool)
-    # At least one value at each end is left out, or an outlier among few rows would set the scale.
-    cut = max(len(known) // 20, int(len(known) >= 8))
-    low, high = known[cut], known[-1 - cut]
-    reach = 3 * (high - low) or np.inf
-    return (values >= low - reach) & (values <= high + reach)
-
-
-def _off_the_scale(count: Any) -> str:
-    return f" ({count:,} off the scale)" if count else ""
 
 
 def _smooth_grid(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -159,17 +138,11 @@ def _smooth_grid(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     step = gaps.min() if len(gaps) else margin / 10
     if step < (high - low) / (20 * bins):
         return np.sort(grid), np.linspace(low, high, bins + 1)
-    return np.sort(grid), _stepped_edges(low, high, step, bins)
+    return np.sort(grid), stepped_edges(low, high, step, bins)
 
 
 def _whole_grid(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The same for counts and categories."""
     low, high = values.min(), values.max()
     grid = np.unique(np.linspace(low, high, _GRID_POINTS).round())
-    return grid, _stepped_edges(low, high, 1, _MOST_BINS)
-
-
-def _stepped_edges(low: float, high: float, step: float, bins: int) -> np.ndarray:
-    """Bins that each span a whole number of steps, so that rounded data show no false comb."""
-    width = step * np.ceil((high - low + step) / step / bins)
-    return low - step / 2 + width * np.arange(np.floor((high - low + step / 2) / width) + 2)
+    return grid, stepped_edges(low, high, 1, _MOST_BINS)

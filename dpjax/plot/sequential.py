@@ -9,7 +9,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from dpjax.core.settings import read_level
-from dpjax.plot.canvas import BLUE, DARK, GREY, RED, percent, styled_axes
+from dpjax.plot.canvas import BLUE, DARK, GREY, RED, date_axis, percent, styled_axes
 from dpjax.sequential.learner import Run
 from dpjax.sequential.path import Path
 from dpjax.sequential.process import DirichletProcess
@@ -145,9 +145,7 @@ def _time_axis(ax: "Axes", times: Any) -> np.ndarray:
         ticks = np.arange(0, len(times), 1 + (len(times) - 1) // 8)
         ax.set_xticks(ticks, times[ticks], parse_math=False)
         return np.arange(len(times))
-    locator = dates.AutoDateLocator(minticks=3, maxticks=12)
-    ax.xaxis_date()
-    ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
+    date_axis(ax)
     return np.asarray(dates.date2num(times))
 
 

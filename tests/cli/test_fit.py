@@ -5,11 +5,16 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dpjax as dp
-from dpjax.cli.arguments import MODELS
+from dpjax.cli.arguments import CONDITIONAL_MODELS, MODELS, parse
+from dpjax.cli.columns import Columns
 
 # The tests of plots and of ArviZ fit the same shapes, and so share the compiled programs.
 Y = 1e6 + 100 * np.random.default_rng(0).normal(np.repeat([0.0, 30.0], [25, 15]))
 SHORT = ["--chains", 2, "--warmup", 100, "--draws", 20]
+
+DAYS, TREATED = 19_723 + np.arange(60), np.arange(60) % 2
+TREND = 1e6 + 100 * (0.2 * np.arange(60) + 5 * TREATED)
+RESPONSE = TREND + 100 * np.random.default_rng(0).normal(size=60)
 
 
 def table(values, gap=None):
@@ -17,6 +22,11 @@ def table(values, gap=None):
     if gap is not None:
         lines.insert(gap, "blank,")
     return "\n".join(["name,cost $a$", *lines, ""])
+
+
+def dated_table(rows=slice(None), extra=()):
+    cells = zip(RESPONSE[rows], DAYS[rows].astype("datetime64[D]"), TREATED[rows], strict=True)
+    return "\n".join(["cost,$day$,treated", *(f"{y},{day},{z}" for y, day, z in cells), *extra, ""])
 
 
 def test_result_describes_the_file_and_the_saved_fit(cli, write, tmp_path, float64):
@@ -43,6 +53,7 @@ def test_result_describes_the_file_and_the_saved_fit(cli, write, tmp_path, float
         "mean_log_density": pytest.approx(scores.mean()),
         "standard_error": pytest.approx(scores.std(ddof=1) / 7**0.5),
     }
+    assert (result["covariates"], result["conditional"]) == ([], None)
     assert result["converged"] is False
     assert "have not mixed" in cli.err
     assert "raise --draws" in cli.err
@@ -59,8 +70,98 @@ def test_readable_output_plot_and_seed(cli, write, tmp_path):
     assert cli.text(*command) == text != cli.text(*command, "--seed", 1)
 
 
+def test_covariates_give_the_saved_fits_predictions(cli, write, tmp_path, float64):
+    file = write(dated_table(extra=["5,NA,1", "5,2024-01-01,"]))
+    held, saved = write(dated_table(slice(0, None, 9)), "held.csv"), tmp_path / "fit.npz"
+    command = "fit", file, "--y", "cost", "--x", "$day$", "treated", *SHORT
+    result = cli.json(*command, "--test", held, "--save", saved)
+    fit, rows = dp.load(saved), result["conditional"]
+
+    assert (result["model"], result["covariates"]) == ("local", ["$day$", "treated"])
+    assert (result["num_rows"], result["num_skipped"], result["labels"][60:]) == (60, 2, [None] * 2)
+    assert "first at line 62" in cli.err
+    chosen = [3, 15, 30, 44, 56]
+    assert [row["x"] for row in rows] == [
+        [str(day), 0] for day in DAYS[chosen].astype("datetime64[D]")
+    ]
+    x = np.column_stack([DAYS[chosen], np.zeros(5)])
+    means, bands, quantiles = (
+        [row[key] for row in rows] for key in ("mean", "mean_interval", "quantiles")
+    )
+    assert_allclose(means, fit.mean(x), rtol=1e-12)
+    assert_allclose(np.transpose(bands), fit.mean_interval(x), rtol=1e-12)
+    for key in "0.1", "0.5", "0.9":
+        assert_allclose(fit.cdf(np.array([each[key] for each in quantiles]), x), float(key))
+    # Within the noise of one row, which is several standard errors of a line through 60.
+    assert_allclose([each["0.5"] for each in quantiles], 1e6 + 20 * np.array(chosen), 0, 100)
+    scores = fit.log_prob(RESPONSE[::9], np.column_stack([DAYS, TREATED])[::9])
+    assert result["test"]["mean_log_density"] == pytest.approx(np.mean(np.asarray(scores)))
+
+    text = cli.text(*command, "--plot", tmp_path / "fit.svg")
+    line = next(line for line in text.splitlines() if line.startswith("2024-01-31"))
+    shown = [float(word) for word in line.split()[1:] if word != "to"]
+    assert_allclose(shown, [means[2], *bands[2], *quantiles[2].values()], 0, 1)
+    assert "Held at the median: treated = 0\n" in text
+    picture = (tmp_path / "fit.svg").read_text()
+    assert "$day$, with the others at their medians" in picture
+    assert "Feb" in picture
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "days"),
+    [
+        (["NA", "31/01/1970", "01/02/1970"], [], [30, 31]),
+        (["1970-01-02T12:00+06:00", "", "1969-12-31T00:00Z"], [], [1.25, -1]),
+        (["19700102", "19700201"], ["--date-format", "%Y%m%d"], [1, 31]),
+        (["19700102", "19700201"], [], [19700102, 19700201]),
+    ],
+)
+def test_dates_become_days(write, cells, options, days):
+    file = str(write("y,t,z\n" + "".join(f"1,{cell},2.5\n" for cell in cells)))
+    data = Columns(file, parse(["fit", file, "--y", "y", "--x", "t", "z", *options]))
+    assert data.x.tolist() == [[day, 2.5] for day in days]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--x n --model dirichlet-mixture", "takes no --x; drop it, or choose from local"),
+        ("--model single-p", "needs covariates; pass --x"),
+        ("--x n --y typo", "--y takes one column"),
+        ("--x n Y", "'y' is in both --y and --x"),
+        ("--x n --x n", "--x names the column 'n' twice"),
+        ("--x c", "no column 'c'"),
+        ("--x group", "line 3, column 'group': 'a' is neither a number nor a date"),
+        ("--x typo", "line 3, column 'typo': 'oops' is not a number"),
+        ("--x blank", "column 'blank' is empty"),
+        ("--x apart", "every row has an empty cell in --y or --x"),
+        ("--x huge", "line 2, column 'huge': 1e+200 is beyond"),
+        ("--x day", "may be 2024-02-01 or 2024-01-02; pass --date-format"),
+        ("--x iso", "line 4, column 'iso': 'soon' is not a date"),
+        ("--x n --date-format %d/%m/%Y", "no --x column starts with a date"),
+        ("--date-format %Y", "pass --x COLUMN"),
+        ("--x n --test dated.csv", "dated.csv: column 'n' must hold numbers"),
+        ("--x n --test far.csv", "far.csv: line 2 of x is beyond"),
+    ],
+)
+def test_covariates_are_refused_before_the_work(cli, write, monkeypatch, options, message):
+    monkeypatch.setattr(importlib.import_module("dpjax.cli.fit"), "infer", pytest.fail)
+    file = write(
+        "y,n,group,typo,blank,apart,huge,day,iso\n"
+        "1,1,,1,,,1e200,01/02/2024,2024-01-01\n"
+        "2,2,a,oops,,,1,02/02/2024,2024-01-02\n"
+        ",3,b,3,,1,1,03/02/2024,soon\n"
+    )
+    monkeypatch.chdir(file.parent)
+    write("y,n\n1,2024-01-01\n", "dated.csv")
+    write("y,n\n1,1e130\n", "far.csv")
+    assert message in cli.error("fit", file, "--y", "y", *options.split())
+
+
 def test_every_model_is_a_preset():
-    assert {name.replace("-", "_") for name in MODELS} <= set(dp.presets.__all__)
+    assert {name.replace("-", "_") for name in MODELS + CONDITIONAL_MODELS} <= set(
+        dp.presets.__all__
+    )
 
 
 @pytest.mark.parametrize(
@@ -113,3 +214,29 @@ def test_one_row(cli, write, tmp_path):
     assert "has 1 cluster:" in text
     assert "standard error undefined" in text
     assert "'a' has one value" in cli.err
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("model", CONDITIONAL_MODELS)
+def test_each_conditional_model_finds_the_effect_of_a_dose(cli, write, tmp_path, model):
+    doses = np.repeat([0, 0.1, 0.25], 20)
+    y = np.random.default_rng(0).normal(40 * doses).round(1)
+    file = write("y,dose\n" + "".join(f"{a},{b}\n" for a, b in zip(y, doses, strict=True)))
+    outputs = "--test", file, "--plot", tmp_path / "fit.png", "--save", tmp_path / "fit.npz"
+    result = cli.json("fit", file, "--y", "y", "--x", "dose", "--model", model, *SHORT, *outputs)
+    assert [row["x"] for row in result["conditional"]] == [[0], [0.1], [0.25]]
+    # A group's median has a standard error of 0.28.
+    assert_allclose([row["quantiles"]["0.5"] for row in result["conditional"]], [0, 4, 10], 0, 1)
+    # The truth scores -1.4, and the best density that ignores the dose -2.5.
+    assert result["test"]["mean_log_density"] > -2
+
+
+@pytest.mark.long
+def test_a_constant_date(cli, write, tmp_path):
+    file = write("y,day\n" + "".join(f"{value},2024-03-01\n" for value in RESPONSE))
+    command = "fit", file, "--y", "y", "--x", "day"
+    text = cli.text(*command, *SHORT, "--plot", tmp_path / "fit.svg")
+    assert text.count("2024-03-01") == 1
+    assert "'day' has one value" in cli.err
+    assert "2024-03-01" in (tmp_path / "fit.svg").read_text()
+    assert "use --method blocked" in cli.error(*command, "--method", "collapsed")

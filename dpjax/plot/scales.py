@@ -1,0 +1,42 @@
+"""A fit's data in the user's units, and the part of them that a picture can hold."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from dpjax.components import Bernoulli, Categorical, Poisson
+from dpjax.posterior.fit import Fit
+
+
+def is_discrete(fit: Fit) -> bool:
+    return isinstance(fit.model.components, Bernoulli | Categorical | Poisson)
+
+
+def fitted_values(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+    """y in the user's units (for a pytree, its first array), and which rows are real."""
+    fit._require_known()
+    values, units = np.asarray(jax.tree.leaves(fit.rows.y)[0], float), fit.model.units
+    return values if units is None else units.outward(values), np.asarray(fit.rows.mask)
+
+
+def is_near(values: np.ndarray) -> np.ndarray:
+    """Which values lie beyond the middle 90% by at most three times its width; NaN does not."""
+    known = np.sort(values[~np.isnan(values)])
+    if not len(known):
+        return np.zeros(len(values), bool)
+    # At least one value at each end is left out, or an outlier among few rows would set the scale.
+    cut = max(len(known) // 20, int(len(known) >= 8))
+    low, high = known[cut], known[-1 - cut]
+    reach = 3 * (high - low) or np.inf
+    return (values >= low - reach) & (values <= high + reach)
+
+
+def off_the_scale(count: Any) -> str:
+    return f" ({count:,} off the scale)" if count else ""
+
+
+def stepped_edges(low: float, high: float, step: float, bins: int) -> np.ndarray:
+    """Bins that each span a whole number of steps, so that rounded data show no false comb."""
+    width = step * np.ceil((high - low + step) / step / bins)
+    return low - step / 2 + width * np.arange(np.floor((high - low + step / 2) / width) + 2)
