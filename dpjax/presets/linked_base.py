@@ -52,7 +52,7 @@ def linked_base(
         design = Groups.covering(scaled.points, count)
         points = spread_points(points, 32 if dimension == 1 else 48)
 
-    process = {
+    process: dict[str, Any] = {
         "points": points,
         "amplitude": LogNormal(-0.5, 1.0),
         # Distances between standardized points grow as the root of their dimension.
