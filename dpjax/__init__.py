@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from dpjax.models.mixture import Mixture
     from dpjax.models.units import Units
     from dpjax.posterior.diagnostics import ConvergenceWarning
+    from dpjax.posterior.kriging import krige
     from dpjax.sequential.learner import Learner
     from dpjax.sequential.process import DirichletProcess
     from dpjax.sequential.tracker import Tracker
@@ -47,6 +48,7 @@ __all__ = [
     "infer",
     "inference",
     "interop",
+    "krige",
     "load",
     "plot",
     "presets",
@@ -70,6 +72,7 @@ _HOMES = {
     "models.mixture": ("Mixture",),
     "models.units": ("Units",),
     "posterior.diagnostics": ("ConvergenceWarning",),
+    "posterior.kriging": ("krige",),
     "io": ("load", "save"),
     "studies.devices": ("use_all_cores",),
     "studies.estimates": ("summarize",),

@@ -1,23 +1,34 @@
 """Priors on the weights of a mixture's clusters."""
 
+from dpjax.core.groups import Groups
 from dpjax.weights.base import Urn, Weights
 from dpjax.weights.dependent import Dependent
 from dpjax.weights.elicit import with_expected_clusters
 from dpjax.weights.gated import KernelSticks, LocalDirichlet
+from dpjax.weights.grouped import GroupedDirichlet
 from dpjax.weights.measures import GeneralizedGamma
 from dpjax.weights.nested import Nested
 from dpjax.weights.normalized import Normalized
+from dpjax.weights.ordered import OrderBased
+from dpjax.weights.ordered_priors import BetaOdds, UniformCorrelation
 from dpjax.weights.pitman_yor import Dirichlet, PitmanYor
+from dpjax.weights.probit import ProbitSticks
 
 __all__ = [
+    "BetaOdds",
     "Dependent",
     "Dirichlet",
     "GeneralizedGamma",
+    "GroupedDirichlet",
+    "Groups",
     "KernelSticks",
     "LocalDirichlet",
     "Nested",
     "Normalized",
+    "OrderBased",
     "PitmanYor",
+    "ProbitSticks",
+    "UniformCorrelation",
     "Urn",
     "Weights",
     "with_expected_clusters",
