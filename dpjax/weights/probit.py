@@ -17,7 +17,7 @@ from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, as_real, require, static
 from dpjax.core.special import log_rising
 from dpjax.core.variates import open_uniform
-from dpjax.distributions.learnable import POSITIVE, Values, constrain, lattice_update, unconstrain
+from dpjax.distributions.learnable import POSITIVE, Values, constrain, unconstrain
 from dpjax.weights.pitman_yor import PitmanYor
 from dpjax.weights.probit_layers import (
     Regression,
@@ -36,6 +36,7 @@ MOST_RANK = 128
 """A sweep holds about rank ** 2 / 2 numbers for each row."""
 
 _MOST_FIRST_SLOTS = 256
+_RELAXATION = 0.85
 _CHEAP_ROWS = 1024
 """Up to here a sweep is quick beside its compilation, so it can afford more slots and moves."""
 
@@ -198,21 +199,18 @@ class ProbitSticks(Sticks):
     ) -> tuple[StickState, Regression, Array]:
         """Metropolis steps on the length scale and the nugget, with the normals integrated out.
 
-        Each threshold keeps its standard score under the layer's regression. Returns the state with
-        its old sticks, the regressions under its new settings, and those scores [K - 1].
+        Each stick keeps its standard scores under its layer's regression. Returns the state with
+        its old sticks, the regressions under its new settings, and those scores [K - 1, S].
         """
 
         def regress(values: Values) -> tuple[StickState, Regression]:
             new = self.state_of(values, state.sticks)
             return new, Regression.of(self.given(values)._design(new.shared, x), margins, reached)
 
-        def scores_under(fit: Regression) -> Array:
-            return (state.sticks[:, 0] - fit.mean[:, 0]) / fit.spread
-
         priors = {name: prior for name, prior in self.priors.items() if name in self.shaping}
         if not priors:
             _, fit = regress(state.values)
-            return state, fit, scores_under(fit)
+            return state, fit, fit.scores(state.sticks)
         start, unravel = ravel_pytree(
             {name: unconstrain(prior, state.values[name]) for name, prior in priors.items()}
         )
@@ -225,8 +223,8 @@ class ProbitSticks(Sticks):
             free += jnp.where(is_first, 0, change)
             pairs = {name: constrain(priors[name], z) for name, z in unravel(free).items()}
             new, fit = regress(state.values | {name: value for name, (value, _) in pairs.items()})
-            scores = jnp.where(is_first, scores_under(fit), scores)
-            tilts = self.given(new.values)._log_tilts(fit.mean[:, 0] + fit.spread * scores)
+            scores = jnp.where(is_first, fit.scores(state.sticks), scores)
+            tilts = self.given(new.values)._log_tilts(fit.mean[:, 0] + fit.spread * scores[:, 0])
             target = jnp.sum(fit.log_evidence + tilts) + sum(each for _, each in pairs.values())
             accept = is_first | (jnp.log(chance) < target - log_target)
             return select(accept, (free, target, new, fit, scores), carry), None
@@ -236,37 +234,31 @@ class ProbitSticks(Sticks):
         nothing = jnp.zeros(count, float)
         unfitted = Regression(jnp.zeros((count, width, width), float), state.sticks, nothing)
         items = jnp.arange(len(steps)) == 0, steps, uniforms[:, 0]
-        return lax.scan(step, (start, real(0), state, unfitted, nothing), items)[0][2:]
+        return lax.scan(step, (start, real(0), state, unfitted, state.sticks), items)[0][2:]
 
     def _redraw_sticks(self, key: Array, fit: Regression, scores: Array, counts: Array) -> Array:
-        """For each layer of `counts` rows: a scale for its margins, its threshold, its normals.
+        """For each layer of `counts` rows, propose new `scores` and a new scale for its margins.
 
-        The scale (Liu and Wu 1999) lets a sharp boundary grow sharper or softer in one step.
+        The scale (Liu and Wu 1999) lets a sharp boundary grow sharper or softer in one step. Both
+        are overrelaxed (Adler 1981), which nearly doubles the pace at which a stick drifts.
         """
-        lattice_key, normal_key = jax.random.split(key)
+        uniforms = open_uniform(key, (len(scores), scores.shape[1] + 2))
+        counts, misfit = jnp.where(counts > 0, jnp.stack([real(counts), fit.misfit]), 1)
+        # The log scale is nearly normal, with this mode and standard deviation.
+        mode, unit = jnp.log(counts / misfit) / 2, lax.rsqrt(2 * counts)
 
-        def layer(key: Array, score: Array, *given: Array) -> Array:
-            count, misfit, centre, spread, taken, passed = given
-            unit = lax.rsqrt(2.0 * count + 1)
+        def stick_and_excess(scores: Array) -> tuple[Array, Array]:
+            """The excess is the log of the target over the unit normal that proposals preserve."""
+            offset = unit * scores[:, -1]
+            sticks = jnp.exp(mode + offset)[:, None] * fit.mean + fit.deviations(scores[:, :-1])
+            excess = counts * (offset + offset**2 - jnp.expm1(2 * offset) / 2)
+            return sticks, excess + self._log_tilts(sticks[:, 0])
 
-            def log_target(point: Array) -> Array:
-                log_scale = unit * point[0]
-                threshold = jnp.exp(log_scale) * centre + spread * point[1]
-                target = count * log_scale - misfit * jnp.expm1(2 * log_scale) / 2
-                return target - point[1] ** 2 / 2 + log_threshold_tilt(threshold, taken, passed)
-
-            point = lattice_update(key, jnp.stack([0, score]), log_target, (0.6,))
-            return jnp.stack([jnp.exp(unit * point[0]), point[1]])
-
-        keys, shapes = (
-            jax.random.split(lattice_key, len(scores)),
-            self._urn.stick_parameters(len(scores)),
-        )
-        scales, scores = jax.vmap(layer, out_axes=1)(
-            keys, scores, real(counts), fit.misfit, fit.mean[:, 0], fit.spread, *shapes
-        )
-        normals = jax.random.normal(normal_key, fit.mean.shape).at[:, 0].set(scores)
-        return scales[:, None] * fit.mean + fit.deviations(normals)
+        old = jnp.column_stack([scores, -mode / unit])
+        new = math.sqrt(1 - _RELAXATION**2) * ndtri(uniforms[:, 1:]) - _RELAXATION * old
+        sticks, excess = jax.vmap(stick_and_excess)(jnp.stack([old, new]))
+        accept = jnp.log(uniforms[:, 0]) < excess[1] - excess[0]
+        return jnp.where(accept[:, None], sticks[1], sticks[0])
 
     def _update_urn(self, key: Array, state: StickState, reached: Array) -> StickState:
         """The concentration and discount. Thresholds that no row reached are redrawn after them."""

@@ -123,6 +123,10 @@ class Regression(NamedTuple):
         """The thresholds' standard deviations [L], with the normals integrated out."""
         return 1 / self.root[:, -1, -1]
 
+    def scores(self, sticks: Array) -> Array:
+        """The inverse of `mean + deviations(scores)`."""
+        return jnp.sum(self.root * (sticks - self.mean)[:, ::-1, None], axis=1)[:, ::-1]
+
     def deviations(self, scores: Array) -> Array:
         """From the mean, for unit normal scores [L, S]; the first alone sets the threshold."""
         return _unwhiten(self.root, scores[:, ::-1])

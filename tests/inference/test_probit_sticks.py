@@ -104,6 +104,8 @@ def test_a_layer_is_a_linear_regression(float64):
     reached = np.asarray(layers.layer_signs(np.array([0, 2, 1, -1, 0, 1]), 2)) != 0
     assert reached.sum(1).tolist() == [5, 3]
     fit = jax.jit(layers.Regression.of)(design, margins, reached)
+    scores = rng.normal(size=(2, 3))
+    np.testing.assert_allclose(fit.scores(fit.mean + fit.deviations(scores)), scores)
     for layer, kept in enumerate(reached):
         own, seen = design[:, kept], margins[layer, kept]
         covariance = np.linalg.inv(np.eye(3) + own @ own.T)
