@@ -212,6 +212,8 @@ class SpatialField(Conjugate):
         power = 0.5 if self.covariance == "exponential" else 1.0
         pairs = ("amplitude", "length_scale"), ("residual", "residual_length_scale")
         ridges = [{height: power, width: 1.0} for height, width in pairs]
+        # Every value informs these two, so they need more of the short steps.
+        ridges += [{"noise": 0.1}, {"noise": 0.2}, {"residual": 0.2}]
         shortest = min(2 / math.sqrt(rows.y.size), 0.2)
         values, (axes, root, explained) = walk(walk_key, scales, values, evaluate, ridges, shortest)
         if prior is not None:
