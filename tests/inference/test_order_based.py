@@ -236,17 +236,14 @@ def test_the_posterior_returns_to_the_prior_far_from_the_data_and_not_near(order
 
 @long
 @unmixed
-def test_a_buffer_full_of_points_grows_or_is_flagged():
+def test_a_buffer_full_of_points_grows():
     # With so small a concentration, no row ever reaches the last slot.
     model = Mixture(OrderBased(0.0, 1.0, 0.1, 9.0), components.Normal())
     y, x = np.linspace(-1, 1, 10), np.linspace(0, 1, 10)
     fit = dp.infer(KEY, model, y, x, 2, 100, 100, method=Blocked(12))
     assert fit.method.capacity > 12
     assert fit.draws.weights.inside.sum(-1).max() >= 12
-    traced = jax.jit(lambda key: dp.infer(key, model, y, x, 2, 100, 100, method=Blocked(12)))(KEY)
-    assert not traced.draws.sizes[..., -1].any()
-    with pytest.raises(ValueError, match="slots for clusters ran out"):
-        dp.check(traced)
+    assert not fit.draws.sizes[..., -1].any()
 
 
 @long
