@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from dpjax.components import Conjugate
@@ -18,7 +19,7 @@ from dpjax.inference.method import Info
 from dpjax.inference.restricted import refine
 from dpjax.models.mixture import Mixture
 from dpjax.weights import Dependent
-from dpjax.weights.dependent import Restrictable
+from dpjax.weights.dependent import LOG_FLOOR, Restrictable
 
 _PILOT_ROWS, _PILOT_SWEEPS, _PILOT_POWER = 512, 150, 1.2
 
@@ -71,13 +72,16 @@ class Blocked(Gibbs):
         return state.replace(labels=jnp.where(rows.mask, jnp.int32(0), -1), atoms=atoms)
 
     def _step(self, key: Array, state: ChainState, model: Mixture, rows: Rows) -> tuple[Any, Info]:
+        if not isinstance(model.weights, Dependent):
+            return super()._step(key, state, model, rows)
+        key, refine_key = jax.random.split(unrolled(key))
+        share = _share_admitted(state, len(rows))
+        rows = rows.replace(mask=rows.mask & (_scatter(len(rows)) <= share))
+        state, info = super()._step(key, state, model, rows)
         if isinstance(model.weights, Restrictable) and isinstance(model.components, Conjugate):
-            key, refine_key = jax.random.split(unrolled(key))
-            state, info = super()._step(key, state, model, rows)
             state = refine(refine_key, state, model.weights, model.components, rows)
-            occupied = jnp.sum(slot_sizes(state.labels, state.capacity) > 0)
-            return state, info._replace(num_clusters=occupied)
-        return super()._step(key, state, model, rows)
+        occupied = jnp.sum(slot_sizes(state.labels, state.capacity) > 0)
+        return state, Info(occupied, jnp.where(share < 1, 0, info.overflow))
 
     def _seat(
         self, key: Array, state: ChainState, model: Mixture, rows: Rows
@@ -85,6 +89,9 @@ class Blocked(Gibbs):
         prior = model.weights
         if isinstance(prior, Dependent):
             log_fits = model.components.given(state.component_values).log_fits(state.atoms, rows)
+            # A cluster that formed in the last slot could never leave it, so at first none may.
+            is_early = 2 * state.sweep < state.num_warmup
+            log_fits = log_fits.at[-1].add(jnp.where(is_early, LOG_FLOOR / 4, 0))
             weights, order, labels = prior.reseat(key, state.weights, log_fits, rows)
             atoms = jax.tree.map(lambda leaf: leaf[order], state.atoms)
             state = state.replace(weights=weights, atoms=atoms)
@@ -96,6 +103,20 @@ class Blocked(Gibbs):
             )
         in_last = jnp.sum(labels == state.capacity - 1)
         return state.replace(labels=labels), in_last + prior.overflow(state.weights, len(rows))
+
+
+def _share_admitted(state: ChainState, num_rows: int) -> Array:
+    """The share of the rows that a sweep sees. It rises to 1 over the first half of warm-up.
+
+    Many rows pin a stick's place and reach, so a chain must find its way while they are few.
+    """
+    remaining = 1 - (2 * state.sweep + 1) / jnp.maximum(state.num_warmup, 1)
+    return min(FEW_ROWS / num_rows, 1.0) ** jnp.maximum(remaining, 0)
+
+
+def _scatter(count: int) -> np.ndarray:
+    """Numbers in [0, 1) that spread evenly over any run of rows."""
+    return np.arange(count) * (5**0.5 - 1) / 2 % 1
 
 
 class Slice(Blocked):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
 import jax
@@ -64,6 +65,8 @@ class Chains:
         if on_host:
             with compiling() as ahead:
                 shapes = ahead(begin, *inputs)
+                if _run_apart(method, rows):
+                    shapes = ahead(_one_chain, shapes, 0)
                 ahead(_advance, method, model, rows, *shapes, one, one, _chunk_size(rows))
         keys, states = begin(*inputs)
         return cls(method, model, rows, keys, states, automatic)
@@ -101,8 +104,7 @@ class Chains:
     def _chunk(self, size: int, count: int, thin: int) -> tuple[Draws, np.ndarray]:
         """Make `count` draws, repeating them with more slots for as long as the slots run out."""
         while True:
-            inputs = self.method, self.model, self.rows, self.keys, self.state
-            state, *kept = _advance(*inputs, np.int32(count), np.int32(thin), size)
+            state, *kept = self._advanced(np.int32(count), np.int32(thin), size)
             draws, labels = jax.tree.map(lambda leaf: np.asarray(leaf)[:, :count], kept)
             # A short chunk must not grow on one chance event.
             allowed = self.tolerance * max(draws.overflow.size, 100)
@@ -113,6 +115,20 @@ class Chains:
             ):
                 self.state = state
                 return draws, labels
+
+    def _advanced(self, *plan: Any) -> Any:
+        fixed = self.method, self.model, self.rows
+        if not _run_apart(self.method, self.rows):
+            return _advance(*fixed, self.keys, self.state, *plan)
+        chains = [_one_chain((self.keys, self.state), index) for index in range(len(self.keys))]
+        # Threads do not inherit JAX's settings, so they get a program that is already compiled.
+        program = _advance.lower(*fixed, *chains[0], *plan).compile()
+        with ThreadPoolExecutor() as pool:
+            parts = list(
+                pool.map(lambda chain: jax.device_get(program(*fixed, *chain, *plan[:2])), chains)
+            )
+        state, *kept = jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+        return jax.device_put(state), *kept
 
     def _grow(self) -> bool:
         old = self.state.capacity
@@ -159,6 +175,18 @@ class Chains:
         state, kept = lax.scan(phase, self.state, plans)
         draws, labels = jax.tree.map(lambda leaf: leaf[1], kept)
         return state, draws, labels
+
+
+def _run_apart(method: Gibbs, rows: Rows) -> bool:
+    """Whether chains get a thread each. One `vmap` uses one core, but shares each step's overhead."""
+    assert method.capacity is not None
+    is_large = isinstance(method, Blocked) and len(rows) * method.capacity >= 2**14
+    return is_large and jax.default_backend() == "cpu"
+
+
+@jax.jit
+def _one_chain(tree: Any, index: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf[index][None], tree)
 
 
 def _chunk_size(rows: Rows) -> int:

@@ -24,22 +24,20 @@ def refine(
     key: Array, state: ChainState, weights: Restrictable, components: Components, rows: Rows
 ) -> ChainState:
     """Redraw the chosen slots' sticks, rows and atoms in turn, leaving everything else as it is."""
-    anchor_key, round_key = jax.random.split(key)
+    anchor_key, weight_key, round_key = jax.random.split(key, 3)
     anchored = open_uniform(anchor_key, (len(rows),)) < jnp.minimum(_ANCHORS / rows.count, 0.5)
     votes = slot_sizes(jnp.where(anchored, state.labels, -1), state.capacity)[:-1]
     slots = jnp.sort(jnp.argsort(-votes)[:_SLOTS]).astype(jnp.int32)
     members = state.labels == slots[:, None]
     among = members.any(0)
-    redraw = weights.restricted(state.weights, slots, state.labels, rows.x)
+    redraw = weights.restricted(weight_key, state.weights, slots, state.labels, rows.x)
     components = components.given(state.component_values)
 
     def one_round(carry: Any, key: Array) -> tuple[Any, None]:
         _, places, atoms = carry
         stick_key, seat_key, atom_key = jax.random.split(key, 3)
         sticks, log_weights = redraw(stick_key, places)
-        log_fits = jax.vmap(
-            lambda atom: jax.vmap(lambda y, x: components.log_prob(atom, y, x))(rows.y, rows.x)
-        )(atoms)
+        log_fits = components.log_fits(atoms, rows)
         drawn = choose(open_uniform(seat_key, (len(rows),)), log_weights + log_fits)
         places = jnp.where(among & ~anchored & (drawn >= 0), drawn, places)
         sizes = slot_sizes(places, len(slots))

@@ -56,4 +56,4 @@ def _locations(scaled: Scaled) -> Blurred:
 
 def _reach(scaled: Scaled, typical: float) -> LogNormal:
     """Distances between standardized rows grow as the root of their dimension."""
-    return LogNormal(np.full(scaled.dimension, np.log(typical * scaled.dimension**0.5)), 0.6)
+    return LogNormal(np.full(scaled.dimension, np.log(typical * scaled.dimension**0.5)), 1.0)

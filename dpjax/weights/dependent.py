@@ -71,7 +71,7 @@ class Restrictable(Dependent):
     """Weights of which a few slots can be redrawn far more cheaply than all."""
 
     def restricted(
-        self, state: Any, slots: Array, labels: Array, x: Any
+        self, key: Array, state: Any, slots: Array, labels: Array, x: Any
     ) -> Callable[[Array, Array], tuple[Any, Array]]:
         """A Gibbs update of the sticks in ascending `slots` [M], while other rows keep `labels`.
 

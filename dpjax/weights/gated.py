@@ -1,7 +1,7 @@
 """Sticks that each have a location, and take less the farther x is from it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import jax
@@ -16,13 +16,13 @@ from dpjax.core.variates import open_uniform
 from dpjax.distributions.adapters import as_distribution
 from dpjax.distributions.base import draw_shape
 from dpjax.distributions.learnable import POSITIVE
-from dpjax.weights.dependent import draw_sticks, update_sticks
+from dpjax.weights.dependent import LOG_FLOOR, Restrictable, draw_sticks, update_sticks
 from dpjax.weights.sticks import Sticks, StickState
 
 _TRIAL_POINTS = 256
 
 
-class Gated(Sticks):
+class Gated(Sticks, Restrictable):
     """p_k(x) = V_k gate(x, c_k), for V_k ~ Beta(shape, concentration) and c_k ~ `locations`.
 
     A stick's row holds the logit of V, and then c.
@@ -97,14 +97,43 @@ class Gated(Sticks):
         """
         gate_key, stick_key = jax.random.split(key)
         given, slots = self.given(state.values), jnp.arange(len(sizes), dtype=jnp.int32)
-        gates = given.shares(None, state.sticks.at[:, 0].set(jnp.inf), x)
-        refused = gates * jax.nn.sigmoid(-state.sticks[:, :1])
-        was_open = given._found_open(gate_key, refused, 1 - gates)
+        was_open = given._open_gates(gate_key, state.sticks, slots[:-1], labels, x)
         passed = jnp.sum(was_open & (labels > slots[:-1, None]), axis=1)
         values, logits = update_sticks(
             stick_key, self, state.values, type(self).beta_parameters, sizes[:-1], passed
         )
         return state.replace(values=values, sticks=state.sticks.at[:, 0].set(logits)), slots
+
+    def restricted(
+        self, key: Array, state: StickState, slots: Array, labels: Array, x: Any
+    ) -> Callable[[Array, Array], tuple[StickState, Array]]:
+        """The chosen sticks' gates are drawn open or shut for each row, and stay so."""
+        given, every = self.given(state.values), jnp.arange(len(state.sticks))
+        is_open = given._open_gates(key, state.sticks[slots], slots, labels, x)
+        is_other = (labels != slots[:, None]).all(0)
+        passed_by_others = jnp.sum(is_open & is_other & (labels > slots[:, None]), axis=1)
+        others_before = (every < slots[:, None]) & (every != slots[:, None]).all(0)
+        log_left = jnp.maximum(jnp.log(1 - given.shares(None, state.sticks, x)), LOG_FLOOR)
+        reach = jnp.matmul(real(others_before), log_left, precision="highest")
+        reach, ranks = jnp.where(is_open, reach, -jnp.inf), jnp.arange(len(slots))[:, None]
+        first, second = given.beta_parameters()
+
+        def redraw(key: Array, places: Array) -> tuple[StickState, Array]:
+            taken = real(places == ranks).sum(1)
+            passed = passed_by_others + real(is_open & (places > ranks)).sum(1)
+            logits = draw_sticks(key, first + taken, second + passed)
+            log_weights = reach + jax.nn.log_sigmoid(logits)[:, None]
+            for rank, log_refused in enumerate(jax.nn.log_sigmoid(-logits)):
+                log_weights += jnp.where(is_open[rank] & (ranks > rank), log_refused, 0)
+            return state.replace(sticks=state.sticks.at[slots, 0].set(logits)), log_weights
+
+        return redraw
+
+    def _open_gates(self, key: Array, sticks: Array, slots: Array, labels: Array, x: Any) -> Array:
+        """A draw of which gates [sticks, N] are open, given the labels."""
+        gates = self.shares(None, sticks.at[:, 0].set(jnp.inf), x)
+        refused = jnp.where(labels > slots[:, None], jax.nn.sigmoid(-sticks[:, :1]), 1)
+        return self._found_open(key, gates * refused, 1 - gates) | (labels == slots[:, None])
 
     def _found_open(self, key: Array, refused: Array, shut: Array) -> Array:
         return open_uniform(key, shut.shape) * (refused + shut) >= shut
@@ -190,3 +219,25 @@ class LocalDirichlet(Gated):
 
     def _found_open(self, key: Array, refused: Array, shut: Array) -> Array:
         return shut == 0
+
+    def carrying(self, key: Array, sticks: Array, x: Array) -> Callable[[Any], tuple[Array, Any]]:
+        """On a line, mostly hold still the edges that cut through the rows, which resist moving."""
+        if self.dimension > 1:
+            return super().carrying(key, sticks, x)
+        low, middle, high = x.min(), x.mean(), x.max()
+        chosen = (jnp.arange(len(sticks)) < 8) & (open_uniform(key, ()) < 0.75)
+
+        def sides(places: Array, radius: Array) -> Array:
+            """Which way each stick lies from its inner edge; 0 if that is not among the rows."""
+            side = jnp.sign(places - middle)
+            edge = places - side * radius
+            return side * (chosen & (edge > low) & (edge < high))
+
+        before = sides(sticks[:, 1], self.radius)
+
+        def carried(other: LocalDirichlet) -> tuple[Array, Array]:
+            places = sticks[:, 1] + before * (other.radius - self.radius)
+            undoable = jnp.all(sides(places, other.radius) == before)
+            return sticks.at[:, 1].set(places), jnp.where(undoable, 0, -jnp.inf)
+
+        return carried

@@ -182,7 +182,7 @@ class OrderBased(Restrictable):
         return state.replace(values=values, logits=logits), jnp.arange(total + 1, dtype=jnp.int32)
 
     def restricted(
-        self, state: OrderedState, slots: Array, labels: Array, x: Any
+        self, key: Array, state: OrderedState, slots: Array, labels: Array, x: Any
     ) -> Callable[[Array, Array], tuple[OrderedState, Array]]:
         concentration, all_ranks = self.given(state.values).concentration, self.all_ranks(state, x)
         ranks, is_other = all_ranks[slots], (labels != slots[:, None]).all(0)

@@ -11,14 +11,14 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.flatten_util import ravel_pytree
 from jax.scipy.special import ndtri
 
 from dpjax.core.lanes import select
 from dpjax.core.pytree import Pytree
 from dpjax.core.rows import Rows
 from dpjax.core.variates import open_uniform
-from dpjax.distributions.learnable import Values, constrain, unconstrain
+from dpjax.distributions.learnable import Values
+from dpjax.distributions.walking import walk
 from dpjax.weights.dependent import LOG_FLOOR, Dependent, relative_fits
 
 _THOROUGH_STICKS = 16
@@ -69,6 +69,11 @@ class Sticks(Dependent):
         """For each of a stick's S numbers, about the longest random walk step worth trying."""
         return 2.0
 
+    def carrying(self, key: Array, sticks: Array, x: Array) -> Callable[[Any], tuple[Array, Any]]:
+        """From this part with other `shaping` settings: the sticks to go with them, and the log
+        Jacobian of that change, or minus infinity if it could not be undone."""
+        return lambda other: (sticks, 0.0)
+
     def state_of(self, values: Values, sticks: Array) -> StickState:
         return StickState(values, sticks, self.given(values).shared())
 
@@ -114,35 +119,22 @@ class Sticks(Dependent):
         return state.replace(sticks=sticks), order, jnp.sum(through < target, 0, dtype=jnp.int32)
 
     def _move_settings(self, key: Array, state: StickState, fits: Array, x: Array) -> StickState:
-        """Two Metropolis steps, each on one of the numbers in the `shaping` settings."""
+        """A Metropolis walk on the `shaping` settings."""
         priors = {name: prior for name, prior in self.priors.items() if name in self.shaping}
         if not priors:
             return state
-        start, unravel = ravel_pytree(
-            {name: unconstrain(prior, state.values[name]) for name, prior in priors.items()}
-        )
+        carry_key, walk_key = jax.random.split(key)
+        carried = self.given(state.values).carrying(carry_key, state.sticks, x)
 
-        def step(carry: Any, uniforms: Array) -> tuple[Any, None]:
-            free, (_, log_prior, densities) = carry
-            which, size, direction, chance = uniforms
-            is_first = log_prior == -jnp.inf
-            moved = free.at[(which * len(free)).astype(int)].add(
-                jnp.where(is_first, 0, 30**-size * ndtri(direction))
-            )
-            pairs = {name: constrain(priors[name], z) for name, z in unravel(moved).items()}
-            values = state.values | {name: value for name, (value, _) in pairs.items()}
-            new = self.state_of(values, state.sticks)
-            given = self.given(values)
-            new_prior = sum(density for _, density in pairs.values())
-            new_prior += jax.vmap(given.log_stick_prior)(state.sticks).sum()
-            new_densities = _onward(given.shares(new.shared, new.sticks, x), fits)[0]
-            gain = new_prior - log_prior + jnp.log(new_densities / densities).sum()
-            accept = is_first | (jnp.log(chance) < gain)
-            return select(accept, (moved, (new, new_prior, new_densities)), carry), None
+        def evaluate(settings: Values) -> tuple[Array, StickState]:
+            given = self.given(state.values | settings)
+            sticks, log_jacobian = carried(given)
+            new = self.state_of(state.values | settings, sticks)
+            densities = _onward(given.shares(new.shared, sticks, x), fits)[0]
+            log_prior = jax.vmap(given.log_stick_prior)(sticks).sum() + log_jacobian
+            return log_prior + jnp.log(densities).sum(), new
 
-        # The first turn only scores the current state, so that the scoring compiles once.
-        unscored = state, jnp.full((), -jnp.inf, float), fits[0]
-        return lax.scan(step, (start, unscored), open_uniform(key, (3, 4)))[0][1][0]
+        return walk(walk_key, priors, state.values, evaluate, (), 0.02, least_steps=3)[1]
 
     def _move_sticks(
         self, key: Array, state: StickState, fits: Array, x: Array

@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 
 from dpjax.core.lanes import select
 from dpjax.core.variates import open_uniform
-from dpjax.distributions import Distribution
+from dpjax.distributions.base import Distribution
 from dpjax.distributions.learnable import Values, constrain, unconstrain
 
 _LONGEST_STEP = 2.0
@@ -25,6 +25,7 @@ def walk(
     evaluate: Callable[[Values], tuple[Array, Any]],
     ridges: Sequence[Mapping[str, float]],
     shortest: float,
+    least_steps: int = 1,
 ) -> tuple[Values, Any]:
     """Steps of random length along single coordinates or ridges, half as many as there are of both.
 
@@ -46,7 +47,7 @@ def walk(
         if ridge.keys() <= free.keys()
     ]
     directions = jnp.asarray(np.vstack([np.eye(len(start)), *along]), float)
-    pick, sign, length = open_uniform(key, (3, 1 + math.ceil(len(directions) / 2)))
+    pick, sign, length = open_uniform(key, (3, 1 + max(math.ceil(len(directions) / 2), least_steps)))
     chances = open_uniform(jax.random.fold_in(key, 1), pick.shape)
     lengths = jnp.where(sign < 0.5, -shortest, shortest) * (_LONGEST_STEP / shortest) ** length
     steps = lengths[:, None] * directions[(pick * len(directions)).astype(int)]
