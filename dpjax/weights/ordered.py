@@ -18,7 +18,7 @@ from dpjax.core.rows import Rows
 from dpjax.core.variates import choose, open_uniform
 from dpjax.distributions.learnable import POSITIVE, Values
 from dpjax.weights import ordered_moves as moves
-from dpjax.weights.dependent import Restrictable, draw_sticks, update_sticks
+from dpjax.weights.dependent import Restrictable, draw_sticks, relative_fits, update_sticks
 from dpjax.weights.ordered_moves import OrderedState
 from dpjax.weights.ordered_priors import UniformCorrelation, require_ordering
 
@@ -145,9 +145,7 @@ class OrderBased(Restrictable):
     def explore(
         self, key: Array, state: OrderedState, log_fits: Array, rows: Rows
     ) -> tuple[OrderedState, Array]:
-        # The floor keeps a row's density positive where its best slots are out of reach.
-        fits = jnp.exp(jnp.maximum(log_fits - log_fits.max(0), moves.LOG_FLOOR))
-        fits = jnp.where(rows.mask & ~jnp.isnan(fits), fits, 1)
+        fits = relative_fits(log_fits, rows)
         state = moves.move_unlabelled(key, self.given(state.values), state, fits, rows.x)
         return state, jnp.arange(len(fits), dtype=jnp.int32)
 
@@ -241,6 +239,7 @@ class OrderBased(Restrictable):
     def ranks(self, inside: Array, spots: Array, x: Array) -> Array:
         """Shape [sticks, N], for rows of x; see `ordered_moves`."""
         places, first = self._in_window(x), spots[:, :1]
+        near: Any
         if self.ordering == "arrivals":
             near = jnp.where(first <= places[:, 0], 1 - first, moves.LATE)
         else:
