@@ -18,7 +18,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 import dpjax as dp
 from dpjax.posterior.kriging import krige
-from dpjax.presets.single_p import single_p
+from dpjax.presets import single_p
 
 NUM_DRAWS = 200
 

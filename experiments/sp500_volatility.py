@@ -14,7 +14,7 @@ from scipy import stats
 
 import dpjax as dp
 from dpjax import components
-from dpjax.presets.order_based import order_based
+from dpjax.presets import order_based
 
 HELD_OUT_EVERY = 5
 

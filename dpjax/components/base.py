@@ -132,6 +132,10 @@ class Conjugate(Components):
     def sample_atom(self, key: Array) -> Atom:
         return self.sample_posterior(key, self.posterior(self.no_statistics()))
 
+    def simplified(self, rows: Rows) -> tuple["Conjugate", Rows]:
+        """Cheaper components and rows with the same likelihood, up to a constant for each row."""
+        return self, rows
+
     def tally(self, y: Any, x: Any) -> Array:
         """One row as a vector [1 + S] that adds up over a cluster: a count of 1, and statistics."""
         return jnp.append(1.0, ravel_pytree(self.statistics(y, x))[0])

@@ -101,6 +101,10 @@ class RandomFunction(Conjugate):
         coefficients = self._spreads * atom["coefficients"]
         return atom | {"coefficients": coefficients, "remainder": jax.random.normal(remainder_key)}
 
+    def simplified(self, rows: Rows) -> tuple[Conjugate, Rows]:
+        table, _ = jax.vmap(self._standardized)(rows.y, rows.x)
+        return self._regression, rows.replace(y=table[:, -1], x=table[:, :-1])
+
     def draw_values(self, key: Array) -> Values:
         return self._with_working_state(super().draw_values(key))
 

@@ -1,6 +1,8 @@
 """Random variates that are much faster than `jax.random`'s on the CPU."""
 
+import functools
 import itertools
+from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
@@ -64,12 +66,15 @@ def choose(uniforms: Array, log_weights: Array) -> Array:
 
     It is -1 where no weight is positive and finite.
     """
+    if log_weights.ndim > 1 and len(log_weights) <= _UNROLLED_SLOTS:
+        # With a reduction here, XLA would hand all the arithmetic to a much slower library.
+        top = functools.reduce(jnp.maximum, log_weights)
+        total, index = _count_below(uniforms, [jnp.exp(each - top) for each in log_weights])
+        return jnp.where(total > 0, index, -1)
     weights = jnp.exp(log_weights - log_weights.max(0))
     if weights.ndim == 1:
         through = jnp.cumsum(weights)
         total, index = through[-1], jnp.sum(through < uniforms * through[-1], dtype=jnp.int32)
-    elif len(weights) <= _UNROLLED_SLOTS:
-        total, index = _count_below(uniforms, weights)
     else:
         # First a group of slots, then a slot within it by a rescaled uniform.
         size = 16
@@ -86,7 +91,7 @@ def choose(uniforms: Array, log_weights: Array) -> Array:
     return jnp.where(total > 0, index, -1)
 
 
-def _count_below(uniforms: Array, weights: Array) -> tuple[Array, Array]:
+def _count_below(uniforms: Array, weights: Iterable[Array]) -> tuple[Array, Array]:
     """The total of `weights` [K, ...], and how many running totals are below that share of it.
 
     Written out row by row this is one vectorized kernel, where XLA's cumulative sum is a slow one.

@@ -11,7 +11,6 @@ from jax import Array, lax
 from dpjax.components import Conjugate
 from dpjax.components.base import refresh_empty
 from dpjax.core.rows import Rows, in_chunks, slot_sizes
-from dpjax.core.threefry import unrolled
 from dpjax.core.variates import choose, open_uniform
 from dpjax.inference.collapsed import seat_in_turn
 from dpjax.inference.gibbs import FEW_ROWS, ChainState, Gibbs, completed, refresh, seats_quickly
@@ -19,7 +18,8 @@ from dpjax.inference.method import Info
 from dpjax.inference.restricted import refine
 from dpjax.models.mixture import Mixture
 from dpjax.weights import Dependent
-from dpjax.weights.dependent import LOG_FLOOR, Restrictable
+from dpjax.weights.base import Restrictable
+from dpjax.weights.dependent import LOG_FLOOR
 
 _PILOT_ROWS, _PILOT_SWEEPS, _PILOT_POWER = 512, 150, 1.2
 
@@ -74,19 +74,15 @@ class Blocked(Gibbs):
     def _step(self, key: Array, state: ChainState, model: Mixture, rows: Rows) -> tuple[Any, Info]:
         if not isinstance(model.weights, Dependent):
             return super()._step(key, state, model, rows)
-        key, refine_key = jax.random.split(unrolled(key))
         share = _share_admitted(state, len(rows))
         rows = rows.replace(mask=rows.mask & (_scatter(len(rows)) <= share))
         state, info = super()._step(key, state, model, rows)
-        if isinstance(model.weights, Restrictable) and isinstance(model.components, Conjugate):
-            state = refine(refine_key, state, model.weights, model.components, rows)
-        occupied = jnp.sum(slot_sizes(state.labels, state.capacity) > 0)
-        return state, Info(occupied, jnp.where(share < 1, 0, info.overflow))
+        return state, info._replace(overflow=jnp.where(share < 1, 0, info.overflow))
 
     def _seat(
         self, key: Array, state: ChainState, model: Mixture, rows: Rows
     ) -> tuple[ChainState, Array]:
-        prior = model.weights
+        prior, (key, refine_key) = model.weights, jax.random.split(key)
         if isinstance(prior, Dependent):
             log_fits = model.components.given(state.component_values).log_fits(state.atoms, rows)
             # A cluster that formed in the last slot could never leave it, so at first none may.
@@ -101,8 +97,15 @@ class Blocked(Gibbs):
             labels = seat_together(
                 key, state, model, rows, lambda x, _: prior.log_weights(state.weights, x)
             )
-        in_last = jnp.sum(labels == state.capacity - 1)
-        return state.replace(labels=labels), in_last + prior.overflow(state.weights, len(rows))
+        state, in_last = state.replace(labels=labels), jnp.sum(labels == state.capacity - 1)
+        # Without covariates a whole sweep costs little more than a round.
+        if (
+            rows.x is not None
+            and isinstance(prior, Restrictable)
+            and isinstance(model.components, Conjugate)
+        ):
+            state = refine(refine_key, state, prior, model.components, rows)
+        return state, in_last + prior.overflow(state.weights, len(rows))
 
 
 def _share_admitted(state: ChainState, num_rows: int) -> Array:
@@ -174,14 +177,11 @@ def seat_together(
     """Labels [N] in proportion to `log_prior(x, extra)` [K] and the likelihood, laid out [K, N]."""
     components = model.components.given(state.component_values)
 
-    def log_joint(y: Any, x: Any, extra: Any) -> Array:
-        return log_prior(x, extra) + jax.vmap(lambda atom: components.log_prob(atom, y, x))(
-            state.atoms
-        )
-
     def seat(chunk: Any) -> Array:
-        *inputs, uniforms = chunk
-        return choose(uniforms, jax.vmap(log_joint, out_axes=1)(*inputs))
+        y, x, extra, uniforms = chunk
+        log_fits = components.log_fits(state.atoms, rows.replace(y=y, x=x))
+        priors = jax.vmap(log_prior, out_axes=1, axis_size=len(uniforms))(x, extra)
+        return choose(uniforms, priors + log_fits)
 
     size = (
         max(2**16 // state.capacity, 256)

@@ -178,7 +178,7 @@ class Chains:
 
 
 def _run_apart(method: Gibbs, rows: Rows) -> bool:
-    """Whether chains get a thread each. One `vmap` uses one core, but shares each step's overhead."""
+    """Whether chains get a thread each. A `vmap` uses one core, but shares small steps' cost."""
     assert method.capacity is not None
     is_large = isinstance(method, Blocked) and len(rows) * method.capacity >= 2**14
     return is_large and jax.default_backend() == "cpu"

@@ -11,44 +11,52 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from dpjax.components import Components
+from dpjax.components import Conjugate
+from dpjax.core.numerics import real
 from dpjax.core.rows import Rows, slot_sizes
 from dpjax.core.variates import choose, open_uniform
 from dpjax.inference.gibbs import ChainState
-from dpjax.weights.dependent import Restrictable
+from dpjax.weights.base import Restrictable, Urn
 
-_SLOTS, _ANCHORS, _ROWS_A_ROUND, _MOST_ROUNDS = 8, 32, 64, 24
+_SLOTS, _ANCHORS, _ROWS_A_ROUND, _MOST_ROUNDS = 8, 32, 48, 48
+_MOST_TALLIES = 2**24
 
 
 def refine(
-    key: Array, state: ChainState, weights: Restrictable, components: Components, rows: Rows
+    key: Array, state: ChainState, weights: Restrictable, components: Conjugate, rows: Rows
 ) -> ChainState:
-    """Redraw the chosen slots' sticks, rows and atoms in turn, leaving everything else as it is."""
+    """New labels and weights for the chosen slots. Their atoms must be redrawn afterwards."""
     anchor_key, weight_key, round_key = jax.random.split(key, 3)
     anchored = open_uniform(anchor_key, (len(rows),)) < jnp.minimum(_ANCHORS / rows.count, 0.5)
     votes = slot_sizes(jnp.where(anchored, state.labels, -1), state.capacity)[:-1]
     slots = jnp.sort(jnp.argsort(-votes)[:_SLOTS]).astype(jnp.int32)
     members = state.labels == slots[:, None]
+    if isinstance(weights, Urn):
+        # An urn's cluster exists only through its rows, so it needs one that cannot leave.
+        members &= votes[slots, None] > 0
     among = members.any(0)
     redraw = weights.restricted(weight_key, state.weights, slots, state.labels, rows.x)
-    components = components.given(state.component_values)
+
+    count = min(1 + len(rows) // _ROWS_A_ROUND, _MOST_ROUNDS)
+    count = count if components.quick_posterior else -(-count // 4)
+    components, rows = components.given(state.component_values).simplified(rows)
+    tallies = jax.vmap(components.tally)(rows.y, rows.x)
 
     def one_round(carry: Any, key: Array) -> tuple[Any, None]:
-        _, places, atoms = carry
-        stick_key, seat_key, atom_key = jax.random.split(key, 3)
+        (stick_key, seat_key, atom_key), places = jax.random.split(key, 3), carry[1]
+        if tallies.size <= _MOST_TALLIES:
+            shares = real(places == jnp.arange(len(slots))[:, None])
+            totals = jnp.matmul(shares, tallies, precision="highest")
+        else:
+            totals = rows.totals(components.tally, places, len(slots))
+        atoms = components.sample_posteriors(atom_key, jax.vmap(components.from_tally)(totals))
         sticks, log_weights = redraw(stick_key, places)
-        log_fits = components.log_fits(atoms, rows)
-        drawn = choose(open_uniform(seat_key, (len(rows),)), log_weights + log_fits)
-        places = jnp.where(among & ~anchored & (drawn >= 0), drawn, places)
-        sizes = slot_sizes(places, len(slots))
-        return (sticks, places, components.update(atom_key, atoms, rows, places, sizes)), None
+        log_joint = log_weights + components.log_fits(atoms, rows)
+        drawn = choose(open_uniform(seat_key, (len(rows),)), log_joint)
+        return (sticks, jnp.where(among & ~anchored & (drawn >= 0), drawn, places)), None
 
     places = jnp.where(among, jnp.argmax(members, axis=0), -1).astype(jnp.int32)
-    start = state.weights, places, jax.tree.map(lambda leaf: leaf[slots], state.atoms)
-    keys = jax.random.split(round_key, min(1 + len(rows) // _ROWS_A_ROUND, _MOST_ROUNDS))
-    sticks, places, atoms = lax.scan(one_round, start, keys)[0]
-    return state.replace(
-        labels=jnp.where(among, slots[places], state.labels),
-        atoms=jax.tree.map(lambda old, new: old.at[slots].set(new), state.atoms, atoms),
-        weights=sticks,
-    )
+    sticks, places = lax.scan(
+        one_round, (state.weights, places), jax.random.split(round_key, count)
+    )[0]
+    return state.replace(labels=jnp.where(among, slots[places], state.labels), weights=sticks)

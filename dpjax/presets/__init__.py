@@ -1,11 +1,11 @@
 """Whole models, with priors scaled to the data. Each is a short function over the public parts."""
 
+from dpjax.presets.curves import single_p
 from dpjax.presets.exchangeable import dirichlet_mixture, normalized_mixture, pitman_yor_mixture
 from dpjax.presets.gated import kernel_sticks, local
-from dpjax.presets.linked_base import linked_base
-from dpjax.presets.order_based import order_based
-from dpjax.presets.probit_sticks import probit_sticks
-from dpjax.presets.single_p import single_p
+from dpjax.presets.linked import linked_base
+from dpjax.presets.ordered import order_based
+from dpjax.presets.probit import probit_sticks
 
 __all__ = [
     "dirichlet_mixture",

@@ -1,7 +1,7 @@
 """The protocols for weights."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -15,7 +15,7 @@ from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, Requirement, as_real, require, require_size
 from dpjax.core.rows import slot_sizes
 from dpjax.core.special import log_rising
-from dpjax.core.variates import open_uniform
+from dpjax.core.variates import log_gamma, open_uniform
 from dpjax.distributions.learnable import Learnable, Values
 
 
@@ -79,6 +79,20 @@ class Weights(Learnable):
         return min(num_rows + 1, 4096)
 
 
+class Restrictable(Weights):
+    """Weights of which a few slots can be redrawn far more cheaply than all."""
+
+    def restricted(
+        self, key: Array, state: Any, slots: Array, labels: Array, x: Any
+    ) -> Callable[[Array, Array], tuple[Any, Array]]:
+        """A Gibbs update of the weights of ascending `slots` [M], while other rows keep `labels`.
+
+        It takes a key and each row's place among those slots, or -1 for any other row. It returns
+        the state, and those slots' log weights [M, N], up to a constant for each row.
+        """
+        raise NotImplementedError
+
+
 class UrnState(Pytree):
     """The learned `values`, a `latent` number if the urn has one, and `log_weights` [K]."""
 
@@ -87,7 +101,7 @@ class UrnState(Pytree):
     log_weights: Array
 
 
-class Urn(Weights):
+class Urn(Restrictable):
     """Exchangeable weights that integrate out, leaving a rule for seating rows in clusters.
 
     A row joins a cluster of m rows with weight m - `discount`, or opens one with `opening_weight`.
@@ -160,6 +174,18 @@ class Urn(Weights):
         )
         log_weights = self.given(values).draw_weights(weight_key, sizes, latent)
         return UrnState(values, latent, log_weights), order
+
+    def restricted(
+        self, key: Array, state: UrnState, slots: Array, labels: Array, x: Any
+    ) -> Callable[[Array, Array], tuple[UrnState, Array]]:
+        """The state is left as it is, since `update` does not read its weights."""
+        discount = self.given(state.values).discount
+
+        def redraw(key: Array, places: Array) -> tuple[UrnState, Array]:
+            sizes = real(places == jnp.arange(len(slots))[:, None]).sum(1)
+            return state, log_gamma(key, jnp.maximum(sizes - discount, 0))[:, None]
+
+        return redraw
 
     def log_weights(self, state: UrnState, x: Any) -> Array:
         return state.log_weights

@@ -67,20 +67,6 @@ class Dependent(Weights):
         return min(4 * self.slots_needed(num_rows, self.leftover_allowed(num_rows) / 10), 4096)
 
 
-class Restrictable(Dependent):
-    """Weights of which a few slots can be redrawn far more cheaply than all."""
-
-    def restricted(
-        self, key: Array, state: Any, slots: Array, labels: Array, x: Any
-    ) -> Callable[[Array, Array], tuple[Any, Array]]:
-        """A Gibbs update of the sticks in ascending `slots` [M], while other rows keep `labels`.
-
-        It takes a key and each row's place among those slots, or -1 for any other row. It returns
-        the state, and those slots' log weights [M, N].
-        """
-        raise NotImplementedError
-
-
 def relative_fits(log_fits: Array, rows: Rows) -> Array:
     """Likelihoods [K, N] as shares of each row's best, and 1 for masked rows."""
     # The floor keeps a row's density positive where its best slots are out of reach.

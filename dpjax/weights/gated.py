@@ -16,7 +16,8 @@ from dpjax.core.variates import open_uniform
 from dpjax.distributions.adapters import as_distribution
 from dpjax.distributions.base import draw_shape
 from dpjax.distributions.learnable import POSITIVE
-from dpjax.weights.dependent import LOG_FLOOR, Restrictable, draw_sticks, update_sticks
+from dpjax.weights.base import Restrictable
+from dpjax.weights.dependent import LOG_FLOOR, draw_sticks, update_sticks
 from dpjax.weights.sticks import Sticks, StickState
 
 _TRIAL_POINTS = 256
@@ -73,6 +74,22 @@ class Gated(Sticks, Restrictable):
 
     def idle(self, stick: Array) -> Array:
         return stick.at[0].set(-1e4)
+
+    def rebalanced(self, pair: Array, means: Array) -> tuple[Array, Array, Array]:
+        taken, left = jax.nn.sigmoid(pair[:, 0]), jax.nn.sigmoid(-pair[:, 0])
+        # The floor hides rounding in the means, which would spoil the way back where V is near 1.
+        shut = jnp.maximum(1 - means / taken, 1e-4)
+        means, passing = taken * (1 - shut), left + taken * shut
+        remains = passing[1] + means[0] * means[1]
+        factors = jnp.stack([1 / remains, passing[0]])
+        new_left = jnp.stack(
+            [(passing.prod() - shut[0] * taken[0]) / remains, left[1] + taken[1] * means[0]]
+        )
+        first, second = self.beta_parameters()
+        log_gain = jnp.sum(first * jnp.log(factors) + (second - 1) * jnp.log(new_left / left))
+        logits = jnp.log(taken * factors / new_left)
+        possible = jnp.isfinite(logits).all() & jnp.isfinite(log_gain)
+        return pair.at[:, 0].set(logits), factors, jnp.where(possible, log_gain, -jnp.inf)
 
     def step_sizes(self) -> Array:
         reach = jnp.broadcast_to(real(getattr(self, self.shaping[0])), (self.dimension,))

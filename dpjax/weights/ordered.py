@@ -18,14 +18,15 @@ from dpjax.core.rows import Rows
 from dpjax.core.variates import choose, open_uniform
 from dpjax.distributions.learnable import POSITIVE, Values
 from dpjax.weights import ordered_moves as moves
-from dpjax.weights.dependent import Restrictable, draw_sticks, relative_fits, update_sticks
+from dpjax.weights.base import Restrictable
+from dpjax.weights.dependent import Dependent, draw_sticks, relative_fits, update_sticks
 from dpjax.weights.ordered_moves import OrderedState
 from dpjax.weights.ordered_priors import UniformCorrelation, require_ordering
 
 MOST_STICKS = 1024
 
 
-class OrderBased(Restrictable):
+class OrderBased(Dependent, Restrictable):
     """Sticks at the points of a Poisson process, in an order set by x (Griffin and Steel 2006).
 
     Each takes V ~ Beta(1, concentration) of what is left, so the measure at every x is a Dirichlet
@@ -109,7 +110,7 @@ class OrderBased(Restrictable):
         values = super().draw_values(key)
         if isinstance(self.rate, UniformCorrelation):
             rate_alone = self._given_concentration(values)
-            values |= Restrictable.draw_values(rate_alone, jax.random.fold_in(key, 2))
+            values |= Dependent.draw_values(rate_alone, jax.random.fold_in(key, 2))
         return values
 
     def sample_state(self, key: Array, capacity: int) -> OrderedState:

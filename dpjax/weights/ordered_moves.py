@@ -18,12 +18,12 @@ from dpjax.core.pytree import Pytree
 from dpjax.core.special import log_rising
 from dpjax.core.variates import open_uniform
 from dpjax.distributions.learnable import Values
+from dpjax.weights.dependent import LOG_FLOOR
 
 if TYPE_CHECKING:
     from dpjax.weights.ordered import OrderBased
 
 TAIL, LAST, LATE = 2.0, 4.0, 5.0
-LOG_FLOOR = -60.0
 
 _BLOCK = 8
 _JUMPS, _JUMPS_INSIDE = 0.4, 2 / 3

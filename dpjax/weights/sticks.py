@@ -14,6 +14,7 @@ from jax import Array, lax
 from jax.scipy.special import ndtri
 
 from dpjax.core.lanes import select
+from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree
 from dpjax.core.rows import Rows
 from dpjax.core.variates import open_uniform
@@ -73,6 +74,14 @@ class Sticks(Dependent):
         """From this part with other `shaping` settings: the sticks to go with them, and the log
         Jacobian of that change, or minus infinity if it could not be undone."""
         return lambda other: (sticks, 0.0)
+
+    def rebalanced(self, pair: Array, means: Array) -> tuple[Array, Array, Array]:
+        """Neighbours [2, S] with these mean shares, changed to keep their weights if they swap.
+
+        Returns:
+            The sticks; the factors [2] on their shares; and the log ratio of priors and volumes.
+        """
+        return pair, jnp.ones_like(means), real(0)
 
     def state_of(self, values: Values, sticks: Array) -> StickState:
         return StickState(values, sticks, self.given(values).shared())
@@ -156,11 +165,11 @@ class Sticks(Dependent):
         steps *= (lone >= width) | (lone == jnp.arange(width))
         steps = steps.at[:, 0].set(self.sample_sticks(fresh_key, count))
         log_chances = jnp.log(uniforms[..., 2])
-        swap_chances = jax.scipy.special.logit(uniforms[:, 0, 0])
+        swap_chances = jax.scipy.special.logit(uniforms[:, 0, 0]), uniforms[:, 0, 1] < 0.5
 
         def visit(carry: Any, item: Any) -> tuple[Any, Any]:
             before, left, held = carry
-            slot, stick, share, fit, later, steps, log_chances, swap_chance = item
+            slot, stick, share, fit, later, steps, log_chances, (swap_chance, rescale) = item
             held_slot, held_stick, held_share, held_fit = held
             reach = left * (1 - held_share)
             rest = before + left * held_share * held_fit
@@ -181,12 +190,21 @@ class Sticks(Dependent):
             stick, share = lax.fori_loop(
                 0, jnp.where(slot < _THOROUGH_STICKS, moves, 1), move, (stick, share)
             )
-            behind = held_share * held_fit + (1 - held_share) * later
-            swapped = before + left * (share * fit + (1 - share) * behind)
+            pair = jnp.stack([held_stick, stick])
+            means = jnp.matmul(jnp.stack([held_share, share]), left) / left.sum()
+            pair, factors, log_gain = select(
+                rescale, self.rebalanced(pair, means), (pair, jnp.ones_like(means), real(0))
+            )
+            back, front = factors[0] * held_share, factors[1] * share
+            swapped = before + left * (
+                front * fit + (1 - front) * (back * held_fit + (1 - back) * later)
+            )
+            swap_chance -= log_gain
             swap_chance += jnp.diff(jax.vmap(self.log_delay)(jnp.stack([held_stick, stick])))[0]
             swap = (held_slot >= 0) & (swap_chance < jnp.log(swapped / density(share)).sum())
             new = slot, stick, share, fit
-            (slot, stick, share, fit), held = select(swap, (new, held), (held, new))
+            exchanged = (slot, pair[1], front, fit), (held_slot, pair[0], back, held_fit)
+            (slot, stick, share, fit), held = select(swap, exchanged, (held, new))
             through = before + left * share * fit
             return (through, left * (1 - share), held), (slot, stick, through)
 

@@ -12,7 +12,7 @@ from dpjax import Mixture, testing, weights
 from dpjax.components.functions import Anova, GaussianProcess
 from dpjax.distributions import Gamma, LogNormal, Uniform
 from dpjax.inference import Blocked
-from dpjax.presets.single_p import single_p
+from dpjax.presets import single_p
 
 KEY = jax.random.key(0)
 long = pytest.mark.long

@@ -15,7 +15,7 @@ from dpjax.core.fields import JITTER
 from dpjax.distributions import Gamma, LogNormal, Normal
 from dpjax.inference import Blocked, Collapsed
 from dpjax.posterior.kriging import krige
-from dpjax.presets.single_p import single_p
+from dpjax.presets import single_p
 
 KEY = jax.random.key(0)
 long = pytest.mark.long

@@ -14,7 +14,7 @@ from dpjax.components.linked import LinkedNormal
 from dpjax.core.groups import Groups
 from dpjax.distributions import Gamma, LogNormal, Normal
 from dpjax.inference import Blocked
-from dpjax.presets.linked_base import linked_base
+from dpjax.presets import linked_base
 from dpjax.weights.grouped import GroupedDirichlet
 
 long = pytest.mark.long

@@ -13,7 +13,7 @@ from dpjax import Mixture, components
 from dpjax.core.threefry import unrolled
 from dpjax.distributions import Gamma
 from dpjax.inference import Blocked
-from dpjax.presets.order_based import order_based
+from dpjax.presets import order_based
 from dpjax.weights.ordered import OrderBased
 from dpjax.weights.ordered_moves import OrderedState
 from dpjax.weights.ordered_priors import BetaOdds, UniformCorrelation

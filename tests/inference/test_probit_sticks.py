@@ -17,7 +17,7 @@ from dpjax.core.threefry import unrolled
 from dpjax.distributions import Gamma, LogNormal, Uniform
 from dpjax.inference import Blocked
 from dpjax.posterior.diagnostics import ConvergenceWarning
-from dpjax.presets.probit_sticks import probit_sticks
+from dpjax.presets import probit_sticks
 from dpjax.weights import probit_layers as layers
 from dpjax.weights.probit import ProbitSticks
 from tests.inference.checks import KEY, matches_enumeration, preserves_the_joint
