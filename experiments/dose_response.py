@@ -29,7 +29,9 @@ def main():
     right.fill_between(grid, *fit.cdf_interval(limit, grid), alpha=0.25, lw=0, label="95% band")
     right.plot(grid, fit.cdf(limit, grid), label="predictive")
     tested = np.unique(dose)
-    right.plot(tested, [np.mean(counts[dose == d] <= limit) for d in tested], "ko", label="observed")
+    right.plot(
+        tested, [np.mean(counts[dose == d] <= limit) for d in tested], "ko", label="observed"
+    )
     right.set(xlabel="nitrofen, µg/L", ylabel="risk of under half the controls' mean")
     right.set_title("Data: Bailer and Oris (1994)", loc="right", fontsize=8, color="0.4")
     right.spines[["top", "right"]].set_visible(False)

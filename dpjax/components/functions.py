@@ -19,6 +19,7 @@ from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, as_real, is_concrete, static
 from dpjax.core.rows import Rows
 from dpjax.core.special import times
+from dpjax.core.triangles import cholesky
 from dpjax.distributions.learnable import POSITIVE, Values
 from dpjax.distributions.walking import walk
 
@@ -81,7 +82,7 @@ class RandomFunction(Conjugate):
         (count, log_widths, gram), prior = statistics, self._regression
         # With y as the last column, the factor's last pivot is the residual sum of squares.
         diagonal = jnp.diag(jnp.append(jnp.ones(len(gram) - 1), 2 * prior.rate))
-        pivots = jnp.diag(jnp.linalg.cholesky(gram + diagonal + rounding_floor(gram)))
+        pivots = jnp.diag(cholesky(gram + diagonal + rounding_floor(gram)))
         evidence = normal.log_scale_evidence(count, prior.shape, prior.rate, pivots[-1] ** 2 / 2)
         return evidence - jnp.log(pivots[:-1]).sum() - log_widths
 

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.scipy import special
-from jax.scipy.linalg import cho_solve, solve_triangular
 
 from dpjax.components.base import Atom, Components
 from dpjax.components.multivariate import log_determinant, rounding_floor
@@ -22,6 +21,7 @@ from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, static
 from dpjax.core.rows import Rows
 from dpjax.core.special import times
+from dpjax.core.triangles import cholesky, solve_lower
 from dpjax.core.variates import open_uniform
 from dpjax.distributions.learnable import POSITIVE, Values, constrain, unconstrain
 
@@ -252,8 +252,8 @@ class LinkedNormal(Components):
         )
         products = jnp.matmul(design.T, design, precision="highest")
         gram = products[:-1, :-1]
-        root = jnp.linalg.cholesky(jnp.eye(len(gram)) + gram + rounding_floor(gram))
-        centre = cho_solve((root, True), products[:-1, -1])
+        root = cholesky(jnp.eye(len(gram)) + gram + rounding_floor(gram))
+        centre = solve_lower(root, solve_lower(root, products[:-1, -1]), transposed=True)
         # Explicit residuals keep the digits that a difference of sums of squares would lose.
         misfit = jnp.sum(times(design, jnp.append(centre, -1)) ** 2) + jnp.sum(centre**2)
         return -(misfit + jnp.log(noise).sum()) / 2 - log_determinant(root), (basis, centre, root)
@@ -285,7 +285,7 @@ class LinkedNormal(Components):
         best, _ = jax.lax.scan(step, (blank[0], start, *blank[2:]), moves)
         _, _, settings, (basis, centre, root) = best
         noise = jax.random.normal(normal_key, (len(centre) + 1,))
-        normals = centre + solve_triangular(root, noise[1:], lower=True, trans="T")
+        normals = centre + solve_lower(root, noise[1:], transposed=True)
         values = values | settings
         return values | self.given(values)._mean_values(basis, normals, noise[0])
 

@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy import linalg, special
+from jax.scipy import special
 
 from dpjax.components.base import Atom, Conjugate
 from dpjax.components.normal import LOG_TWO_PI
 from dpjax.core.numerics import epsilon, real
 from dpjax.core.pytree import Requirement, as_real, is_concrete
 from dpjax.core.special import log_rising, times
+from dpjax.core.triangles import cholesky, invert_lower, solve_lower
 from dpjax.core.variates import log_gamma
 from dpjax.distributions import Distribution
 from dpjax.distributions.learnable import POSITIVE, REAL
@@ -69,7 +70,7 @@ class MultivariateNormal(Conjugate):
 
     def log_prior(self, atom: Atom) -> Array:
         (size,), whitener = self.row_shape, atom["whitener"]
-        factor = jnp.linalg.cholesky(self._scale_matrix)
+        factor = cholesky(self._scale_matrix)
         distance = jnp.sum(times(whitener, atom["mean"] - self.mean) ** 2)
         log_mean = (size * jnp.log(self.mean_count) - self.mean_count * distance) / 2
         powers = self.df * (
@@ -84,7 +85,7 @@ class MultivariateNormal(Conjugate):
 
     def sample(self, key: Array, atom: Atom, x: Any) -> Array:
         noise = jax.random.normal(key, self.row_shape)
-        return atom["mean"] + linalg.solve_triangular(atom["whitener"], noise, lower=True)
+        return atom["mean"] + solve_lower(atom["whitener"], noise)
 
     def cdf(self, atom: Atom, y: Array, x: Any) -> Array:
         variances = jnp.sum(invert_lower(atom["whitener"]) ** 2, axis=1)
@@ -114,7 +115,7 @@ class MultivariateNormal(Conjugate):
 
     def log_marginal(self, statistics: tuple[Array, ...]) -> Array:
         (size,), count = self.row_shape, statistics[0]
-        before = log_determinant(jnp.linalg.cholesky(self._scale_matrix))
+        before = log_determinant(cholesky(self._scale_matrix))
         powers = self.df * before - (self.df + count) * log_determinant(self._factor(statistics))
         constants = size * (jnp.log1p(count / self.mean_count) + count * math.log(math.pi)) / 2
         return log_rising(self._half_dfs(self.df), count / 2).sum() + powers - constants
@@ -132,7 +133,7 @@ class MultivariateNormal(Conjugate):
         diagonal = jnp.exp(jnp.maximum(log_squares, math.log(epsilon() ** 4)) / 2)
         bartlett = jnp.tril(noise[1:], -1) + jnp.diag(diagonal)
         whitener = jnp.matmul(bartlett, posterior["whitener"], precision="highest")
-        shift = linalg.solve_triangular(whitener, noise[0], lower=True)
+        shift = solve_lower(whitener, noise[0])
         return {
             "mean": posterior["mean"] + shift / jnp.sqrt(posterior["weight"]),
             "whitener": whitener,
@@ -149,7 +150,7 @@ class MultivariateNormal(Conjugate):
     def _factor(self, statistics: tuple[Array, ...]) -> Array:
         count, total, squares = statistics
         scatter = squares - jnp.outer(total, total / (self.mean_count + count))
-        return jnp.linalg.cholesky(self._scale_matrix + scatter + rounding_floor(squares))
+        return cholesky(self._scale_matrix + scatter + rounding_floor(squares))
 
 
 def rounding_floor(squares: Array) -> Array:
@@ -161,12 +162,6 @@ def rounding_floor(squares: Array) -> Array:
 
 def log_determinant(triangle: Array) -> Array:
     return jnp.log(jnp.diag(triangle)).sum()
-
-
-def invert_lower(triangle: Array) -> Array:
-    return linalg.solve_triangular(
-        triangle, jnp.eye(len(triangle), dtype=triangle.dtype), lower=True
-    )
 
 
 def read_definite(matrix: Any, size: int, name: str) -> Any:

@@ -11,7 +11,6 @@ from jax.scipy import special
 from dpjax.components import normal
 from dpjax.components.base import Atom, Conjugate, at_least_zero
 from dpjax.components.multivariate import (
-    invert_lower,
     log_determinant,
     read_definite,
     rounding_floor,
@@ -20,6 +19,7 @@ from dpjax.core.fields import needs_points
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, static
 from dpjax.core.special import dot, times
+from dpjax.core.triangles import cholesky, invert_lower
 from dpjax.distributions.learnable import POSITIVE, REAL
 
 
@@ -92,7 +92,7 @@ class LinearRegression(Conjugate):
 
     def posterior(self, statistics: tuple[Array, ...]) -> dict[str, Array]:
         count, gram, cross, squares = statistics
-        root = invert_lower(jnp.linalg.cholesky(self._precision + gram + rounding_floor(gram)))
+        root = invert_lower(cholesky(self._precision + gram + rounding_floor(gram)))
         explained = times(root, cross)
         shape = self.shape + count / 2
         rate = self.rate + at_least_zero(squares - jnp.sum(explained**2)) / 2
@@ -107,7 +107,7 @@ class LinearRegression(Conjugate):
     def log_marginal(self, statistics: tuple[Array, ...]) -> Array:
         after = self.posterior(statistics)
         evidence = normal.log_scale_evidence(statistics[0], self.shape, self.rate, after["rate"])
-        before = log_determinant(jnp.linalg.cholesky(self._precision))
+        before = log_determinant(cholesky(self._precision))
         return evidence + before + log_determinant(after["root"])
 
     def log_predictive(self, posterior: dict[str, Array], y: Array, x: Array) -> Array:

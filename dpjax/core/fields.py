@@ -6,10 +6,10 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, Requirement, as_real, is_concrete, static
+from dpjax.core.triangles import cholesky, invert_lower
 
 Profile = str | Callable[[Array], Array]
 """A function of distance that is 1 at 0, or the name of one in `PROFILES`."""
@@ -62,8 +62,8 @@ class Basis(Pytree):
     def of(cls, points: Array, length_scale: Any, covariance: Profile) -> Self:
         points, identity = real(points), jnp.eye(len(points), dtype=float)
         among = closeness(covariance, points[:, None], points, length_scale)
-        root = jnp.linalg.cholesky(among + JITTER * identity)
-        whitener = solve_triangular(root, identity, lower=True)
+        root = cholesky(among + JITTER * identity)
+        whitener = invert_lower(root)
         return cls(points, real(length_scale), whitener, covariance)
 
     def features(self, x: Array) -> Array:

@@ -47,7 +47,9 @@ def walk(
         if ridge.keys() <= free.keys()
     ]
     directions = jnp.asarray(np.vstack([np.eye(len(start)), *along]), float)
-    pick, sign, length = open_uniform(key, (3, 1 + max(math.ceil(len(directions) / 2), least_steps)))
+    pick, sign, length = open_uniform(
+        key, (3, 1 + max(math.ceil(len(directions) / 2), least_steps))
+    )
     chances = open_uniform(jax.random.fold_in(key, 1), pick.shape)
     lengths = jnp.where(sign < 0.5, -shortest, shortest) * (_LONGEST_STEP / shortest) ** length
     steps = lengths[:, None] * directions[(pick * len(directions)).astype(int)]

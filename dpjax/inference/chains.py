@@ -121,9 +121,11 @@ class Chains:
         if not _run_apart(self.method, self.rows):
             return _advance(*fixed, self.keys, self.state, *plan)
         chains = [_one_chain((self.keys, self.state), index) for index in range(len(self.keys))]
+        lowered = _advance.lower(*fixed, *chains[0], *plan)
         # Threads do not inherit JAX's settings, so they get a program that is already compiled.
-        program = _advance.lower(*fixed, *chains[0], *plan).compile()
-        with ThreadPoolExecutor() as pool:
+        program = lowered.compile()
+        # Batched LAPACK calls wait on the pool that runs them, so several at once can deadlock.
+        with ThreadPoolExecutor(1 if "lapack" in lowered.as_text() else None) as pool:
             parts = list(
                 pool.map(lambda chain: jax.device_get(program(*fixed, *chain, *plan[:2])), chains)
             )

@@ -10,13 +10,13 @@ from jax import Array
 from jax.scipy import special
 
 from dpjax.components.base import Atom, Components, observed
-from dpjax.components.multivariate import invert_lower
 from dpjax.components.normal import log_normal
 from dpjax.components.spatial import SpatialField, partial_root
 from dpjax.core.fields import Basis, Profile, closeness, needs_points
 from dpjax.core.pytree import Requirement, require_size, static
 from dpjax.core.rows import Rows
 from dpjax.core.special import times
+from dpjax.core.triangles import invert_lower
 from dpjax.posterior.draws import Draws
 from dpjax.posterior.fit import Fit
 from dpjax.posterior.predicting import Predicting

@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import erfc, ndtri
 
 from dpjax.core.fields import JITTER
 from dpjax.core.numerics import epsilon
+from dpjax.core.triangles import cholesky, solve_lower
 from dpjax.weights.dependent import draw_sticks
 
 
@@ -107,9 +107,9 @@ class Regression(NamedTuple):
         pairs = backward[first] * backward[second]
         gram = jnp.matmul(pairs, reached.T.astype(float), precision="highest").T[:, places]
         # A smooth field is collinear with the threshold, and rounding must not outweigh the prior.
-        root = jnp.linalg.cholesky(gram + jnp.eye(size) * (1 + 4 * epsilon() * gram))
+        root = cholesky(gram + jnp.eye(size) * (1 + 4 * epsilon() * gram))
         cross = jnp.matmul(margins, backward.T, precision="highest")
-        mean = _unwhiten(root, solve_triangular(root, cross[..., None], lower=True)[..., 0])
+        mean = _unwhiten(root, solve_lower(root, cross))
         # Residuals keep the digits that a difference of sums of squares would lose.
         residuals = jnp.where(reached, margins - mean_margins(mean, design), 0)
         return cls(root, mean, jnp.sum(residuals**2, axis=1) + jnp.sum(mean**2, axis=1))
@@ -133,7 +133,7 @@ class Regression(NamedTuple):
 
 
 def _unwhiten(root: Array, values: Array) -> Array:
-    return solve_triangular(root, values[..., None], trans=1, lower=True)[:, ::-1, 0]
+    return solve_lower(root, values, transposed=True)[:, ::-1]
 
 
 def _far() -> float:

@@ -1,0 +1,56 @@
+"""Cholesky factors and triangular systems, over any leading axes.
+
+Small ones are plain loops, since jaxlib's batched LAPACK calls can deadlock its thread pool when
+several run at once. They would keep chains from having a thread each.
+"""
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+_MOST_UNROLLED, _MOST_LOOPED = 3, 40
+
+
+def cholesky(matrix: Array) -> Array:
+    """The lower factor of a symmetric matrix; NaN if it is not positive definite."""
+    size = matrix.shape[-1]
+    if size > _MOST_LOOPED:
+        return jnp.linalg.cholesky(matrix)
+
+    def eliminate(rest: Array, index: Array) -> tuple[Array, Array]:
+        column = _entry(rest, index, -2)
+        column /= jnp.sqrt(_entry(column, index, -1))[..., None]
+        column = jnp.where(jnp.arange(size) >= index, column, 0)
+        return rest - column[..., None] * column[..., None, :], column
+
+    columns = lax.scan(eliminate, matrix, jnp.arange(size), unroll=size <= _MOST_UNROLLED)[1]
+    return jnp.moveaxis(columns, 0, -1)
+
+
+def solve_lower(triangle: Array, values: Array, *, transposed: bool = False) -> Array:
+    """X with L X = values, or L' X = values. L is [..., n, n]; values [..., n] or [..., n, m]."""
+    size = triangle.shape[-1]
+    if values.ndim < triangle.ndim:
+        return solve_lower(triangle, values[..., None], transposed=transposed)[..., 0]
+    if size > _MOST_LOOPED:
+        return solve_triangular(triangle, values, trans=int(transposed), lower=True)
+
+    def eliminate(rest: Array, item: tuple[Array, Array]) -> tuple[Array, Array]:
+        index, column = item
+        row = _entry(rest, index, -2) / _entry(column, index, -1)[..., None]
+        return rest - column[..., None] * row[..., None, :], row
+
+    items = jnp.arange(size), jnp.moveaxis(triangle, -2 if transposed else -1, 0)
+    rows = lax.scan(eliminate, values, items, reverse=transposed, unroll=size <= _MOST_UNROLLED)[1]
+    return jnp.moveaxis(rows, 0, -2)
+
+
+def invert_lower(triangle: Array) -> Array:
+    identity = jnp.eye(triangle.shape[-1], dtype=triangle.dtype)
+    return solve_lower(triangle, jnp.broadcast_to(identity, triangle.shape))
+
+
+def _entry(array: Array, index: Array, axis: int) -> Array:
+    return lax.dynamic_index_in_dim(
+        array, index, axis, keepdims=False, allow_negative_indices=False
+    )
