@@ -14,6 +14,7 @@ from dpjax.inference.approximating import approximate
 from dpjax.inference.blocked import Blocked, Slice
 from dpjax.inference.chains import MOST_BLOCKED_SLOTS, Chains
 from dpjax.inference.collapsed import Collapsed
+from dpjax.inference.fitting import Options, extend_fit, fit_model
 from dpjax.inference.gibbs import FEW_ROWS, Gibbs, integrates_out, seats_quickly
 from dpjax.inference.method import Method
 from dpjax.inference.variational import Variational
@@ -27,19 +28,22 @@ _METHODS = {"blocked": Blocked, "collapsed": Collapsed, "slice": Slice, "variati
 
 def infer(
     key: Array,
-    model: Mixture,
+    model: Any,
     y: Any,
     x: Any = None,
-    num_chains: int = 4,
-    num_warmup: int = 500,
-    num_draws: int = 1000,
+    num_chains: int | None = None,
+    num_warmup: int | None = None,
+    num_draws: int | None = None,
     *,
-    method: str | Method | None = None,
+    method: Any = None,
     mask: Any = None,
-    thin: int = 1,
+    thin: int | None = None,
     progress: bool | None = None,
-) -> Fit:
+) -> Any:
     """The posterior of a model given the rows of `y`, and of `x` if the model has covariates.
+
+    Each kind of model has its own methods, default sizes and type of fit. A `Mixture` gets a `Fit`,
+    by default of 4 chains with 500 sweeps of warmup and 1,000 draws each.
 
     If the slots for clusters run out they are grown, and chains that disagree draw a
     `ConvergenceWarning`. Under `jit`, `vmap` or `replicate` neither is possible: a full buffer sets
@@ -47,18 +51,25 @@ def infer(
 
     Args:
         num_draws: kept from each chain, `thin` sweeps apart.
-        method: "blocked", "collapsed", "slice", "variational", or one from `dpjax.inference`. The
-            default is collapsed for few rows or very many clusters, and otherwise blocked.
+        method: "blocked", "collapsed", "slice", "variational", or one from `dpjax.inference`. A
+            mixture's default is collapsed for few rows or very many clusters, otherwise blocked.
         mask: True for the rows that are present; or entries, for `Normal`, `Poisson`, `Bernoulli`.
         progress: whether to show a bar; by default, for long work on a terminal.
     """
-    Method().require_support(model)
-    num_chains, num_warmup = (
-        require_size("num_chains", num_chains),
-        require_size("num_warmup", num_warmup, 0),
-    )
-    num_draws, thin = require_size("num_draws", num_draws), require_size("thin", thin)
-    rows, status = read_rows(model, y, x, mask)
+    options = Options(num_chains, num_warmup, num_draws, thin, method, mask, progress)
+    return fit_model(model, key, y, x, options)
+
+
+def extend(fit: Any, num_draws: int, *, progress: bool | None = None) -> Any:
+    """The fit with more draws from each chain, as if it had been run for longer."""
+    return extend_fit(fit, require_size("num_draws", num_draws), progress)
+
+
+@fit_model.register(Mixture)
+def _fit_mixture(model: Mixture, key: Array, y: Any, x: Any, options: Options) -> Fit:
+    num_chains, num_warmup, num_draws, thin = options.sizes(4, 500, 1000)
+    method, progress = options.method, options.progress
+    rows, status = read_rows(model, y, x, options.mask)
     require(model.weights.fit_requirements(rows.x))
     chosen, bare = (
         _choose(method, model, len(rows)).prepared(model, len(rows)),
@@ -79,16 +90,16 @@ def infer(
     return _finished(model, chains, status, thin)
 
 
-def extend(fit: Fit, num_draws: int, *, progress: bool | None = None) -> Fit:
-    """The fit with more draws from each chain, as if it had been run for longer."""
-    if not isinstance(fit, Fit) or fit.keys is None or np.ndim(fit.status):
+@extend_fit.register(Fit)
+def _extend_mixture(fit: Fit, num_draws: int, progress: bool | None) -> Fit:
+    if fit.keys is None or np.ndim(fit.status):
         raise ValueError("extend takes one fit by a Markov chain; vmap it over several")
     bare = fit.model.for_compiling()
     chains = Chains(
         fit.method, bare, fit.rows, fit.keys, fit.state, fit.automatic, fit.label_stride
     )
     chains.draws, chains.labels = [fit.draws], [fit.labels]
-    chains.run(0, require_size("num_draws", num_draws), fit.thin, progress)
+    chains.run(0, num_draws, fit.thin, progress)
     return _finished(fit.model, chains, fit.status, fit.thin)
 
 
@@ -126,7 +137,7 @@ def _finished(model: Mixture, chains: Chains, status: Array, thin: int) -> Fit:
         chains.automatic,
     )
     if is_concrete(checked(fit).status) and (trouble := fit.diagnostics().trouble):
-        warnings.warn(trouble, ConvergenceWarning, stacklevel=3)
+        warnings.warn(trouble, ConvergenceWarning, stacklevel=5)
     return fit
 
 
