@@ -6,14 +6,16 @@ from pathlib import Path
 import jax
 import pytest
 
+from dpjax.core.compiling import HASTY
+
 CACHE = Path(__file__).parent.parent / ".cache"
 
 jax.config.update("jax_compilation_cache_dir", str(CACHE / "jax"))
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 # Command-line tests must not write to the user's own cache.
 os.environ["XDG_CACHE_HOME"] = str(CACHE)
-# Compiling is most of the suite's time, and this level saves a third of it.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+# Compiling is most of the suite's time, and these options save over half of it.
+os.environ.setdefault("XLA_FLAGS", " ".join(f"--{k}={str(v).lower()}" for k, v in HASTY.items()))
 
 
 @pytest.fixture(params=["float32", "float64"])

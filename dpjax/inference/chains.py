@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dpjax.core.compiling import compiling, hasty_jit
+from dpjax.core.compiling import compiling, hasty_jit, tuned_jit
 from dpjax.core.progress import progress_bar
 from dpjax.core.pytree import is_concrete
 from dpjax.core.rows import Rows, slot_sizes
@@ -67,7 +67,7 @@ class Chains:
                 shapes = ahead(begin, *inputs)
                 if _run_apart(method, rows):
                     shapes = ahead(_one_chain, shapes, 0)
-                ahead(_advance, method, model, rows, *shapes, one, one, _chunk_size(rows))
+                ahead(_advance_on_host, method, model, rows, *shapes, one, one, _chunk_size(rows))
         keys, states = begin(*inputs)
         return cls(method, model, rows, keys, states, automatic)
 
@@ -119,9 +119,9 @@ class Chains:
     def _advanced(self, *plan: Any) -> Any:
         fixed = self.method, self.model, self.rows
         if not _run_apart(self.method, self.rows):
-            return _advance(*fixed, self.keys, self.state, *plan)
+            return _advance_on_host(*fixed, self.keys, self.state, *plan)
         chains = [_one_chain((self.keys, self.state), index) for index in range(len(self.keys))]
-        lowered = _advance.lower(*fixed, *chains[0], *plan)
+        lowered = _advance_on_host.lower(*fixed, *chains[0], *plan)
         # Threads do not inherit JAX's settings, so they get a program that is already compiled.
         program = lowered.compile()
         # Batched LAPACK calls wait on the pool that runs them, so several at once can deadlock.
@@ -170,7 +170,7 @@ class Chains:
 
         def phase(state: ChainState, plan: Array) -> tuple[ChainState, Any]:
             inputs = self.method, self.model, self.rows, self.keys, state
-            state, draws, labels = _advance(*inputs, plan[0], plan[1], num_draws)
+            state, draws, labels = _advance_traced(*inputs, plan[0], plan[1], num_draws)
             return state, (draws, labels)
 
         plans = jnp.array([[1, num_warmup], [num_draws, thin]], jnp.int32)
@@ -216,7 +216,6 @@ def _padded(draws: Draws, model: Mixture, capacity: int) -> Draws:
     return draws.padded(model.weights, capacity)
 
 
-@jax.jit(static_argnums=7)
 def _advance(
     method: Gibbs,
     model: Mixture,
@@ -252,3 +251,7 @@ def _advance(
         return state, kept[0], kept[1]
 
     return jax.vmap(chain)(keys, states)
+
+
+_advance_on_host = tuned_jit(_advance, True, static_argnums=7)
+_advance_traced = tuned_jit(_advance, False, static_argnums=7)
