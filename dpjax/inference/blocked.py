@@ -20,6 +20,7 @@ from dpjax.models.mixture import Mixture
 from dpjax.weights import Dependent
 from dpjax.weights.base import Restrictable
 from dpjax.weights.dependent import LOG_FLOOR
+from dpjax.weights.localized import Localized
 
 _PILOT_ROWS, _PILOT_SWEEPS, _PILOT_POWER = 512, 150, 1.2
 
@@ -28,6 +29,7 @@ class Blocked(Gibbs):
     """Blocked Gibbs sampling (Ishwaran and James 2001), for any weights and components.
 
     The last slot stands for all the clusters beyond the capacity. `overflow` counts its rows.
+    `SpatialGamma` weights are not truncated: for them it is 1 if a large jump had no slot.
     """
 
     def tolerance(self, model: Mixture, num_rows: int) -> float:
@@ -43,7 +45,10 @@ class Blocked(Gibbs):
         The pilot's target is slightly sharpened, which starves a cluster that only repeats another.
         """
         pick_key, seed_key, pilot_key, atom_key = jax.random.split(key, 4)
-        few = rows.subsample(open_uniform(pick_key, (min(len(rows), _PILOT_ROWS),)))
+        # A subsample would leave some x with no cluster in reach.
+        is_local = isinstance(model.weights, Localized)
+        picks = open_uniform(pick_key, (min(len(rows), _PILOT_ROWS),))
+        few = rows if is_local else rows.subsample(picks)
         state = super()._start(seed_key, model, few)
         state, few = completed(jax.random.fold_in(key, 4), state, model, few)
         if seats_quickly(model) and len(rows) > FEW_ROWS:
@@ -69,7 +74,8 @@ class Blocked(Gibbs):
             atoms = lax.fori_loop(
                 0, 50, improve, refresh_empty(seed_key, components, atoms, 0 * sizes)
             )
-        return state.replace(labels=jnp.where(rows.mask, jnp.int32(0), -1), atoms=atoms)
+        labels = state.labels if is_local else jnp.where(rows.mask, jnp.int32(0), -1)
+        return state.replace(labels=labels, atoms=atoms)
 
     def _step(self, key: Array, state: ChainState, model: Mixture, rows: Rows) -> tuple[Any, Info]:
         if not isinstance(model.weights, Dependent):
@@ -82,6 +88,8 @@ class Blocked(Gibbs):
     def _seat(
         self, key: Array, state: ChainState, model: Mixture, rows: Rows
     ) -> tuple[ChainState, Array]:
+        if isinstance(model.weights, Localized):
+            return _seat_locally(key, state, model, rows, slices=False)
         prior, (key, refine_key) = model.weights, jax.random.split(key)
         if isinstance(prior, Dependent):
             log_fits = model.components.given(state.component_values).log_fits(state.atoms, rows)
@@ -108,6 +116,21 @@ class Blocked(Gibbs):
         return state, in_last + prior.overflow(state.weights, len(rows))
 
 
+def _seat_locally(
+    key: Array, state: ChainState, model: Any, rows: Rows, slices: bool
+) -> tuple[ChainState, Array]:
+    components = model.components.given(state.component_values)
+
+    def log_fit(slots: Array) -> Array:
+        own = jax.tree.map(lambda leaf: leaf[slots], state.atoms)
+        return jax.vmap(components.log_prob)(own, rows.y, rows.x)
+
+    weights, labels, inexact = model.weights.reseat(
+        key, state.weights, state.labels, rows.x, log_fit, slices
+    )
+    return state.replace(labels=labels, weights=weights), inexact
+
+
 def _share_admitted(state: ChainState, num_rows: int) -> Array:
     """The share of the rows that a sweep sees. It rises to 1 over the first half of warm-up.
 
@@ -123,7 +146,7 @@ def _scatter(count: int) -> np.ndarray:
 
 
 class Slice(Blocked):
-    """The slice sampler (Walker 2007; Griffin and Walker 2011), for urn weights and any components.
+    """The slice sampler (Walker 2007; Griffin and Walker 2011), for urn or `SpatialGamma` weights.
 
     Each row draws a level below its cluster's weight and may move to any atom above it. A sweep is
     exact unless an atom beyond the capacity might lie above some level; `overflow` is then 1. The
@@ -138,17 +161,23 @@ class Slice(Blocked):
         self._require_urn(model)
 
     def _slots_wanted(self, model: Mixture, num_rows: int) -> int:
+        if isinstance(model.weights, Localized):
+            return model.weights.slots_for_slices(num_rows)
         return min(model.weights.slots_needed(num_rows, self.tolerance(model, num_rows) / 8), 512)
 
     def _start(self, key: Array, model: Mixture, rows: Rows) -> ChainState:
         start_key, seat_key, refresh_key = jax.random.split(key, 3)
         state = super()._start(start_key, model, rows)
+        if isinstance(model.weights, Localized):
+            return state
         state, rows = completed(jax.random.fold_in(key, 3), state, model, rows)
         return refresh(refresh_key, super()._seat(seat_key, state, model, rows)[0], model, rows)
 
     def _seat(
         self, key: Array, state: ChainState, model: Any, rows: Rows
     ) -> tuple[ChainState, Array]:
+        if isinstance(model.weights, Localized):
+            return _seat_locally(key, state, model, rows, slices=True)
         weight_key, level_key, seat_key = jax.random.split(key, 3)
         sizes = slot_sizes(state.labels, state.capacity).astype(float)
         urn = model.weights.given(state.weights.values)

@@ -11,28 +11,43 @@ from dpjax.core.rows import Rows
 from dpjax.core.variates import choose, open_uniform
 from dpjax.inference.gibbs import ChainState, Gibbs
 from dpjax.models.mixture import Mixture
+from dpjax.weights.localized import Localized
 
 
 class Collapsed(Gibbs):
     """Seat one row at a time, with the weights and atoms integrated out. Nothing is truncated.
 
-    It needs urn weights and conjugate components. `overflow` counts rows that found no empty slot.
+    It needs urn or `SpatialGamma` weights, whose regions it sums out too, and conjugate components.
+    `overflow` counts rows that found no empty slot.
     """
 
     def require_support(self, model: Mixture) -> None:
         super().require_support(model)
         self._require_urn(model)
         self._require_conjugate(model)
+        if isinstance(model.weights, Localized):
+            model.weights.require_seating_in_turn()
 
     def _slots_wanted(self, model: Mixture, num_rows: int) -> int:
+        if isinstance(model.weights, Localized):
+            return model.weights.slots_needed(num_rows, num_rows)
         # Spare slots are cheap here, and growing would mean compiling again.
         return min(max(2 * model.weights.slots_needed(num_rows, num_rows), 40), num_rows + 8)
 
     def _seat(
         self, key: Array, state: ChainState, model: Mixture, rows: Rows
     ) -> tuple[ChainState, Array]:
-        labels, crowded = seat_in_turn(key, state, model, rows)
-        return state.replace(labels=labels), crowded
+        prior = model.weights
+        if not isinstance(prior, Localized):
+            labels, crowded = seat_in_turn(key, state, model, rows)
+            return state.replace(labels=labels), crowded
+        latent_key, seat_key, settle_key = jax.random.split(key, 3)
+        weights = prior.redraw_latents(latent_key, state.weights, state.labels, rows.x)
+        labels, crowded = seat_in_turn(seat_key, state.replace(weights=weights), model, rows)
+        slots = jnp.arange(state.capacity)
+        weights = prior.seating(weights).settled(settle_key, weights, labels, rows.x, slots)
+        crowded += prior.overflow(weights, len(rows))
+        return state.replace(labels=labels, weights=weights), crowded
 
 
 def seat_in_turn(
@@ -42,19 +57,23 @@ def seat_in_turn(
 
     The target is the posterior raised to `power`.
     """
-    urn = model.weights.given(state.weights.values)
+    seating = model.weights.seating(state.weights)
     components = model.components.given(state.component_values)
-    totals = rows.totals(components.tally, state.labels, state.capacity)
-    _, unravel_posterior = ravel_pytree(components.posterior(components.no_statistics()))
+    empty, unravel_posterior = ravel_pytree(components.posterior(components.no_statistics()))
+    split = 1 + len(ravel_pytree(components.no_statistics())[0])
+
+    def tally(y: Any, x: Any) -> Array:
+        return jnp.concatenate([components.tally(y, x), seating.tally(x)])
 
     def describe(total: Array) -> Array:
         """A cluster as one vector, so that a move is a single write."""
         # An emptied slot must not keep the rounding of the rows that it held.
         total = jnp.where(total[0] > 0, total, 0)
-        posterior = ravel_pytree(components.posterior(components.from_tally(total)))[0]
-        return jnp.concatenate([total, posterior])
+        posterior = ravel_pytree(components.posterior(components.from_tally(total[:split])))[0]
+        return jnp.concatenate([total, posterior, seating.describe(total[split:])])
 
-    width = totals.shape[1]
+    totals = rows.totals(tally, state.labels, state.capacity)
+    width, end = totals.shape[1], totals.shape[1] + len(empty)
 
     def moved(table: Array, slot: Array, change: Array) -> Array:
         changed = table[slot, :width] + change
@@ -62,15 +81,21 @@ def seat_in_turn(
 
     def seat(table: Any, row: Any) -> tuple[Any, Any]:
         y, x, present, old, uniform = row
-        change = present * components.tally(y, x)
+        change = present * tally(y, x)
         table = moved(table, old, -change)
         sizes, slots = table[:, 0], jnp.arange(len(table))
         vacant = jnp.where(sizes == 0, slots, len(table)).min()
-        opening = urn.opening_weight(jnp.sum(sizes > 0), state.weights.latent)
-        priors = jnp.where(sizes > 0, sizes - urn.discount, jnp.where(slots == vacant, opening, 0))
-        fits = jax.vmap(lambda each: components.log_predictive(unravel_posterior(each), y, x))(
-            table[:, width:]
+        clusters = jnp.sum(sizes > 0)
+        if seating.reserved:
+            vacant = jnp.where(clusters < len(table) - 1 - seating.reserved, vacant, len(table))
+        opening = seating.opening_weight(clusters)
+        priors = jnp.where(
+            sizes > 0, sizes - seating.discount, jnp.where(slots == vacant, opening, 0)
         )
+        fits = jax.vmap(lambda each: components.log_predictive(unravel_posterior(each), y, x))(
+            table[:, width:end]
+        )
+        fits += seating.log_reach(table[:, end:], x)
         new = choose(uniform, power * (jnp.log(priors) + fits))
         new = jnp.where(new < 0, old, new)
         return moved(table, new, change), (new, present & (vacant == len(table)))

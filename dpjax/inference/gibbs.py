@@ -23,6 +23,7 @@ from dpjax.inference.seeding import seed_labels
 from dpjax.inference.split_merge import split_or_merge
 from dpjax.models.mixture import Latent, Mixture
 from dpjax.weights import Urn
+from dpjax.weights.localized import Localized
 
 FEW_ROWS = 200
 """Up to here, moving one row at a time is quick and crosses between modes unaided."""
@@ -63,12 +64,23 @@ class Gibbs(Method):
 
     def require_support(self, model: Mixture) -> None:
         super().require_support(model)
-        if self.split_merge_every and not integrates_out(model):
-            raise ValueError("split-merge moves need urn weights and conjugate components")
+        if self.split_merge_every and not splits(model):
+            raise ValueError(
+                "split-merge moves need urn weights and conjugate components; "
+                "SpatialGamma weights serve too"
+            )
+
+    def prepared(self, model: Mixture, num_rows: int) -> Self:
+        method = super().prepared(model, num_rows)
+        if self.capacity is not None and isinstance(model.weights, Localized):
+            require_size("capacity", self.capacity, low=model.weights.fewest_slots())
+        return method
 
     def _require_urn(self, model: Mixture) -> None:
-        if not isinstance(model.weights, Urn):
-            raise ValueError(f'{type(self).__name__} needs urn weights; use method="blocked"')
+        if not isinstance(model.weights, Urn | Localized):
+            raise ValueError(
+                f'{type(self).__name__} needs urn weights or SpatialGamma; use method="blocked"'
+            )
 
     def _seat(
         self, key: Array, state: ChainState, model: Mixture, rows: Rows
@@ -83,6 +95,8 @@ class Gibbs(Method):
         atom = jax.eval_shape(model.components.given(values).sample_atom, key)
         atoms = jax.tree.map(lambda leaf: jnp.zeros((self.capacity, *leaf.shape), leaf.dtype), atom)
         labels = seed_labels(open_uniform(key, (min(self.capacity // 2, 10),)), rows)
+        if isinstance(model.weights, Localized):
+            labels = model.weights.first_labels(labels, rows.x, self.capacity)
         weights = model.weights.start(jax.random.fold_in(key, 1), labels, rows.x, self.capacity)
         return ChainState.at(Latent(labels, atoms, weights, values, jnp.int32(0)))
 
@@ -90,18 +104,16 @@ class Gibbs(Method):
         seat_key, split_key, refresh_key = jax.random.split(unrolled(key), 3)
         state, rows = completed(jax.random.fold_in(unrolled(key), 3), state, model, rows)
         state, overflow = self._seat(seat_key, state, model, rows)
-        labels, every = state.labels, self.split_merge_every
+        every = self.split_merge_every
         if every is None:
             unaided = len(rows) <= FEW_ROWS and seats_quickly(model)
-            every = 4 if integrates_out(model) and not unaided else 0
+            every = 4 if splits(model) and not unaided else 0
         if every:
             due = state.sweep % every == 0
             if epsilon() > 1e-10:
                 due &= (rows.count <= _FLOAT32_ROWS) | (state.sweep < state.num_warmup)
-            labels = when(
-                due, lambda old: split_or_merge(split_key, state, model, rows, old), labels
-            )
-        state = refresh(refresh_key, state.replace(labels=labels), model, rows)
+            state = when(due, lambda old: split_or_merge(split_key, old, model, rows), state)
+        state = refresh(refresh_key, state, model, rows)
         finite = jnp.all(
             jnp.array([~jnp.isnan(leaf).any() for leaf in jax.tree.leaves(state.atoms)])
         )
@@ -109,12 +121,17 @@ class Gibbs(Method):
             sweep=state.sweep + 1, status=state.status | flag(~finite, Status.NUMERICAL)
         )
         return state, Info(
-            jnp.sum(slot_sizes(labels, state.capacity) > 0), overflow.astype(jnp.int32)
+            jnp.sum(slot_sizes(state.labels, state.capacity) > 0), overflow.astype(jnp.int32)
         )
 
 
 def integrates_out(model: Mixture) -> bool:
     return isinstance(model.weights, Urn) and isinstance(model.components, Conjugate)
+
+
+def splits(model: Mixture) -> bool:
+    """Whether the partition's posterior is known well enough for split-merge moves."""
+    return isinstance(model.weights, Urn | Localized) and isinstance(model.components, Conjugate)
 
 
 def seats_quickly(model: Any) -> bool:

@@ -8,7 +8,7 @@ from jax import Array
 from dpjax.components import Conjugate
 from dpjax.core.pytree import Pytree, require, require_size, static
 from dpjax.core.rows import Rows
-from dpjax.core.status import flag_invalid
+from dpjax.core.status import flag_invalid, flag_unmet
 from dpjax.core.threefry import unrolled
 from dpjax.models.mixture import Mixture
 from dpjax.models.reading import read_rows
@@ -93,7 +93,8 @@ class Method(Pytree):
 @jax.jit
 def start(method: Method, key: Array, model: Mixture, rows: Rows) -> Any:
     state = method._start(unrolled(key), model, rows)
-    return state.replace(status=flag_invalid(model))
+    misplaced = flag_unmet(model.weights.fit_requirements(rows.x))
+    return state.replace(status=flag_invalid(model) | misplaced)
 
 
 @jax.jit

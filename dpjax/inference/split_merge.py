@@ -17,45 +17,57 @@ from dpjax.core.lanes import max_over_lanes
 from dpjax.core.rows import Rows, slot_sizes
 from dpjax.core.special import log_rising
 from dpjax.core.variates import open_uniform
+from dpjax.weights.seating import Seating
 
-_CANDIDATES = 8
+_CANDIDATES, _SHARPEST = 8, 100.0
 
 
-def split_or_merge(key: Array, state: Any, model: Any, rows: Rows, labels: Array) -> Array:
-    """New labels [N], leaving the posterior of the partition invariant."""
-    urn = model.weights.given(state.weights.values)
+def split_or_merge(key: Array, state: Any, model: Any, rows: Rows) -> Any:
+    """The state with new labels, leaving the posterior of the partition invariant."""
+    seating, labels = model.weights.seating(state.weights), state.labels
+    discount, (lean_key, settle_key) = (
+        seating.discount,
+        jax.random.split(jax.random.fold_in(key, 1)),
+    )
     components = model.components.given(state.component_values)
     uniforms = open_uniform(key, (len(rows) + _CANDIDATES + 4,))
     (shift, chance), count = uniforms[-2:], rows.count
-    anchors = _anchors(components, rows, uniforms[len(rows) : -2])
+    anchors = _anchors(seating, components, rows, uniforms[len(rows) : -2])
     kept, parted = labels[anchors]
     splitting = kept == parted
     involved = ((labels == kept) | (labels == parted)).at[anchors].set(False)
 
     on_second = jnp.where(splitting, uniforms[: len(rows)], jnp.where(labels == parted, 0.0, 1.0))
+    leanings = _leanings(lean_key, seating, rows, anchors)
     sides, totals, log_proposal = _allocate(
-        components, urn.discount, rows, anchors, *_scattered(involved, shift), on_second
+        components, discount, rows, anchors, *_scattered(involved, shift), on_second, leanings
     )
+    sides = sides.at[anchors[1]].set(True)
 
     totals = jnp.concatenate([totals, totals.sum(0, keepdims=True)])
     evidence = jax.vmap(lambda total: components.log_marginal(components.from_tally(total)))(totals)
     small, large = totals[:2, 0].min(), totals[:2, 0].max()
     sizes = slot_sizes(labels, state.capacity)
-    opening = urn.opening_weight(jnp.sum(sizes > 0) - ~splitting, state.weights.latent)
-    log_prior = jnp.log(opening) - log_rising(large - urn.discount, small)
-    log_prior += gammaln(small - urn.discount) - gammaln(1.0 - urn.discount)
+    opening = seating.opening_weight(jnp.sum(sizes > 0) - ~splitting)
+    log_prior = jnp.log(opening) - log_rising(large - discount, small)
+    log_prior += gammaln(small - discount) - gammaln(1.0 - discount)
+    log_prior += seating.log_split(
+        jnp.stack([involved.at[anchors].set(True) & ~sides, sides]), rows.x
+    )
     log_split = log_prior + (evidence[0] + evidence[1] - evidence[2]) - log_proposal
 
     # The last slot holds the leftover mass, so neither a split nor its reverse may need it.
-    has_room = jnp.sum(sizes > 0) + splitting < state.capacity
+    has_room = jnp.sum(sizes > 0) + splitting < state.capacity - seating.reserved
     accept = (
         (count > 1) & has_room & (jnp.log(chance) < jnp.where(splitting, log_split, -log_split))
     )
     target = jnp.where(splitting, jnp.argmin(sizes).astype(jnp.int32), kept)
-    return jnp.where(accept & sides.at[anchors[1]].set(True), target, labels)
+    labels = jnp.where(accept & sides, target, labels)
+    weights = seating.settled(settle_key, state.weights, labels, rows.x, labels[anchors])
+    return state.replace(labels=labels, weights=weights)
 
 
-def _anchors(components: Any, rows: Rows, uniforms: Array) -> Array:
+def _anchors(seating: Seating, components: Any, rows: Rows, uniforms: Array) -> Array:
     """A random row, and the one most like it among a random number of others.
 
     Most pairs of rows lie in clusters that could never merge. This choice ignores the labels, so it
@@ -67,8 +79,20 @@ def _anchors(components: Any, rows: Rows, uniforms: Array) -> Array:
     one, others = rows.real_first[one], rows.real_first[(one + 1 + gaps) % count]
     alone = components.posterior(components.statistics(*rows.at(one)))
     fits = jax.vmap(lambda y, x: components.log_predictive(alone, y, x))(*rows.at(others))
+    if (affinities := seating.log_affinity(rows.at(one)[1], rows.at(others)[1])) is not None:
+        fits += affinities
     looked_at = jnp.arange(_CANDIDATES) < uniforms[1] * _CANDIDATES
     return jnp.stack([one, others[jnp.argmax(jnp.where(looked_at, fits, -jnp.inf))]])
+
+
+def _leanings(key: Array, seating: Seating, rows: Rows, anchors: Array) -> Array | None:
+    """Log odds [N] for the second anchor from x alone. At its sharpest, x decides the split."""
+    affinities = jax.vmap(lambda x: seating.log_affinity(x, rows.x), axis_size=2)(
+        rows.at(anchors)[1]
+    )
+    if affinities is None:
+        return None
+    return (affinities[1] - affinities[0]) * _SHARPEST ** (2 * open_uniform(key, ()) - 1)
 
 
 def _scattered(involved: Array, shift: Array) -> tuple[Array, Array]:
@@ -98,6 +122,7 @@ def _allocate(
     members: Array,
     count: Array,
     uniforms: Array,
+    leanings: Array | None,
 ) -> tuple[Array, Array, Array]:
     """Send each member to the second anchor if its uniform is at most that side's probability.
 
@@ -122,6 +147,7 @@ def _allocate(
             return jnp.log(total[0] - discount) + fits
 
         first, second = jax.vmap(scores)(totals)
+        second = second if leanings is None else second + leanings[index]
         side = (uniforms[index] <= jax.nn.sigmoid(second - first)) & (uniforms[index] < 1)
         log_chances = jax.nn.log_sigmoid(jnp.where(side, second - first, first - second))
         shares = jnp.stack([live & ~side, live & side]).astype(float)

@@ -17,6 +17,7 @@ from dpjax.core.rows import slot_sizes
 from dpjax.core.special import log_rising
 from dpjax.core.variates import log_gamma, open_uniform
 from dpjax.distributions.learnable import Learnable, Values
+from dpjax.weights.seating import Seating
 
 
 class Weights(Learnable):
@@ -73,6 +74,10 @@ class Weights(Learnable):
 
     def fit_requirements(self, x: Any) -> Iterable[Requirement]:
         """Conditions on the x of rows to be fitted, in the model's units, that new rows escape."""
+        return ()
+
+    def simulation_requirements(self, x: Any) -> Iterable[Requirement]:
+        """Conditions on the x, in the model's units, at which the prior is drawn."""
         return ()
 
     def slots_to_simulate(self, num_rows: int) -> int:
@@ -136,6 +141,10 @@ class Urn(Restrictable):
 
     def opening_weight(self, num_clusters: Array, latent: Array) -> Array:
         raise NotImplementedError
+
+    def seating(self, state: UrnState) -> Seating:
+        urn = self.given(state.values)
+        return Seating(urn.discount, lambda clusters: urn.opening_weight(clusters, state.latent))
 
     def draw_weights(self, key: Array, sizes: Array, latent: Array) -> Array:
         """Log weights [K] given `sizes` [K], whose occupied slots come first."""

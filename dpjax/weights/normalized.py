@@ -74,20 +74,12 @@ class Normalized(Urn):
         return jax.nn.log_softmax(log_jumps + jnp.where(sizes > 0, 0, log_scales))
 
     def draw_for_slices(self, key: Array, sizes: Array, latent: Array) -> tuple[Array, Array]:
-        """The unoccupied jumps come largest first, as Griffin and Walker (2011) need.
-
-        They thin a process whose tail inverts in closed form: intensity exp(-s) above 1, and
-        s ** (-1 - discount) below. That has the law of Ferguson and Klass's series.
-        """
+        """The unoccupied jumps come largest first, as Griffin and Walker (2011) need."""
         arrival_key, jump_key = jax.random.split(key)
         waits, chances = -jnp.log(open_uniform(arrival_key, (2, len(sizes))))
-        log_rate = jnp.log(self.opening_weight(None, latent)) - gammaln(1 - real(self.discount))
-        tails = jnp.cumsum(jnp.where(sizes > 0, 0, waits)) * jnp.exp(-log_rate)
-        large = tails < 1 / math.e
-        log_fresh = jnp.where(
-            large, jnp.log(-jnp.log(tails)), -log1p_over(self.discount, tails - 1 / math.e)
-        )
-        kept = chances > jnp.where(large, (1 + self.discount) * log_fresh, jnp.exp(log_fresh))
+        arrivals = jnp.cumsum(jnp.where(sizes > 0, 0, waits))
+        log_mass = jnp.log(self.opening_weight(None, latent))
+        log_fresh, kept = falling_jumps(arrivals, chances, log_mass, real(self.discount))
         log_occupied = log_gamma(jump_key, jnp.maximum(sizes, 1) - self.discount)
         log_jumps = jnp.where(sizes > 0, log_occupied, jnp.where(kept, log_fresh, -jnp.inf))
         return log_jumps, log_fresh[-1]
@@ -140,3 +132,23 @@ class Normalized(Urn):
 
     def _update_latent(self, key: Array, sizes: Array, latent: Array) -> Array:
         return lattice_update(key, latent, lambda z: self._log_count_factor(sizes, z), (0.3, 0.03))
+
+
+def falling_jumps(
+    arrivals: Array, chances: Array, log_mass: Array, discount: Array
+) -> tuple[Array, Array]:
+    """Candidate log jumps of a measure with tilt 1, largest first, and which of them are kept.
+
+    They thin a process whose tail inverts in closed form: intensity exp(-s) above 1, and
+    s ** (-1 - discount) below. That has the law of Ferguson and Klass's series.
+
+    Args:
+        arrivals: of a unit Poisson process.
+        chances: as many unit exponentials.
+    """
+    tails = arrivals * jnp.exp(gammaln(1 - discount) - log_mass)
+    large = tails < 1 / math.e
+    log_jumps = jnp.where(
+        large, jnp.log(-jnp.log(tails)), -log1p_over(discount, tails - 1 / math.e)
+    )
+    return log_jumps, chances > jnp.where(large, (1 + discount) * log_jumps, jnp.exp(log_jumps))

@@ -18,6 +18,8 @@ from jax.typing import ArrayLike
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, static
 
+_LOWEST = -1e30
+
 
 class Regions(Pytree):
     """R regions over T indices. Some of the `masses` [R] may be 0, which keeps the shapes fixed."""
@@ -92,23 +94,44 @@ class Runs(Regions):
         return (self.first[regions] <= earliest) & (latest <= self.last[regions])
 
     def log_sum_by_region(self, log_values: Array) -> Array:
-        return run_sums(log_values)[self.last, self.first]
+        """A run is the end of one aligned block of 2 ** level times and the start of the next."""
+        depth = max((self.num_times - 1).bit_length(), 1)
+        times = jnp.arange(2**depth)
+
+        def double(sums: Array, level: Array) -> tuple[Array, Array]:
+            # From each time's block's start up to it, and from it to the block's end.
+            size = 1 << level
+            sibling, is_second = sums[1, (times ^ size) & -size], times & size > 0
+            gains = jnp.where(jnp.stack([is_second, ~is_second]), sibling, -jnp.inf)
+            return jnp.logaddexp(sums, gains), sums
+
+        padded = jnp.pad(log_values, (0, len(times) - self.num_times), constant_values=-jnp.inf)
+        sums = lax.scan(double, jnp.stack([padded, padded]), jnp.arange(depth))[1]
+        level = jnp.maximum(31 - lax.clz(self.first ^ self.last), 0)
+        second = jnp.where(self.first < self.last, sums[level, 0, self.last], -jnp.inf)
+        total = jnp.logaddexp(sums[level, 1, self.first], second)
+        return jnp.where(self.first <= self.last, total, -jnp.inf)
 
     def log_sum_by_index(self, log_values: Array) -> Array:
         count = self.num_times
-        cells = self.last * count + self.first
-        tops = jnp.maximum(jax.ops.segment_max(log_values, cells, count**2), -1e30)
-        sums = jax.ops.segment_sum(jnp.exp(log_values - tops[cells]), cells, count**2)
-        table = (tops + jnp.log(sums)).reshape(count, count)
-        # Row t of this holds, for each first time, the runs that last until t or later.
-        lasting = _accumulate(table, reverse=True)
-        return logsumexp(jnp.where(jnp.tri(count, dtype=bool), lasting, -jnp.inf), axis=1)
+        cells = _scaled_sums(log_values, self.last * count + self.first, count**2)
+
+        # The loop keeps a scale and a sum, since a log inside it would triple its cost on the CPU.
+        def add(total: Any, row: Any) -> Any:
+            top = jnp.maximum(total[0], row[0])
+            return ((top, sum(each[1] * jnp.exp(each[0] - top) for each in (total, row))),) * 2
+
+        start = jnp.full(count, _LOWEST, float), jnp.zeros(count, float)
+        rows = tuple(each.reshape(count, count) for each in cells)
+        # Row t holds, for each first time, the runs that last until t or later.
+        tops, sums = lax.scan(add, start, rows, reverse=True)[1]
+        return logsumexp(jnp.where(jnp.tri(count, dtype=bool), tops + jnp.log(sums), -jnp.inf), 1)
 
 
-def run_sums(log_values: Array) -> Array:
-    """The log sum of `values` [T] over every run, indexed [last, first]; -inf if last < first."""
-    begun = jnp.tri(len(log_values), dtype=bool)
-    return _accumulate(jnp.where(begun, log_values[:, None], -jnp.inf))
+def log_segment_sums(log_values: Array, segments: Array, count: int) -> Array:
+    """The log sum of the values in each of `count` segments."""
+    tops, sums = _scaled_sums(log_values, segments, count)
+    return tops + jnp.log(sums)
 
 
 def window_regions(times: ArrayLike, window: ArrayLike, mass: ArrayLike = 1.0) -> Runs:
@@ -165,9 +188,7 @@ def by_scale(window: Any, mass: Any) -> list[Array]:
     return jnp.broadcast_arrays(real(window).reshape(-1, 1), real(mass).reshape(-1, 1))
 
 
-def _accumulate(table: Array, reverse: bool = False) -> Array:
-    def add(total: Array, row: Array) -> tuple[Array, Array]:
-        return (jnp.logaddexp(total, row),) * 2
-
-    # On the CPU a loop over the rows is several times faster than `lax.cumlogsumexp`.
-    return lax.scan(add, jnp.full_like(table[0], -jnp.inf), table, reverse=reverse)[1]
+def _scaled_sums(log_values: Array, segments: Array, count: int) -> tuple[Array, Array]:
+    """Each segment's largest log value, and its sum in units of that value."""
+    tops = jnp.maximum(jax.ops.segment_max(log_values, segments, count), _LOWEST)
+    return tops, jax.ops.segment_sum(jnp.exp(log_values - tops[segments]), segments, count)
