@@ -1,4 +1,7 @@
-"""Every Python block in the README and the manual runs, in order, page by page."""
+"""Every Python block in the README and the manual runs, in order, page by page.
+
+Blocks fenced as `py` in place of `python` are slow, and run only with the long tests.
+"""
 
 import re
 from pathlib import Path
@@ -10,16 +13,26 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-def blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
+def blocks(page, fence):
+    return re.findall(rf"^```{fence}\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+QUICK = [pytest.param(page, "python", id=page.name) for page in PAGES if blocks(page, "python")]
+MARKS = [pytest.mark.long, pytest.mark.filterwarnings("ignore::dpjax.ConvergenceWarning")]
+SLOW = [
+    pytest.param(page, "py(?:thon)?", id=f"all of {page.name}", marks=MARKS)
+    for page in PAGES
+    # That page's blocks set up devices and hosts, which a process can do only as it starts.
+    if blocks(page, "py") and page.name != "studies.md"
+]
+
+
+@pytest.mark.parametrize(("page", "fence"), QUICK + SLOW)
+def test_examples_run(page, fence, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "Agg")
     namespace = {"__name__": "manual"}
-    for number, block in enumerate(blocks(page), 1):
+    for number, block in enumerate(blocks(page, fence), 1):
         exec(compile(block, f"{page.name}, block {number}", "exec"), namespace)
     assert not jax.config.jax_enable_x64, "an example must leave the precision as it found it"
 

@@ -1,5 +1,6 @@
 """Sticks that each have a location, and take less the farther x is from it."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
@@ -21,6 +22,8 @@ from dpjax.weights.dependent import LOG_FLOOR, draw_sticks, update_sticks
 from dpjax.weights.sticks import Sticks, StickState
 
 _TRIAL_POINTS = 256
+
+_weighed = functools.partial(jnp.matmul, precision="highest")
 
 
 class Gated(Sticks, Restrictable):
@@ -75,21 +78,33 @@ class Gated(Sticks, Restrictable):
     def idle(self, stick: Array) -> Array:
         return stick.at[0].set(-1e4)
 
-    def rebalanced(self, pair: Array, means: Array) -> tuple[Array, Array, Array]:
-        taken, left = jax.nn.sigmoid(pair[:, 0]), jax.nn.sigmoid(-pair[:, 0])
-        # The floor hides rounding in the means, which would spoil the way back where V is near 1.
-        shut = jnp.maximum(1 - means / taken, 1e-4)
-        means, passing = taken * (1 - shut), left + taken * shut
-        remains = passing[1] + means[0] * means[1]
-        factors = jnp.stack([1 / remains, passing[0]])
-        new_left = jnp.stack(
-            [(passing.prod() - shut[0] * taken[0]) / remains, left[1] + taken[1] * means[0]]
-        )
+    def exchanges(
+        self, key: Array, count: int, shares_of: Callable[[Array], Array]
+    ) -> Callable[..., tuple[Array, Array, Array]]:
+        """Each stick keeps its total weight over the rows, and half of the time changes location.
+
+        A stick that comes first must lie where its rows are; one that comes second need not.
+        """
+        fresh_key, choice_key = jax.random.split(key)
+        fresh = self.sample_sticks(fresh_key, 2 * count).reshape(count, 2, -1)
+        moving = open_uniform(choice_key, (count, 2, 1)) < 0.5
         first, second = self.beta_parameters()
-        log_gain = jnp.sum(first * jnp.log(factors) + (second - 1) * jnp.log(new_left / left))
-        logits = jnp.log(taken * factors / new_left)
-        possible = jnp.isfinite(logits).all() & jnp.isfinite(log_gain)
-        return pair.at[:, 0].set(logits), factors, jnp.where(possible, log_gain, -jnp.inf)
+
+        def exchange(index: Array, pair: Array, shares: Array, left: Array) -> Any:
+            new = jnp.where(moving[index], fresh[index], pair[::-1])
+            gates = shares_of(new.at[:, 0].set(jnp.inf))
+            masses = _weighed(jnp.stack([shares[1] * (1 - shares[0]), shares[0]]), left)
+            front = masses[0] / _weighed(gates[0], left)
+            back = masses[1] / _weighed(gates[1] * (1 - front * gates[0]), left)
+            before, after = jax.nn.sigmoid(pair[:, 0]), jnp.stack([front, back])
+            gains = first * jnp.log(after / before)
+            gains += (second - 1) * jnp.log((1 - after) / (1 - before))
+            # Nearer to 0 or 1, rounding would spoil the way back.
+            possible = jnp.all(jnp.abs(jnp.append(before, after) - 0.5) < 0.4999)
+            new = new.at[:, 0].set(jax.scipy.special.logit(after))
+            return new, after[:, None] * gates, jnp.where(possible, gains.sum(), -jnp.inf)
+
+        return exchange
 
     def step_sizes(self) -> Array:
         reach = jnp.broadcast_to(real(getattr(self, self.shaping[0])), (self.dimension,))
@@ -156,12 +171,11 @@ class Gated(Sticks, Restrictable):
         return open_uniform(key, shut.shape) * (refused + shut) >= shut
 
     def slots_needed(self, num_rows: int, leftover_rows: float) -> int:
-        """For rows that are spread like the locations."""
+        """For a row at a typical location. Where rows are remote, their own sticks serve them."""
         if not is_concrete(self):
             return super().slots_needed(num_rows, leftover_rows)
-        rates = np.asarray(_mean_shares.lower(self).compile()(self), float)
-        counts = np.arange(1, 1025)
-        leftover = ((1 - rates[:, None]) ** counts).mean(0)
+        rate = np.median(np.asarray(_mean_shares.lower(self).compile()(self), float))
+        leftover = (1 - rate) ** np.arange(1, 1025)
         return 2 + int(np.sum(leftover > min(leftover_rows / num_rows, 0.01)))
 
 

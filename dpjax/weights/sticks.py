@@ -10,11 +10,11 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.special import ndtri
 
 from dpjax.core.lanes import select
-from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree
 from dpjax.core.rows import Rows
 from dpjax.core.variates import open_uniform
@@ -23,6 +23,8 @@ from dpjax.distributions.walking import walk
 from dpjax.weights.dependent import LOG_FLOOR, Dependent, relative_fits
 
 _THOROUGH_STICKS = 16
+_EXCHANGES = (24, 8, 4, 2, 2, 2, 1, 1, 1, 1, 1, 1)
+"""The tries that each pair of neighbours gets in a sweep, from the front."""
 
 
 class StickState(Pytree):
@@ -75,13 +77,16 @@ class Sticks(Dependent):
         Jacobian of that change, or minus infinity if it could not be undone."""
         return lambda other: (sticks, 0.0)
 
-    def rebalanced(self, pair: Array, means: Array) -> tuple[Array, Array, Array]:
-        """Neighbours [2, S] with these mean shares, changed to keep their weights if they swap.
+    def exchanges(
+        self, key: Array, count: int, shares_of: Callable[[Array], Array]
+    ) -> Callable[..., tuple[Array, Array, Array]] | None:
+        """`count` proposals that swap two neighbours and change them to suit their new places.
 
-        Returns:
-            The sticks; the factors [2] on their shares; and the log ratio of priors and volumes.
+        The function takes the proposal's index, the sticks [2, S], their shares [2, N], and the
+        mass [N] that reaches them. It gives the two in the other order, their shares, and the log
+        ratio of priors, proposals and volumes.
         """
-        return pair, jnp.ones_like(means), real(0)
+        return None
 
     def state_of(self, values: Values, sticks: Array) -> StickState:
         return StickState(values, sticks, self.given(values).shared())
@@ -153,7 +158,7 @@ class Sticks(Dependent):
         Returns:
             The sticks, their order, each row's running totals [K - 1, N] of density, and its whole.
         """
-        fresh_key, walk_key, choice_key = jax.random.split(key, 3)
+        fresh_key, walk_key, choice_key, exchange_key, chance_key = jax.random.split(key, 5)
         (count, width), moves = state.sticks.shape, self.num_moves
         shares_of = self.shares_at(state.shared, x)
         shares = shares_of(state.sticks)
@@ -165,12 +170,15 @@ class Sticks(Dependent):
         steps *= (lone >= width) | (lone == jnp.arange(width))
         steps = steps.at[:, 0].set(self.sample_sticks(fresh_key, count))
         log_chances = jnp.log(uniforms[..., 2])
-        swap_chances = jax.scipy.special.logit(uniforms[:, 0, 0]), uniforms[:, 0, 1] < 0.5
+        swap_chances = jax.scipy.special.logit(uniforms[:, 0, 0])
+        tries = jnp.asarray(np.cumsum(np.pad([0, 0, *_EXCHANGES], (0, count))), jnp.int32)
+        exchange = self.exchanges(exchange_key, sum(_EXCHANGES), shares_of)
+        exchange_chances = jnp.log(open_uniform(chance_key, (sum(_EXCHANGES),)))
 
         def visit(carry: Any, item: Any) -> tuple[Any, Any]:
             before, left, held = carry
-            slot, stick, share, fit, later, steps, log_chances, (swap_chance, rescale) = item
-            held_slot, held_stick, held_share, held_fit = held
+            slot, stick, share, fit, later, steps, log_chances, swap_chance = item
+            held_slot, _, held_share, held_fit = held
             reach = left * (1 - held_share)
             rest = before + left * held_share * held_fit
 
@@ -190,21 +198,27 @@ class Sticks(Dependent):
             stick, share = lax.fori_loop(
                 0, jnp.where(slot < _THOROUGH_STICKS, moves, 1), move, (stick, share)
             )
-            pair = jnp.stack([held_stick, stick])
-            means = jnp.matmul(jnp.stack([held_share, share]), left) / left.sum()
-            pair, factors, log_gain = select(
-                rescale, self.rebalanced(pair, means), (pair, jnp.ones_like(means), real(0))
-            )
-            back, front = factors[0] * held_share, factors[1] * share
-            swapped = before + left * (
-                front * fit + (1 - front) * (back * held_fit + (1 - back) * later)
-            )
-            swap_chance -= log_gain
-            swap_chance += jnp.diff(jax.vmap(self.log_delay)(jnp.stack([held_stick, stick])))[0]
-            swap = (held_slot >= 0) & (swap_chance < jnp.log(swapped / density(share)).sum())
-            new = slot, stick, share, fit
-            exchanged = (slot, pair[1], front, fit), (held_slot, pair[0], back, held_fit)
-            (slot, stick, share, fit), held = select(swap, exchanged, (held, new))
+            pair = held, (slot, stick, share, fit)
+
+            def log_gain(new: Any, old: Any) -> Array:
+                densities = [
+                    before + left * (p * f + (1 - p) * (q * g + (1 - q) * later))
+                    for (_, _, p, f), (_, _, q, g) in (new, old)
+                ]
+                return jnp.log(densities[0] / densities[1]).sum()
+
+            def try_exchange(index: Array, old: Any) -> Any:
+                assert exchange is not None
+                sticks, shares = (jnp.stack([each[part] for each in old]) for part in (1, 2))
+                sticks, shares, gain = exchange(index, sticks, shares, left)
+                new = [(old[1 - i][0], sticks[i], shares[i], old[1 - i][3]) for i in (0, 1)]
+                return select(exchange_chances[index] < gain + log_gain(new, old), tuple(new), old)
+
+            if exchange is not None:
+                pair = lax.fori_loop(tries[slot], tries[slot + 1], try_exchange, pair)
+            swap_chance += jnp.diff(jax.vmap(self.log_delay)(jnp.stack([p[1] for p in pair])))[0]
+            swap = (held_slot >= 0) & (swap_chance < log_gain(pair[::-1], pair))
+            (slot, stick, share, fit), held = select(swap, pair[::-1], pair)
             through = before + left * share * fit
             return (through, left * (1 - share), held), (slot, stick, through)
 

@@ -1,6 +1,6 @@
 """Blocked Gibbs against BNPmix's slice sampler on 10,000 rows, and its cost up to a million.
 
-Both run four chains on one core. BNPmix is called if R has it.
+Both run four chains on one core, on a new sample in each round. BNPmix is called if R has it.
 """
 
 import functools
@@ -22,7 +22,7 @@ from dpjax import components, inference, weights
 from dpjax.posterior import prediction
 from dpjax.posterior.diagnostics import effective_size
 
-CHAINS, WARMUP, DRAWS, ROUNDS = 4, 500, 1000, 3
+CHAINS, WARMUP, DRAWS, ROUNDS = 4, 500, 1000, 5
 GRID = np.linspace(-5, 7, 13)
 
 os.sched_setaffinity(0, available_cores()[:1])
@@ -58,14 +58,14 @@ def has_bnpmix():
 
 
 def compare():
-    y, samplers = three_clusters(10_000), {"dpjax": ours}
+    samplers = {"dpjax": ours}
     if has_bnpmix():
         samplers["BNPmix"] = bnpmix
-    first, _ = ours(y, 0)
+    first, _ = ours(three_clusters(10_000), 0)
     figures = {name: [] for name in samplers}
     for seed in range(ROUNDS):
         for name, sampler in samplers.items():
-            seconds, densities = sampler(y, seed)
+            seconds, densities = sampler(three_clusters(10_000, seed=seed), seed)
             sweep = 1e3 * seconds / (CHAINS * (WARMUP + DRAWS))
             figures[name].append((sweep, min(map(effective_size, densities)) / seconds))
             print(
@@ -74,7 +74,7 @@ def compare():
                 ),
                 flush=True,
             )
-    print(f"dpjax's compilation: {first - ours(y, 0)[0]:.0f} s")
+    print(f"dpjax's compilation: {first - ours(three_clusters(10_000), 0)[0]:.0f} s")
     if "BNPmix" in figures:
         sweeps, draws = np.median(np.divide(figures["dpjax"], figures["BNPmix"]), axis=0)
         print(

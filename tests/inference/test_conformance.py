@@ -1,8 +1,4 @@
-"""Every combination of weights, components and method, through jit, vmap, padding and saving.
-
-All are traced. Compiling them all would take too long, so the ones that run are a subset in which
-each method meets every component and every weights that it supports.
-"""
+"""Every combination of weights, components and method, through jit, vmap, padding and saving."""
 
 import itertools
 
@@ -18,18 +14,26 @@ from dpjax import components, distributions, inference, weights
 ROWS, REAL_ROWS, DRAWS = 12, 9, 6
 
 
-def laplace_density(atom, y):
+def laplace_density(atom, y, x=None):
     return stats.laplace.logpdf(y, atom["centre"])
 
 
-def laplace_row(key, atom):
+def laplace_row(key, atom, x=None):
     return atom["centre"] + jax.random.laplace(key)
 
 
-WEIGHTS = {
+URNS = {
     "dirichlet": weights.Dirichlet(distributions.Gamma(2.0, 2.0)),
     "pitman_yor": weights.PitmanYor(1.0, 0.1),
     "normalized": weights.Normalized(1.0, 0.1),
+}
+_places = distributions.Uniform(-3.0, 3.0)
+WEIGHTS = URNS | {
+    "kernel": weights.KernelSticks(_places, 8.0, 0.3),
+    "local": weights.LocalDirichlet(_places, 4.0, 0.3),
+    "nested": weights.Nested(weights.KernelSticks(_places, 8.0, 0.3), 0.1, width=4),
+    "ordered": weights.OrderBased(-3.0, 3.0, 0.5, 0.5),
+    "probit": weights.ProbitSticks(np.linspace(-2.0, 2.0, 3), 1.0, 0.5, 0.5),
 }
 _random = np.random.default_rng(0)
 _reals, _counts = _random.normal(size=(ROWS, 2)), _random.integers(3, size=(ROWS, 3)).astype(float)
@@ -53,6 +57,8 @@ METHODS = ["blocked", "collapsed", "slice", "variational"]
 
 def refusal(urn, part, method):
     """The message for a combination that is not supported."""
+    if urn not in URNS and method != "blocked":
+        return 'use method="blocked"'
     if part == "custom" and method in ("collapsed", "variational"):
         return 'Custom components do not allow; use method="blocked"'
     if urn == "normalized" and method == "variational":
@@ -60,16 +66,14 @@ def refusal(urn, part, method):
     return None
 
 
-def covering():
-    for shift, method in enumerate(METHODS):
-        for index, part in enumerate(COMPONENTS):
-            if urns := [urn for urn in WEIGHTS if not refusal(urn, part, method)]:
-                yield urns[(index + shift) % len(urns)], part, method
-
-
 TABLE = list(itertools.product(WEIGHTS, COMPONENTS, METHODS))
-RUN = list(covering())
 QUICK = [("pitman_yor", "regression", "collapsed")]
+
+
+def parts(urn, part):
+    """The model, y and x."""
+    emission, y, x = COMPONENTS[part]
+    return dp.Mixture(WEIGHTS[urn], emission), y, x if urn in URNS else _reals[:, 1]
 
 
 def study(urn, part, method):
@@ -77,8 +81,7 @@ def study(urn, part, method):
 
     The first two lanes differ only in their padding, and the third has another key.
     """
-    emission, y, x = COMPONENTS[part]
-    model, mask = dp.Mixture(WEIGHTS[urn], emission), np.arange(ROWS) % 4 > 0
+    (model, y, x), mask = parts(urn, part), np.arange(ROWS) % 4 > 0
 
     def padded(values):
         lanes = np.stack([values] * 3)
@@ -101,19 +104,10 @@ def plain(tree):
     return [unwrapped(leaf) for leaf in jax.tree.leaves(tree)]
 
 
-def test_the_subset_covers_every_supported_pair():
-    supported = [case for case in TABLE if not refusal(*case)]
-    for axis in 0, 1:
-        assert {(c[axis], c[2]) for c in RUN} == {(c[axis], c[2]) for c in supported}
-    assert set(QUICK) <= set(RUN)
-
-
 @pytest.mark.parametrize("case", [case for case in TABLE if refusal(*case)], ids="-".join)
 def test_an_unsupported_combination_names_a_remedy(case):
-    urn, part, method = case
-    emission, y, x = COMPONENTS[part]
     with pytest.raises(ValueError, match=refusal(*case)):
-        dp.infer(jax.random.key(0), dp.Mixture(WEIGHTS[urn], emission), y, x, method=method)
+        dp.infer(jax.random.key(0), *parts(*case[:2]), method=case[2])
 
 
 def test_unsupported_settings_name_a_remedy():
@@ -126,21 +120,13 @@ def test_unsupported_settings_name_a_remedy():
         dp.infer(key, custom, y, method=inference.Blocked(split_merge_every=1))
 
 
-@pytest.mark.long
-@pytest.mark.parametrize(
-    "case", [case for case in TABLE if not refusal(*case) and case not in RUN], ids="-".join
-)
-def test_traces(case, float64):
-    _, run, arguments = study(*case)
-    fits, log_probs = jax.eval_shape(run, *arguments)
-    assert fits.labels.shape[0] == 3
-    assert fits.draws.sizes.shape[2:] == (DRAWS, fits.method.capacity)
-    assert (log_probs.shape, log_probs.dtype) == ((3, ROWS), np.float64)
-
-
 @pytest.mark.parametrize(
     "case",
-    [case if case in QUICK else pytest.param(case, marks=pytest.mark.long) for case in RUN],
+    [
+        case if case in QUICK else pytest.param(case, marks=pytest.mark.long)
+        for case in TABLE
+        if not refusal(*case)
+    ],
     ids="-".join,
 )
 def test_runs(case, tmp_path):
@@ -155,8 +141,9 @@ def test_runs(case, tmp_path):
     assert ((labels >= 0) == mask).all()
     if case[2] != "variational":
         assert (np.asarray(fits.draws.sizes).sum(-1) == REAL_ROWS).all()
-    totals = np.exp(np.asarray(fits.draws.weights.log_weights)).sum(-1)
-    np.testing.assert_allclose(totals, 1, atol=1e-4)
+    last = jax.tree.map(lambda leaf: np.asarray(leaf)[0, 0, -1], fits.draws.weights)
+    log_weights = jax.jit(type(model.weights).log_weights)(model.weights, last, 0.0)
+    np.testing.assert_allclose(np.exp(log_weights).sum(), 1, atol=1e-4)
     np.testing.assert_array_equal(labels[0], labels[1])
     np.testing.assert_allclose(log_probs[0], log_probs[1], rtol=1e-5)
     assert (log_probs[0] != log_probs[2]).any()

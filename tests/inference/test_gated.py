@@ -83,7 +83,9 @@ def test_nested_atoms_divide_the_ties_and_are_no_dirichlet_process():
     ],
 )
 def test_correlations(prior, x, expected):
-    found = dp.Mixture(prior, components.Normal()).correlation(KEY, x, num_draws=DRAWS)
+    capacity = 193 if isinstance(prior, weights.Nested) else 48
+    model = dp.Mixture(prior, components.Normal())
+    found = model.correlation(KEY, x, num_draws=DRAWS, capacity=capacity)
     assert found[0, 1] == pytest.approx(expected, abs=4 / np.sqrt(DRAWS))
 
 
