@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from dpjax.core.status import Status, StatusError, check
     from dpjax.inference.infer import extend, infer
     from dpjax.io import load, save
+    from dpjax.models.language import NGram, SequenceMemoizer
     from dpjax.models.mixture import Mixture
     from dpjax.models.units import Units
     from dpjax.posterior.diagnostics import ConvergenceWarning
@@ -37,6 +38,8 @@ __all__ = [
     "DirichletProcess",
     "Learner",
     "Mixture",
+    "NGram",
+    "SequenceMemoizer",
     "Status",
     "StatusError",
     "Tracker",
@@ -69,6 +72,7 @@ _HOMES = {
     "sequential.tracker": ("Tracker",),
     "sequential.tuning": ("tune",),
     "inference.infer": ("extend", "infer"),
+    "models.language": ("NGram", "SequenceMemoizer"),
     "models.mixture": ("Mixture",),
     "models.units": ("Units",),
     "posterior.diagnostics": ("ConvergenceWarning",),

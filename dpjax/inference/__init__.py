@@ -2,6 +2,7 @@
 
 from dpjax.inference.blocked import Blocked, Slice
 from dpjax.inference.collapsed import Collapsed
+from dpjax.inference.language import Franchise
 from dpjax.inference.variational import Variational
 
-__all__ = ["Blocked", "Collapsed", "Slice", "Variational"]
+__all__ = ["Blocked", "Collapsed", "Franchise", "Slice", "Variational"]
