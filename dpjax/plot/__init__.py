@@ -1,7 +1,18 @@
 """Pictures of results. Each function draws on `ax`, or on a new pyplot figure, and returns it."""
 
+from dpjax.plot.groups import clusters_by_group
 from dpjax.plot.mixtures import chains, clusters, co_clustering, density
 from dpjax.plot.regression import conditional
 from dpjax.plot.sequential import cdf, fan, trace
 
-__all__ = ["cdf", "chains", "clusters", "co_clustering", "conditional", "density", "fan", "trace"]
+__all__ = [
+    "cdf",
+    "chains",
+    "clusters",
+    "clusters_by_group",
+    "co_clustering",
+    "conditional",
+    "density",
+    "fan",
+    "trace",
+]

@@ -3,12 +3,14 @@
 from dpjax.presets.curves import single_p
 from dpjax.presets.exchangeable import dirichlet_mixture, normalized_mixture, pitman_yor_mixture
 from dpjax.presets.gated import kernel_sticks, local
+from dpjax.presets.grouped import hierarchical
 from dpjax.presets.linked import linked_base
 from dpjax.presets.ordered import order_based
 from dpjax.presets.probit import probit_sticks
 
 __all__ = [
     "dirichlet_mixture",
+    "hierarchical",
     "kernel_sticks",
     "linked_base",
     "local",

@@ -6,6 +6,8 @@ from dpjax.weights.dependent import Dependent
 from dpjax.weights.elicit import with_expected_clusters
 from dpjax.weights.gated import KernelSticks, LocalDirichlet
 from dpjax.weights.grouped import GroupedDirichlet
+from dpjax.weights.hierarchical_dirichlet import HierarchicalDirichlet
+from dpjax.weights.hierarchical_pitman_yor import HierarchicalPitmanYor
 from dpjax.weights.measures import GeneralizedGamma
 from dpjax.weights.nested import Nested
 from dpjax.weights.normalized import Normalized
@@ -21,6 +23,8 @@ __all__ = [
     "GeneralizedGamma",
     "GroupedDirichlet",
     "Groups",
+    "HierarchicalDirichlet",
+    "HierarchicalPitmanYor",
     "KernelSticks",
     "LocalDirichlet",
     "Nested",

@@ -1,0 +1,91 @@
+"""The picture of clusters that groups share."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dpjax.plot.canvas import GREY, PALETTE, styled_axes
+from dpjax.plot.mixtures import _labels
+from dpjax.plot.scales import fitted_values
+from dpjax.posterior.fit import Fit
+from dpjax.weights.hierarchical import Hierarchical
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_NAMED, _LONGEST_NAME = 40, 30
+
+
+def clusters_by_group(
+    fit: Fit,
+    names: Sequence[Any] | None = None,
+    *,
+    partition: ArrayLike | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """A bar for each group: its rows' shares in the clusters of `partition`.
+
+    Up to 40 groups are named, with their numbers of rows; more are sorted so that like ones lie
+    together. Clusters beyond the first eight are grey.
+
+    Args:
+        names: one for each of the model's groups, in ascending order of their codes.
+        partition: by default `fit.partition()`.
+    """
+    weights = fit.model.weights
+    if not isinstance(weights, Hierarchical):
+        raise ValueError("clusters_by_group draws a hierarchical fit; for others, see conditional")
+    names = _names(fit, names, weights.num_groups, weights.column)
+    values, present = fitted_values(fit)
+    groups = np.asarray(fit.rows.x).reshape(len(present), -1)[present, weights.column or 0]
+    if not np.isin(groups, np.arange(len(names))).all():
+        raise ValueError("some of the fit's rows are in none of the model's groups")
+    labels = np.minimum(_labels(fit, partition)[present], len(PALETTE))
+    counts = np.zeros((len(names), len(PALETTE) + 1), int)
+    np.add.at(counts, (groups.astype(int), labels), 1)
+    sizes, named = counts.sum(1), len(names) <= _MOST_NAMED
+    shares = counts / np.maximum(sizes, 1)[:, None]
+    if not named:
+        shares = shares[np.lexsort((-shares.max(1), shares.argmax(1), sizes == 0))]
+
+    ax = styled_axes(ax)
+    places, ends = np.arange(len(names)), shares.cumsum(1)
+    for label in np.unique(labels):
+        style: dict[str, Any] = {"color": (*PALETTE, GREY)[label], "linewidth": 0}
+        style["label"] = _describe(label, values[present][labels == label])
+        starts = ends[:, label] - shares[:, label]
+        if named:
+            ax.barh(places, shares[:, label], left=starts, **style)
+        else:
+            edges = np.append(places, len(names)) - 0.5
+            style |= {"baseline": starts, "fill": True, "antialiased": False}
+            ax.stairs(ends[:, label], edges, orientation="horizontal", **style)
+    if named:
+        ticks = [f"{name} ({size:,})" for name, size in zip(names, sizes, strict=True)]
+        ax.set_yticks(places, ticks, parse_math=False, fontsize=min(10, 280 / len(names)))
+        ax.set_ylabel("group (rows)")
+    else:
+        ax.set(yticks=[], ylabel=f"{len(names):,} groups, by their main cluster")
+    ax.set(xlim=(0, 1), ylim=(len(names) - 0.5, -0.5), xlabel="share of the group's rows")
+    ax.grid(False)
+    ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    return ax
+
+
+def _names(fit: Fit, names: Sequence[Any] | None, count: int, column: int | None) -> list[str]:
+    if names is None:
+        units, places = fit.model.covariate_units, np.arange(count, dtype=float)
+        codes = places if units is None else units.outward(places[:, None])[:, column or 0]
+        return [f"{code:.0f}" if code % 1 == 0 else f"{code:.7g}" for code in codes]
+    if isinstance(names, str | dict) or len(names) != count:
+        raise ValueError(f"names must be a list with one name for each of the {count} groups")
+    texts = [" ".join(str(name).split()) for name in names]
+    return [text[: _LONGEST_NAME - 1] + "…" if text[_LONGEST_NAME:] else text for text in texts]
+
+
+def _describe(label: int, values: np.ndarray) -> str:
+    if label == len(PALETTE):
+        return "other clusters"
+    return f"cluster {label}" + (f", near {np.median(values):.4g}" if values.ndim == 1 else "")
