@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from dpjax.io import load, save
     from dpjax.models.language import NGram, SequenceMemoizer
     from dpjax.models.mixture import Mixture
+    from dpjax.models.polya_urn import PolyaUrn
     from dpjax.models.units import Units
     from dpjax.posterior.diagnostics import ConvergenceWarning
     from dpjax.posterior.kriging import krige
@@ -74,6 +75,7 @@ _HOMES = {
     "inference.infer": ("extend", "infer"),
     "models.language": ("NGram", "SequenceMemoizer"),
     "models.mixture": ("Mixture",),
+    "models.polya_urn": ("PolyaUrn",),
     "models.units": ("Units",),
     "posterior.diagnostics": ("ConvergenceWarning",),
     "posterior.kriging": ("krige",),

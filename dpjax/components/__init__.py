@@ -5,6 +5,7 @@ from dpjax.components.counts import Bernoulli, Categorical, Multinomial, Poisson
 from dpjax.components.custom import Custom
 from dpjax.components.functions import Anova, GaussianProcess
 from dpjax.components.linked import LinkedNormal
+from dpjax.components.moving import MovingNormal
 from dpjax.components.multivariate import MultivariateNormal
 from dpjax.components.normal import Normal
 from dpjax.components.regression import LinearRegression
@@ -20,6 +21,7 @@ __all__ = [
     "GaussianProcess",
     "LinearRegression",
     "LinkedNormal",
+    "MovingNormal",
     "Multinomial",
     "MultivariateNormal",
     "Normal",

@@ -31,7 +31,9 @@ def as_arrays(tree: Any, name: str) -> Any:
     return jax.tree.map(lambda leaf: as_real(leaf, name), tree, is_leaf=is_array)
 
 
-def read_rows(model: "Mixture", y: Any, x: Any, mask: Any) -> tuple[Rows, Array]:
+def read_rows(
+    model: "Mixture", y: Any, x: Any, mask: Any, *, may_be_empty: bool = False
+) -> tuple[Rows, Array]:
     """The rows in the model's units, and the status of any check that had to wait for values."""
     if y is None:
         raise TypeError("y must hold the data; got None")
@@ -47,7 +49,7 @@ def read_rows(model: "Mixture", y: Any, x: Any, mask: Any) -> tuple[Rows, Array]
     if present.ndim > 1:
         y = xp.where(present, y, xp.nan)
 
-    good = real_rows.any()
+    good = real_rows.any() | may_be_empty
     require([(good, "the mask leaves no rows; it is True where a value is present")])
     with np.errstate(invalid="ignore"):
         for fine, fault in _row_checks(model, y, x, present):

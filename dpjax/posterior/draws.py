@@ -44,6 +44,13 @@ class Draws(Pytree):
             weights=jax.vmap(jax.vmap(lambda state: weights.grown(state, capacity)))(self.weights),
         )
 
+    def at(self, model: Any, x: Any, *, smooth: bool = False) -> "Draws":
+        """The draw as it stands at one row's x, for models whose slots change with it.
+
+        With `smooth`, anything on which a prediction depends linearly may take its mean.
+        """
+        return self
+
     def log_terms(self, model: Any, y: Any, x: Any, *, smooth: bool) -> Array:
         """log(weight times likelihood) of each slot [K].
 
@@ -51,21 +58,21 @@ class Draws(Pytree):
         that is known. With `smooth`, so does every empty slot: that leaves the posterior mean as it
         is and takes the noise out of its tails.
         """
-        components = model.components.given(self.component_values)
-        fits = jax.vmap(lambda atom: components.log_prob(atom, y, x))(self.atoms)
+        components, here = model.components.given(self.component_values), self.at(model, x)
+        fits = jax.vmap(lambda atom: components.log_prob(atom, y, x))(here.atoms)
         if isinstance(components, Conjugate):
-            unseen = (self.sizes == 0) & (smooth | (jnp.arange(len(fits)) == len(fits) - 1))
+            unseen = (here.sizes == 0) & (smooth | (jnp.arange(len(fits)) == len(fits) - 1))
             fits = jnp.where(unseen, components.log_prior_predictive(y, x), fits)
-        return model.weights.log_weights(self.weights, x) + fits
+        return model.weights.log_weights(here.weights, x) + fits
 
     def log_prob(self, model: Any, y: Any, x: Any, *, smooth: bool) -> Array:
         return logsumexp(self.log_terms(model, y, x, smooth=smooth))
 
     def average(self, model: Any, x: Any, function: Callable[[Any, Any], Array]) -> Array:
         """The weighted mean over the slots of `function(components, atom)`."""
-        components = model.components.given(self.component_values)
-        values = jax.vmap(lambda atom: function(components, atom))(self.atoms)
-        shares = jnp.exp(model.weights.log_weights(self.weights, x))
+        components, here = model.components.given(self.component_values), self.at(model, x)
+        values = jax.vmap(lambda atom: function(components, atom))(here.atoms)
+        shares = jnp.exp(model.weights.log_weights(here.weights, x))
         shares = shares.reshape(-1, *[1] * (values.ndim - 1))
         return jnp.where(shares > 0, shares * values, 0).sum(0)
 

@@ -164,7 +164,7 @@ class Fit(Predicting):
         """
         self._require_known()
         shape = self.draws.overflow.shape
-        traces = {"num_clusters": np.sum(np.asarray(self.draws.sizes) > 0, axis=-1)}
+        traces = {"num_clusters": np.asarray(self.num_clusters)}
         for name, value in self.values.items():
             columns = np.asarray(value).reshape(*shape, -1)
             for index in range(columns.shape[-1]):
@@ -193,9 +193,7 @@ class Fit(Predicting):
         likeliest = np.sort(np.argsort(-times, kind="stable")[:6])
         lines = [
             "{} weights, {} components, {} method".format(*parts),
-            f"{int(self.rows.count):,} rows; {chains} x {draws:,} draws; "
-            f"{self.method.capacity} slots, "
-            f"leaving a mass of {float(self.unassigned_mass.mean()):.2g} unassigned",
+            f"{int(self.rows.count):,} rows; {chains} x {draws:,} draws; {self._description()}",
             "Clusters: "
             + ", ".join(f"{counts[i]} ({times[i] / times.sum():.0%})" for i in likeliest),
             "",
@@ -213,6 +211,10 @@ class Fit(Predicting):
     def __repr__(self) -> str:
         shape = " x ".join(map(str, np.shape(self.draws.overflow)))
         return f"<Fit of {shape} draws by {type(self.method).__name__}; see .summary()>"
+
+    def _description(self) -> str:
+        mass = float(self.unassigned_mass.mean())
+        return f"{self.method.capacity} slots, leaving a mass of {mass:.2g} unassigned"
 
     def _require_known(self) -> None:
         if not is_concrete(self.draws) or np.ndim(self.status):

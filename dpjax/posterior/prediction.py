@@ -22,9 +22,14 @@ def _ends(values: Array, level: Array) -> Array:
     return jnp.quantile(values, jnp.stack([1 - level, 1 + level]) / 2, axis=0, method="nearest")
 
 
+def _at(model: Any, draws: Draws, x: Any, smooth: bool) -> Draws:
+    """All chains' draws as they stand at one row's x."""
+    return jax.vmap(lambda draw: draw.at(model, x, smooth=smooth))(draws.pooled())
+
+
 def _log_probs(model: Any, draws: Draws, row: Any, smooth: bool) -> Array:
     return jax.vmap(lambda draw: draw.log_prob(model, row[0], row[1], smooth=smooth))(
-        draws.pooled()
+        _at(model, draws, row[1], smooth)
     )
 
 
@@ -78,7 +83,8 @@ def cdf(model: Any, draws: Draws, y: Array, x: Any, level: Array | None) -> Arra
     """The posterior mean, or with a `level` the interval."""
 
     def at(row: Any) -> Array:
-        values = jax.vmap(lambda draw: draw.cdf(model, *row))(draws.pooled())
+        here = _at(model, draws, row[1], level is None)
+        values = jax.vmap(lambda draw: draw.cdf(model, *row))(here)
         return values.mean(0) if level is None else _ends(values, level)
 
     return lax.map(at, (y, x))
@@ -89,7 +95,7 @@ def mean(model: Any, draws: Draws, x: Any, level: Array | None) -> Array:
     """The posterior mean of F's mean, or with a `level` its interval on a leading axis."""
 
     def at(x: Any) -> Array:
-        values = jax.vmap(lambda draw: draw.mean(model, x))(draws.pooled())
+        values = jax.vmap(lambda draw: draw.mean(model, x))(_at(model, draws, x, level is None))
         return values.mean(0) if level is None else _ends(values, level)
 
     return at(None) if x is None else jnp.moveaxis(lax.map(at, x), 0, int(level is not None))
@@ -101,9 +107,10 @@ def quantile(model: Any, draws: Draws, probabilities: Array, x: Any, level: Arra
     edge = jnp.full(
         model.components.row_shape or (), jnp.finfo(jnp.result_type(float)).max ** 0.75, float
     )
-    pooled = draws.pooled()
 
     def at(row: Any) -> Array:
+        pooled = _at(model, draws, row[1], level is None)
+
         def invert(function: Any) -> Array:
             return first_true(lambda y: function(y) >= row[0], -edge, edge)
 
@@ -125,14 +132,15 @@ def sample(model: Any, draws: Draws, key: Array, x: Any, count: int) -> Any:
     def one(row: Any) -> Any:
         pick_key, slot_key, row_key = jax.random.split(row[0], 3)
         index = jax.random.randint(pick_key, (), 0, len(pooled.overflow))
-        weights, values = jax.tree.map(
-            lambda leaf: leaf[index], (pooled.weights, pooled.component_values)
-        )
-        slot = choose(open_uniform(slot_key, ()), model.weights.log_weights(weights, row[1]))
-        atom = jax.tree.map(lambda leaf: leaf[index, slot], pooled.atoms)
-        return model.components.given(values).sample(row_key, atom, row[1])
+        draw = jax.tree.map(lambda leaf: leaf[index], pooled).at(model, row[1], smooth=True)
+        slot = choose(open_uniform(slot_key, ()), model.weights.log_weights(draw.weights, row[1]))
+        atom = jax.tree.map(lambda leaf: leaf[slot], draw.atoms)
+        return model.components.given(draw.component_values).sample(row_key, atom, row[1])
 
-    return lax.map(one, (jax.random.split(key, count), x), batch_size=min(count, 8192))
+    # Every row of a batch holds a whole draw.
+    entries = sum(leaf[0].size for leaf in jax.tree.leaves(pooled))
+    batch = min(count, 8192, max(2**22 // entries, 1))
+    return lax.map(one, (jax.random.split(key, count), x), batch_size=batch)
 
 
 @jax.jit

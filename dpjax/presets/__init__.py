@@ -1,6 +1,7 @@
 """Whole models, with priors scaled to the data. Each is a short function over the public parts."""
 
 from dpjax.presets.curves import single_p
+from dpjax.presets.evolving import polya_urn
 from dpjax.presets.exchangeable import dirichlet_mixture, normalized_mixture, pitman_yor_mixture
 from dpjax.presets.gated import kernel_sticks, local
 from dpjax.presets.grouped import hierarchical
@@ -17,6 +18,7 @@ __all__ = [
     "normalized_mixture",
     "order_based",
     "pitman_yor_mixture",
+    "polya_urn",
     "probit_sticks",
     "single_p",
 ]

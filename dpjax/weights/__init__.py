@@ -4,6 +4,7 @@ from dpjax.core.groups import Groups
 from dpjax.weights.base import Urn, Weights
 from dpjax.weights.dependent import Dependent
 from dpjax.weights.elicit import with_expected_clusters
+from dpjax.weights.evolving import Evolving
 from dpjax.weights.gated import KernelSticks, LocalDirichlet
 from dpjax.weights.grouped import GroupedDirichlet
 from dpjax.weights.hierarchical_dirichlet import HierarchicalDirichlet
@@ -20,6 +21,7 @@ __all__ = [
     "BetaOdds",
     "Dependent",
     "Dirichlet",
+    "Evolving",
     "GeneralizedGamma",
     "GroupedDirichlet",
     "Groups",

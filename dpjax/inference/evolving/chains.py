@@ -1,0 +1,205 @@
+"""Run Markov chains on an urn's history, growing a capacity that turns out to bind."""
+
+import dataclasses
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from dpjax.core.compiling import tuned_jit
+from dpjax.core.numerics import real
+from dpjax.core.progress import progress_bar
+from dpjax.core.pytree import Pytree, is_concrete, require_size, static
+from dpjax.core.threefry import unrolled
+from dpjax.inference.evolving import paths
+from dpjax.inference.evolving.paths import UrnPath
+from dpjax.inference.evolving.series import Series
+from dpjax.models.polya_urn import PolyaUrn
+
+MOST_SLOTS, USUAL_SLOTS = 1024, 32
+TOLERANCE = 1e-3
+"""The mean `overflow` above which the capacity counts as binding."""
+
+_MOST_ENTRIES = 2**28
+_CHUNK = 10
+
+
+class UrnChain(Pytree):
+    """What the Markov chains for `PolyaUrn` share."""
+
+    capacity: int | None = static(default=None)
+
+    default_sizes: ClassVar[tuple[int, int, int, int]]
+    """Chains, warm-up sweeps, draws, and sweeps between draws."""
+
+    spare_slots: ClassVar[int] = 2
+
+    def __post_init__(self) -> None:
+        if self.capacity is not None:
+            self._assign(capacity=require_size("capacity", self.capacity, 2, MOST_SLOTS))
+
+    def require_support(self, model: PolyaUrn) -> None:
+        pass
+
+    def _step(
+        self, key: Array, path: UrnPath, model: PolyaUrn, series: Series
+    ) -> tuple[UrnPath, Array]:
+        """The new path, and the sweep's `overflow`."""
+        raise NotImplementedError
+
+
+@dataclasses.dataclass
+class UrnChains:
+    """Chains in progress, and pieces [chains, draws, ...] of what `paths.record` gave."""
+
+    method: UrnChain
+    model: PolyaUrn
+    series: Series
+    keys: Array
+    state: UrnPath
+    kept: list[Any] = dataclasses.field(default_factory=list)
+
+    @classmethod
+    def started(
+        cls, key: Array, method: UrnChain, model: PolyaUrn, series: Series, count: int
+    ) -> Self:
+        """By default with a few more slots than the starting paths need."""
+        on_host = is_concrete(key, model, series)
+        capacity = method.capacity or min(USUAL_SLOTS, len(series.rows) + 1)
+        begin = tuned_jit(_start, on_host, static_argnums=(3, 4))
+        keys, state = begin(key, model, series, capacity, count)
+        if on_host and method.capacity is None:
+            wanted = int(np.max(state.slots)) + 1 + method.spare_slots
+            capacity = min(wanted + -wanted % 4, len(series.rows) + 1)
+            state = state.replace(survivors=_resized(state.survivors, capacity))
+        return cls(method.replace(capacity=capacity), model, series, keys, state)
+
+    def run(self, num_warmup: int, num_draws: int, thin: int, progress: bool | None) -> None:
+        require_room(self.model, self.series, self.method.capacity, len(self.keys) * num_draws)
+        if not is_concrete(self.state, self.model, self.series):
+            self._traced(num_warmup, num_draws, thin)
+            return
+        with progress_bar(num_warmup + num_draws * thin, "sweeps", progress) as bar:
+            for done in range(0, num_warmup, _CHUNK):
+                self._chunk(1, sweeps := min(_CHUNK, num_warmup - done))
+                bar.update(sweeps)
+            for done in range(0, num_draws, _CHUNK):
+                piece = self._chunk(count := min(_CHUNK, num_draws - done), thin)
+                self.kept.append(piece)
+                bar.update(count * thin)
+
+    def gathered(self) -> Any:
+        xp: Any = np if is_concrete(self.kept) else jnp
+        return jax.device_put(jax.tree.map(lambda *parts: xp.concatenate(parts, 1), *self.kept))
+
+    def _chunk(self, count: int, thin: int) -> Any:
+        """Make `count` draws, repeating them with more slots for as long as the slots run out."""
+        while True:
+            state, piece = self._advanced(count, np.int32(thin))
+            if piece[0].overflow.mean() <= TOLERANCE or piece[2].any() or not self._grow():
+                self.state = state
+                return piece
+
+    def _advanced(self, count: int, thin: Any) -> Any:
+        """A thread runs each chain, since small steps in turn would leave the other cores idle."""
+        fixed, state = (self.method, self.model, self.series), jax.device_get(self.state)
+        starts = [
+            jax.device_put((key, jax.tree.map(lambda leaf, index=index: leaf[index], state)))
+            for index, key in enumerate(self.keys)
+        ]
+        fixed, thin = jax.device_put((fixed, thin))
+        lowered = tuned_jit(_advance, True).lower(*fixed, *starts[0], thin)
+        # Threads do not inherit JAX's settings, so they get a program that is already compiled.
+        program = lowered.compile()
+
+        def chain(start: Any) -> Any:
+            (key, path), found = start, []
+            for _ in range(count):
+                path, each = program(*fixed, key, path, thin)
+                found.append(jax.device_get(each))
+            return jax.device_get(path), _stacked(found)
+
+        with ThreadPoolExecutor() as pool:
+            return _stacked(list(pool.map(chain, starts)))
+
+    def _grow(self) -> bool:
+        old = self.state.survivors.shape[-1]
+        capacity = min(old + max(8, old // 2 + -(old // 2) % 8), MOST_SLOTS)
+        self.method = self.method.replace(capacity=capacity)
+        self.state = self.state.replace(survivors=_resized(self.state.survivors, capacity))
+        self.kept = [(_padded(draws, capacity), *rest) for draws, *rest in self.kept]
+        return capacity > old
+
+    def _traced(self, num_warmup: int, num_draws: int, thin: int) -> None:
+        def chain(key: Array, path: UrnPath) -> Any:
+            plan = jnp.full(num_draws, thin, jnp.int32).at[0].add(num_warmup)
+            fixed = self.method, self.model, self.series, key
+            return lax.scan(lambda path, sweeps: _advance(*fixed, path, sweeps), path, plan)
+
+        self.state, piece = jax.vmap(chain)(self.keys, self.state)
+        self.kept.append(piece)
+
+
+def require_history(series: Series, num_particles: int, capacity: int) -> None:
+    if (2 * len(series.rows) + len(series.times) * capacity) * num_particles > _MOST_ENTRIES:
+        raise ValueError(
+            f"the history of {num_particles:,} particles over this series would pass 2 ** 28 "
+            "numbers; use fewer, or stream the rows through inference.Particle().step"
+        )
+
+
+def require_room(model: PolyaUrn, series: Series, capacity: Any, num_draws: int) -> None:
+    components = model.components.given(jax.eval_shape(model.components.central_values))
+    atom = jax.eval_shape(lambda part: part.sample_atom(jax.random.key(0)), components)
+    cell = 2 + sum(leaf.size for leaf in jax.tree.leaves(atom))
+    each = len(series.times) * capacity * cell + len(series.place)
+    if each * num_draws > _MOST_ENTRIES:
+        raise ValueError(
+            f"{num_draws:,} draws of {len(series.times):,} times and {capacity} slots would pass "
+            f"2 ** 28 numbers; keep at most {_MOST_ENTRIES // each:,} in all, or round the times"
+        )
+
+
+def _stacked(trees: list[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
+def _resized(table: Any, capacity: int) -> np.ndarray:
+    """With so many slots on the last axis; those added or removed are empty."""
+    table = np.asarray(table)[..., :capacity]
+    return np.pad(table, [(0, 0)] * (table.ndim - 1) + [(0, capacity - table.shape[-1])])
+
+
+def _padded(draws: Any, capacity: int) -> Any:
+    slots = np.minimum(np.arange(capacity), draws.sizes.shape[-1] - 1)
+    names = "sizes", "counts", "survivors"
+    return draws.replace(
+        **{name: _resized(getattr(draws, name), capacity) for name in names},
+        atoms=jax.tree.map(lambda leaf: np.take(leaf, slots, 3), draws.atoms),
+    )
+
+
+def _start(key: Array, model: PolyaUrn, series: Series, capacity: int, count: int) -> Any:
+    keys = jax.random.split(key, (2, count))
+    return keys[0], lax.map(
+        lambda key: paths.pilot(unrolled(key), model, series, capacity), keys[1]
+    )
+
+
+def _advance(
+    method: UrnChain, model: PolyaUrn, series: Series, key: Array, path: UrnPath, sweeps: Array
+) -> tuple[UrnPath, Any]:
+    """One draw, after some sweeps. A sweep's key follows from its number."""
+    step_key, record_key = jax.random.split(unrolled(key))
+
+    def sweep(_: Array, carry: tuple[UrnPath, Array]) -> tuple[UrnPath, Array]:
+        path, total = carry
+        new, overflow = method._step(jax.random.fold_in(step_key, path.sweep), path, model, series)
+        return new.replace(sweep=path.sweep + 1), total + overflow
+
+    path, total = lax.fori_loop(jnp.int32(0), sweeps, sweep, (path, real(0)))
+    draw, *rest = paths.record(jax.random.fold_in(record_key, path.sweep), model, series, path)
+    return path, (draw.replace(overflow=total / sweeps), *rest)

@@ -1,0 +1,169 @@
+"""What `infer` and `extend` do with a `PolyaUrn`."""
+
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from dpjax.core.compiling import tuned_jit
+from dpjax.core.pytree import is_concrete
+from dpjax.core.rows import Rows
+from dpjax.core.status import Status, checked, flag, flag_invalid
+from dpjax.core.threefry import unrolled
+from dpjax.distributions.base import Distribution
+from dpjax.inference.evolving import chains, paths
+from dpjax.inference.evolving.chains import UrnChain, UrnChains
+from dpjax.inference.evolving.gibbs import UrnGibbs
+from dpjax.inference.evolving.metropolis import ParticleMetropolis
+from dpjax.inference.evolving.particle import Particle
+from dpjax.inference.evolving.series import Series, arranged
+from dpjax.inference.fitting import Options, extend_fit, fit_model
+from dpjax.models.polya_urn import PolyaUrn
+from dpjax.models.reading import as_arrays, read_rows
+from dpjax.posterior.diagnostics import ConvergenceWarning
+from dpjax.posterior.evolving import UrnFit
+
+_FEWEST_PATHS, _FEWEST_PARTICLES = 50, 5
+_FROZEN = 0.9
+"""If so many rows outlive the series, the Gibbs sampler finds hardly any that are free to move."""
+
+
+@fit_model.register(PolyaUrn)
+def _fit(model: PolyaUrn, key: Array, y: Any, x: Any, options: Options) -> UrnFit:
+    if not is_concrete(x, options.mask, model.covariate_units):
+        raise TypeError(
+            "the times and the mask set the shapes of an urn's fit, so under jit and vmap close "
+            "over them; or use inference.Particle().step, which takes traced ones"
+        )
+    rows, status = read_rows(model, y, x, options.mask)
+    times, units = np.asarray(as_arrays(x, "x")), model.covariate_units
+    present = np.ones(len(rows), bool) if options.mask is None else np.asarray(options.mask)
+    present = present.reshape(len(rows), -1).any(1)
+    times = times if units is None else units.inward(times)
+    series = arranged(model, rows.y, times, present)
+    if not is_concrete(key, model, rows):
+        # The fit will carry its units out through the transform.
+        for each in filter(None, (model.units, units)):
+            each.require_traceable()
+
+    method = _choose(options.method, model, np.ptp(times[present]))
+    if isinstance(method, Particle):
+        chain = _choose(None, model, np.ptp(times[present]))
+        return _reported(_filtered(key, method, chain, model, rows, status, series, options))
+    method.require_support(model)
+    num_chains, num_warmup, num_draws, thin = options.sizes(*method.default_sizes)
+    running = UrnChains.started(key, method, model.for_compiling(), series, num_chains)
+    running.run(num_warmup, num_draws, thin, options.progress)
+    return _reported(_gathered(model, rows, status, running, thin))
+
+
+@extend_fit.register(UrnFit)
+def _extend(fit: UrnFit, num_draws: int, progress: bool | None) -> UrnFit:
+    if not isinstance(fit.method, UrnChain) or np.ndim(fit.status) or not is_concrete(fit):
+        raise ValueError("extend takes one fit by a Markov chain, outside jit and vmap")
+    assert fit.keys is not None
+    model: Any = fit.model
+    series = arranged(model, fit.rows.y, fit.rows.x, fit.rows.mask)
+    running = UrnChains(fit.method, model.for_compiling(), series, fit.keys, fit.state)
+    running.kept = [(fit.draws, fit.labels, np.zeros(fit.draws.overflow.shape, np.int32))]
+    running.run(0, num_draws, fit.thin, progress)
+    return _reported(_gathered(model, fit.rows, fit.status, running, fit.thin))
+
+
+def _choose(method: Any, model: PolyaUrn, span: float) -> Any:
+    if isinstance(method, Particle | UrnChain):
+        return method
+    named = {"particle": Particle, "blocked": UrnGibbs, "collapsed": UrnGibbs}
+    if method is not None:
+        if not isinstance(method, str) or method not in named:
+            raise ValueError(
+                f"for a PolyaUrn, method must be one of {list(named)}, or inference.Particle, "
+                f"UrnGibbs or ParticleMetropolis; got {method!r}"
+            )
+        return named[method]()
+    survival = model.weights.survival
+    fixed = not isinstance(survival, Distribution) and is_concrete(survival)
+    frozen = fixed and span > 0 and float(survival) ** float(span) > _FROZEN
+    return ParticleMetropolis() if frozen or model.weights.size_biased is not None else UrnGibbs()
+
+
+def _filtered(
+    key: Array,
+    method: Particle,
+    chain: UrnChain,
+    model: PolyaUrn,
+    rows: Rows,
+    status: Array,
+    series: Series,
+    options: Options,
+) -> UrnFit:
+    """Draws from the filter's genealogy or, if too few ancestors remain, from one chain."""
+    _, num_warmup, num_draws, thin = options.sizes(1, chain.default_sizes[1], 500, 2)
+    bare, (filter_key, draw_key) = model.for_compiling(), jax.random.split(key)
+    on_host = is_concrete(key, method, bare, series)
+    while True:
+        chains.require_history(series, method.num_particles, method.capacity)
+        inputs = method, filter_key, bare, series, num_draws
+        traced = tuned_jit(_trace, on_host, static_argnums=4)(*inputs)
+        full = on_host and int(traced.state.status) == Status.BUFFER_FULL
+        if not full or method.capacity == chains.MOST_SLOTS:
+            break
+        method = method.replace(capacity=min(2 * method.capacity, chains.MOST_SLOTS))
+    state = checked(traced.state)
+    if model.units is not None:
+        volume = model.units.log_volume(rows.y) * rows.mask
+        state = state.replace(log_evidence=state.log_evidence - volume.sum())
+    if on_host and (fewest := np.min(traced.effective_size)) < _FEWEST_PARTICLES:
+        row = np.argmax(np.asarray(series.place) == np.argmin(traced.effective_size))
+        message = (
+            f"the particles' weights collapsed to {fewest:.1f} effective ones at row {row}, so "
+            "the evidence is probably too low; raise inference.Particle(num_particles=)"
+        )
+        warnings.warn(message, ConvergenceWarning, stacklevel=5)
+
+    if on_host and traced.effective_paths >= min(_FEWEST_PATHS, num_draws / 4):
+        chains.require_room(bare, series, method.capacity, num_draws)
+        draws, labels, flags = tuned_jit(_record, True)(draw_key, bare, series, traced.paths)
+        status = _status(status, flags, draws.overflow)
+        return UrnFit(model, rows, draws, labels, method, None, None, status, 1, 1, False, state)
+    running = UrnChains.started(draw_key, chain, bare, series, 1)
+    running.run(num_warmup, num_draws, thin, options.progress)
+    return _gathered(model, rows, status, running, thin).replace(method=method, filtered=state)
+
+
+def _gathered(model: PolyaUrn, rows: Rows, status: Array, running: UrnChains, thin: int) -> UrnFit:
+    draws, labels, flags = running.gathered()
+    status, state = _status(status, flags, draws.overflow), jax.device_put(running.state)
+    fields = running.method, state, running.keys, status
+    return UrnFit(model, rows, draws, labels, *fields, thin, 1, False, None)
+
+
+def _reported(fit: UrnFit) -> UrnFit:
+    sampled = is_concrete(checked(fit).status) and fit.keys is not None
+    if sampled and (trouble := fit.diagnostics().trouble):
+        if fit.filtered is not None:
+            trouble = trouble.partition("; ")[0] + "; raise num_draws or thin, or drop method="
+        warnings.warn(trouble, ConvergenceWarning, stacklevel=5)
+    return fit
+
+
+def _trace(method: Particle, key: Array, model: PolyaUrn, series: Series, count: int) -> Any:
+    sizes = method.num_particles, method.capacity
+    traced = paths.trace(unrolled(key), model, series, *sizes, method.threshold, count)
+    state = traced.state.replace(status=traced.state.status | flag_invalid(method))
+    return traced._replace(state=state)
+
+
+def _record(key: Array, model: PolyaUrn, series: Series, traced: paths.UrnPath) -> Any:
+    keys = jax.random.split(unrolled(key), len(traced.slots))
+    found = lax.map(lambda each: paths.record(each[0], model, series, each[1]), (keys, traced))
+    return jax.tree.map(lambda leaf: leaf[None], found)
+
+
+@jax.jit
+def _status(status: Array, flags: Array, overflow: Array) -> Array:
+    binding = overflow.mean() > 2 * chains.TOLERANCE
+    return status | jnp.bitwise_or.reduce(flags.ravel()) | flag(binding, Status.BUFFER_FULL)

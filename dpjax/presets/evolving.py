@@ -1,0 +1,66 @@
+"""The generalized Polya urn, scaled to the data."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from dpjax.components import MultivariateNormal
+from dpjax.components.moving import MovingNormal
+from dpjax.core.pytree import as_real, is_concrete
+from dpjax.distributions import Gamma, LogNormal, Uniform
+from dpjax.models.polya_urn import PolyaUrn
+from dpjax.models.units import Units
+from dpjax.presets.exchangeable import dirichlet_mixture
+from dpjax.weights.evolving import Evolving
+
+_MOST_TIMES = 400
+
+
+def polya_urn(y: Any, x: Any, *, moving: bool = False, mask: Any = None) -> PolyaUrn:
+    """Normal clusters that are born and die, with the concentration and survival learned.
+
+    The unit of time is the median gap between distinct times, and the survival over it is uniform
+    a priori. With over 400 distinct times, they are rounded to the shortest step that is a power of
+    two times that gap and leaves at most 400. Clusters are born so often that the prior of their
+    atoms matters, so its spreads are learned too.
+
+    Args:
+        y: shape [rows] or [rows, D], in any units.
+        x: each row's time, in any units and order.
+        moving: whether the clusters' means wander. Their covariance is then diagonal.
+        mask: as for `infer`.
+    """
+    plain = dirichlet_mixture(y, covariance="diagonal" if moving else None, mask=mask)
+    units, rounded = _time_units(x, len(np.asarray(y)), mask)
+    normal: Any = plain.components
+    learned = {"mean_count": LogNormal(math.log(0.1), 1.5)}
+    if not isinstance(normal, MultivariateNormal):
+        # The plain mixture's rate, which keeps clusters off tied values, is the least allowed.
+        learned["rate"] = Uniform(normal.rate, normal.rate + 2)
+    normal = dataclasses.replace(normal, **learned)
+    if moving:
+        normal = MovingNormal(**vars(normal), persistence=Uniform(0.0, 1.0))
+    urn = Evolving(Gamma(2.0, 2.0), Uniform(0.0, 1.0), whole_steps=rounded)
+    return PolyaUrn(urn, normal, plain.units, units)
+
+
+def _time_units(x: Any, num_rows: int, mask: Any) -> tuple[Units, bool]:
+    """The first time and the step, and whether times are to be rounded to whole steps."""
+    if not is_concrete(x):
+        raise TypeError("a preset reads the data's values, so build it outside jit and vmap")
+    times = np.asarray(as_real(x, "x"), np.float64)
+    if times.shape not in ((num_rows,), (num_rows, 1)):
+        raise ValueError(
+            f"x must hold the time of each of {num_rows} rows; got the shape {list(times.shape)}"
+        )
+    times = times.ravel()
+    present = True if mask is None else np.reshape(mask, (num_rows, -1)).any(1)
+    if (bad := present & ~np.isfinite(times)).any():
+        raise ValueError(f"row {np.argmax(bad)} of x is NaN or infinite; drop it, or pass mask=")
+    times = np.unique(times[np.broadcast_to(present, num_rows)])
+    step = np.quantile(np.diff(times), 0.5, method="lower") if len(times) > 1 else 1.0
+    while len(np.unique(((times - times[0]) / step + 0.5) // 1)) > _MOST_TIMES:
+        step *= 2
+    return Units(times[0], step), len(times) > _MOST_TIMES
