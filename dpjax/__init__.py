@@ -18,9 +18,11 @@ if TYPE_CHECKING:
     from dpjax.core.status import Status, StatusError, check
     from dpjax.inference.infer import extend, infer
     from dpjax.io import load, save
+    from dpjax.models.corpus import Corpus
     from dpjax.models.language import NGram, SequenceMemoizer
     from dpjax.models.mixture import Mixture
     from dpjax.models.polya_urn import PolyaUrn
+    from dpjax.models.topics import TopicModel
     from dpjax.models.units import Units
     from dpjax.posterior.diagnostics import ConvergenceWarning
     from dpjax.posterior.kriging import krige
@@ -36,13 +38,16 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ConvergenceWarning",
+    "Corpus",
     "DirichletProcess",
     "Learner",
     "Mixture",
     "NGram",
+    "PolyaUrn",
     "SequenceMemoizer",
     "Status",
     "StatusError",
+    "TopicModel",
     "Tracker",
     "Units",
     "check",
@@ -73,9 +78,11 @@ _HOMES = {
     "sequential.tracker": ("Tracker",),
     "sequential.tuning": ("tune",),
     "inference.infer": ("extend", "infer"),
+    "models.corpus": ("Corpus",),
     "models.language": ("NGram", "SequenceMemoizer"),
     "models.mixture": ("Mixture",),
     "models.polya_urn": ("PolyaUrn",),
+    "models.topics": ("TopicModel",),
     "models.units": ("Units",),
     "posterior.diagnostics": ("ConvergenceWarning",),
     "posterior.kriging": ("krige",),

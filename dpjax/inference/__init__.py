@@ -2,7 +2,19 @@
 
 from dpjax.inference.blocked import Blocked, Slice
 from dpjax.inference.collapsed import Collapsed
+from dpjax.inference.evolving import Particle, ParticleMetropolis, UrnGibbs
 from dpjax.inference.language import Franchise
+from dpjax.inference.topic_chains import TopicGibbs
 from dpjax.inference.variational import Variational
 
-__all__ = ["Blocked", "Collapsed", "Franchise", "Slice", "Variational"]
+__all__ = [
+    "Blocked",
+    "Collapsed",
+    "Franchise",
+    "Particle",
+    "ParticleMetropolis",
+    "Slice",
+    "TopicGibbs",
+    "UrnGibbs",
+    "Variational",
+]

@@ -1,6 +1,9 @@
 """Pictures of results. Each function draws on `ax`, or on a new pyplot figure, and returns it."""
 
 from dpjax.plot.groups import clusters_by_group
+from dpjax.plot.lives import lives
+from dpjax.plot.timeline import cluster_weights
+from dpjax.plot.topics import topics_over_time
 from dpjax.plot.mixtures import chains, clusters, co_clustering, density
 from dpjax.plot.regression import conditional
 from dpjax.plot.sequential import cdf, fan, trace
@@ -14,5 +17,8 @@ __all__ = [
     "conditional",
     "density",
     "fan",
+    "lives",
+    "cluster_weights",
+    "topics_over_time",
     "trace",
 ]

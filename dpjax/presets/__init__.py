@@ -8,6 +8,7 @@ from dpjax.presets.grouped import hierarchical
 from dpjax.presets.linked import linked_base
 from dpjax.presets.ordered import order_based
 from dpjax.presets.probit import probit_sticks
+from dpjax.presets.spatial import spatial_gamma
 
 __all__ = [
     "dirichlet_mixture",
@@ -21,4 +22,5 @@ __all__ = [
     "polya_urn",
     "probit_sticks",
     "single_p",
+    "spatial_gamma",
 ]

@@ -9,6 +9,8 @@ from dpjax.weights.gated import KernelSticks, LocalDirichlet
 from dpjax.weights.grouped import GroupedDirichlet
 from dpjax.weights.hierarchical_dirichlet import HierarchicalDirichlet
 from dpjax.weights.hierarchical_pitman_yor import HierarchicalPitmanYor
+from dpjax.weights.layouts import Cover, Lifetimes, Windows
+from dpjax.weights.spatial import SpatialGamma
 from dpjax.weights.measures import GeneralizedGamma
 from dpjax.weights.nested import Nested
 from dpjax.weights.normalized import Normalized
@@ -35,7 +37,7 @@ __all__ = [
     "PitmanYor",
     "ProbitSticks",
     "UniformCorrelation",
-    "Urn",
+    "Urn", "Cover", "Lifetimes", "Windows", "SpatialGamma",
     "Weights",
     "with_expected_clusters",
 ]
