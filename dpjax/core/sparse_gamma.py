@@ -30,7 +30,9 @@ def sparse_log_gamma(key: Array, shapes: Array) -> Array:
 
     ranks = jnp.cumsum(pending, dtype=jnp.int32)
     queue = jnp.full(count + size, count, jnp.int32)
-    queue = queue.at[jnp.where(pending, ranks - 1, len(queue))].set(jnp.arange(count, dtype="int32"))
+    queue = queue.at[jnp.where(pending, ranks - 1, len(queue))].set(
+        jnp.arange(count, dtype="int32")
+    )
 
     def redraw(turn: Array, logs: Array) -> Array:
         cells = lax.dynamic_slice_in_dim(queue, turn * size, size)

@@ -119,7 +119,9 @@ class _Chains:
         status = xp.bitwise_or.reduce(xp.asarray(self.state.status))
         status |= self._binds(draws["overflow"], 2) * np.int32(Status.SLOTS_FULL.value)
         arrays = draws, kept, self.state, self.keys, np.int32(self.done), status
-        fit = TopicFit(self.model, self.corpus, self.x, *jax.device_put(arrays), self.thin, self.stride)
+        fit = TopicFit(
+            self.model, self.corpus, self.x, *jax.device_put(arrays), self.thin, self.stride
+        )
         if xp is np and (trouble := checked(fit).diagnostics().trouble):
             warnings.warn(trouble, ConvergenceWarning, stacklevel=5)
         return fit
@@ -190,7 +192,13 @@ def _grown(model: TopicModel, states: TopicState, capacity: int) -> TopicState:
 
 
 def _advance(
-    model: TopicModel, corpus: Corpus, x: Any, keys: Array, states: TopicState, plan: Array, size: int
+    model: TopicModel,
+    corpus: Corpus,
+    x: Any,
+    keys: Array,
+    states: TopicState,
+    plan: Array,
+    size: int,
 ) -> tuple[TopicState, Any]:
     """Some draws of each chain, in buffers [chains, size, ...].
 
@@ -205,7 +213,9 @@ def _advance(
             state, info = sweep(key, carry[0], model, corpus, x, stage_of(done + index, num_rough))
             new = info._asdict() | {"values": state.values}
             # Each sweep overwrites its draw's place, so the last of every `thin` is what stays.
-            return state, jax.tree.map(lambda old, new: old.at[index // thin].set(new), carry[1], new)
+            return state, jax.tree.map(
+                lambda old, new: old.at[index // thin].set(new), carry[1], new
+            )
 
         blank = {"num_topics": jnp.int32(0), "overflow": jnp.int32(0), "log_likelihood": 0.0}
         empty = jax.tree.map(

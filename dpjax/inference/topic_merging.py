@@ -29,7 +29,9 @@ def merge_topics(
     slots = jnp.arange(state.capacity, dtype=jnp.int32)
     partners = _partners(key, by_word, (by_word.sum(0) > 0) & (slots != popularity.spare))
     priors = given.concentration * jnp.exp(popularity.log_weights[rows])
-    gains = merging_gains(corpus, state.labels, partners, by_document, by_word, priors, given.smoothing)
+    gains = merging_gains(
+        corpus, state.labels, partners, by_document, by_word, priors, given.smoothing
+    )
     used = jax.ops.segment_sum(by_document, rows, len(popularity.log_weights)) > 0
     wanted = (partners != slots) & (gains[jnp.minimum(slots, partners)] > 0)
     popularity, targets = popularity.merged(model.weights, jnp.where(wanted, partners, slots), used)
@@ -68,7 +70,11 @@ def merging_gains(
     def weight(slots: Array, own: int) -> Array:
         in_document = cell(by_document, corpus.documents, slots) - own
         in_topic = cell(by_word, corpus.words, slots) - own + smoothing
-        return (in_document + cell(priors, corpus.documents, slots)) * in_topic / (sizes[slots] - own + spread)
+        return (
+            (in_document + cell(priors, corpus.documents, slots))
+            * in_topic
+            / (sizes[slots] - own + spread)
+        )
 
     surprises = jnp.log1p(weight(partners[labels], 0) / jnp.maximum(weight(labels, 1), 1e-30))
     entropies = jax.ops.segment_sum(surprises, labels, len(partners))

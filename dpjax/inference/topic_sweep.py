@@ -117,7 +117,9 @@ def _update_top(
     table_key, weight_key, value_key = jax.random.split(key, 3)
     old = model.given(state.own_values)
     weights = jnp.exp(state.popularity.log_weights)
-    tables = draw_tables(table_key, by_document, old.concentration * weights[rows], corpus.num_tokens)
+    tables = draw_tables(
+        table_key, by_document, old.concentration * weights[rows], corpus.num_tokens
+    )
     tables = jax.ops.segment_sum(tables, rows, len(weights))
     popularity = state.popularity.updated(model.weights, weight_key, tables)
     lengths = _exceeding(corpus.lengths, corpus.longest)

@@ -42,7 +42,9 @@ class Popularity(Pytree):
             return cls(top, places, top.log_weights[None, places])
         alive = weights.given(top.values).regions().covers(top.regions)
         log_jumps = jnp.where(alive, top.log_jumps[:, None], -jnp.inf).at[-1].set(top.log_rest)
-        return cls(top, places, jax.nn.log_softmax(log_jumps.at[:FRESH_SLOTS].set(-jnp.inf)[places].T))
+        return cls(
+            top, places, jax.nn.log_softmax(log_jumps.at[:FRESH_SLOTS].set(-jnp.inf)[places].T)
+        )
 
     @classmethod
     def prior(cls, weights: TopLevel, key: Array, x: Any, capacity: int) -> Self:
@@ -94,7 +96,9 @@ class Popularity(Pytree):
         return self.replace(
             top=weights.grown(self.top, capacity),
             places=jnp.concatenate([self.places, extra]),
-            log_weights=jnp.pad(self.log_weights, ((0, 0), (0, len(extra))), constant_values=-jnp.inf),
+            log_weights=jnp.pad(
+                self.log_weights, ((0, 0), (0, len(extra))), constant_values=-jnp.inf
+            ),
         )
 
     def at(self, weights: TopLevel, x: Any, num_rows: int) -> Array:
@@ -136,7 +140,9 @@ def read_times(weights: TopLevel, x: Any, num_rows: int, fitted: bool) -> Any:
     return x
 
 
-def _update_spatial(weights: SpatialGamma, key: Array, top: Any, tables: Array) -> tuple[Any, Array]:
+def _update_spatial(
+    weights: SpatialGamma, key: Array, top: Any, tables: Array
+) -> tuple[Any, Array]:
     """`SpatialGamma.redraw_latents` and then `update`, from counts in place of rows."""
     latent_key, setting_key, jump_key = jax.random.split(key, 3)
     log_totals = top.log_totals(weights.given(top.values).regions())

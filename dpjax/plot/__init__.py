@@ -2,15 +2,16 @@
 
 from dpjax.plot.groups import clusters_by_group
 from dpjax.plot.lives import lives
-from dpjax.plot.timeline import cluster_weights
-from dpjax.plot.topics import topics_over_time
 from dpjax.plot.mixtures import chains, clusters, co_clustering, density
 from dpjax.plot.regression import conditional
 from dpjax.plot.sequential import cdf, fan, trace
+from dpjax.plot.timeline import cluster_weights
+from dpjax.plot.topics import topics_over_time
 
 __all__ = [
     "cdf",
     "chains",
+    "cluster_weights",
     "clusters",
     "clusters_by_group",
     "co_clustering",
@@ -18,7 +19,6 @@ __all__ = [
     "density",
     "fan",
     "lives",
-    "cluster_weights",
     "topics_over_time",
     "trace",
 ]

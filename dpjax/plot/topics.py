@@ -34,7 +34,9 @@ def topics_over_time(
     if not isinstance(fit, TopicFit):
         raise TypeError(f"this draws the fit of a TopicModel; got {type(fit).__name__}")
     if (x is None) == (fit.x is None):
-        raise ValueError("pass x, each document's time, if and only if the model was fitted without")
+        raise ValueError(
+            "pass x, each document's time, if and only if the model was fitted without"
+        )
     x = np.asarray(as_real(fit.x if x is None else x, "x"))
     lengths = np.asarray(fit.corpus.lengths)
     if x.shape != lengths.shape or not np.isfinite(x).all():

@@ -58,7 +58,9 @@ class TopicFit(Pytree):
     def topics(self) -> np.ndarray:
         """The topics' word probabilities, shape [J + 1, V]."""
         chain = self._best_chain()
-        counts = self._listed(self._mean_counts(chain, self.corpus.words, self.model.vocabulary_size))
+        counts = self._listed(
+            self._mean_counts(chain, self.corpus.words, self.model.vocabulary_size)
+        )
         counts = counts.T + np.mean(self.model.given(chain.own_values).smoothing)
         return counts / counts.sum(1, keepdims=True)
 
@@ -105,10 +107,14 @@ class TopicFit(Pytree):
         else:
             new, x = self.model.read(y, x, fitted=False)
             average = tuned_jit(completion.mean_proportions, True)
-            shares = self._listed(np.asarray(average(_or_fixed(key), self.model, self.corpus, chain, new, x)))
+            shares = self._listed(
+                np.asarray(average(_or_fixed(key), self.model, self.corpus, chain, new, x))
+            )
         return shares / shares.sum(1, keepdims=True)
 
-    def log_prob(self, y: Any, x: Any = None, *, given: Any = None, key: Array | None = None) -> Array:
+    def log_prob(
+        self, y: Any, x: Any = None, *, given: Any = None, key: Array | None = None
+    ) -> Array:
         """The log probability of each new document's tokens, as a sequence; 0 for an empty one.
 
         Each token is predicted from those before it in a random order, which approximates the
@@ -125,7 +131,9 @@ class TopicFit(Pytree):
         inputs = _or_fixed(key), self.model, self.corpus, self.kept, new, x, given
         return tuned_jit(_log_probs, is_concrete(inputs))(*inputs)
 
-    def perplexity(self, y: Any, x: Any = None, *, given: Any = None, key: Array | None = None) -> Array:
+    def perplexity(
+        self, y: Any, x: Any = None, *, given: Any = None, key: Array | None = None
+    ) -> Array:
         """exp(-`log_prob` a token), over all the new documents; lower is better."""
         new, x, given = self._read_new(y, x, given)
         if not new.num_tokens:
@@ -170,7 +178,9 @@ class TopicFit(Pytree):
         return "\n".join(lines + ["", f"Warning: {found.trouble}"] * bool(found.trouble))
 
     def __repr__(self) -> str:
-        return f"<TopicFit of {' x '.join(map(str, np.shape(self.num_topics)))} draws; see .summary()>"
+        return (
+            f"<TopicFit of {' x '.join(map(str, np.shape(self.num_topics)))} draws; see .summary()>"
+        )
 
     def _read_new(self, y: Any, x: Any, given: Any) -> tuple[Corpus, Any, Corpus | None]:
         new, x = self.model.read(y, x, fitted=False)

@@ -10,7 +10,6 @@ from dpjax.weights.grouped import GroupedDirichlet
 from dpjax.weights.hierarchical_dirichlet import HierarchicalDirichlet
 from dpjax.weights.hierarchical_pitman_yor import HierarchicalPitmanYor
 from dpjax.weights.layouts import Cover, Lifetimes, Windows
-from dpjax.weights.spatial import SpatialGamma
 from dpjax.weights.measures import GeneralizedGamma
 from dpjax.weights.nested import Nested
 from dpjax.weights.normalized import Normalized
@@ -18,9 +17,11 @@ from dpjax.weights.ordered import OrderBased
 from dpjax.weights.ordered_priors import BetaOdds, UniformCorrelation
 from dpjax.weights.pitman_yor import Dirichlet, PitmanYor
 from dpjax.weights.probit import ProbitSticks
+from dpjax.weights.spatial import SpatialGamma
 
 __all__ = [
     "BetaOdds",
+    "Cover",
     "Dependent",
     "Dirichlet",
     "Evolving",
@@ -30,14 +31,17 @@ __all__ = [
     "HierarchicalDirichlet",
     "HierarchicalPitmanYor",
     "KernelSticks",
+    "Lifetimes",
     "LocalDirichlet",
     "Nested",
     "Normalized",
     "OrderBased",
     "PitmanYor",
     "ProbitSticks",
+    "SpatialGamma",
     "UniformCorrelation",
-    "Urn", "Cover", "Lifetimes", "Windows", "SpatialGamma",
+    "Urn",
     "Weights",
+    "Windows",
     "with_expected_clusters",
 ]

@@ -60,7 +60,9 @@ def exact_posterior(top, concentration, smoothing):
 
 def dirichlet_top(tables):
     sizes, mass = tables.sum(0), NODES / 3
-    return special.gamma(sizes).prod() * np.mean(mass ** len(sizes) / special.poch(mass, sizes.sum()))
+    return special.gamma(sizes).prod() * np.mean(
+        mass ** len(sizes) / special.poch(mass, sizes.sum())
+    )
 
 
 def overlapping_top(tables):
@@ -148,14 +150,17 @@ def joint_scores(model, x, capacity, num_chains=400, num_sweeps=40):
     def chain(key):
         prior_keys, sweep_keys = jax.random.split(key, (2, num_sweeps))
         drawn = lax.map(
-            lambda key: model.simulate(key, 4, x, lengths=[5, 0, 2, 4], capacity=capacity), prior_keys
+            lambda key: model.simulate(key, 4, x, lengths=[5, 0, 2, 4], capacity=capacity),
+            prior_keys,
         )
         corpus, first = jax.tree.map(lambda leaf: leaf[0], drawn)
         state = TopicState(first.labels, first.popularity, first.own_values, first.status)
         independent = jax.vmap(statistics)(*jax.tree.map(lambda leaf: leaf[1:], drawn))
         return independent, lax.scan(step, (corpus, state), sweep_keys)[1]
 
-    found = jax.device_get(jax.jit(lambda keys: lax.map(chain, keys))(jax.random.split(KEY, num_chains)))
+    found = jax.device_get(
+        jax.jit(lambda keys: lax.map(chain, keys))(jax.random.split(KEY, num_chains))
+    )
     scores = {}
     for name, power in itertools.product(found[0], (1, 2)):
         first, second = ((each[name].astype(float) ** power).mean(1) for each in found)
@@ -200,7 +205,10 @@ def test_merging_gains_match_a_plain_count():
     def log_joint(labels, priors):
         by_document, by_word = tally(corpus.documents, labels, 4), tally(corpus.words, labels, 6)
         rising = special.poch(priors, by_document), special.poch(0.3, by_word)
-        return sum(np.log(each).sum() for each in rising) - np.log(special.poch(1.8, by_word.sum(0))).sum()
+        return (
+            sum(np.log(each).sum() for each in rising)
+            - np.log(special.poch(1.8, by_word.sum(0))).sum()
+        )
 
     entropy = 0.0
     for token in np.flatnonzero(labels < 2):

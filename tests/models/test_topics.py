@@ -26,7 +26,13 @@ def test_every_format_gives_the_same_tokens(seed):
     # Each pair comes twice and out of order, with its count shared between the two.
     part = random.binomial(counts[rows, columns], 0.5)
     triples = np.tile(rows, 2), np.tile(columns, 2), np.hstack([part, counts[rows, columns] - part])
-    forms = counts, counts.tolist(), 1.0 * counts, sparse.csr_matrix(counts), sparse.csc_array(counts)
+    forms = (
+        counts,
+        counts.tolist(),
+        1.0 * counts,
+        sparse.csr_matrix(counts),
+        sparse.csc_array(counts),
+    )
     first, *others = (Corpus.of(y, counts.shape[1], len(counts)) for y in (*forms, triples))
     tally = np.zeros_like(counts)
     np.add.at(tally, (first.documents, first.words), 1)
