@@ -3,49 +3,65 @@
 import datetime
 import re
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from dpjax.cli.errors import InputError
-from dpjax.cli.grouping import dates_by_row
+from dpjax.cli.fit_arguments import GROUP_MODELS
+from dpjax.cli.grouping import dates_by_row, label_number, period_start
 from dpjax.cli.priors import LARGEST
 from dpjax.cli.report import counted, plain
 from dpjax.cli.table import read_table
 
+Group = str | float
 _EPOCH, _DAY = datetime.datetime(1970, 1, 1), datetime.timedelta(days=1)
 
 
-def date_of(days: float) -> datetime.datetime:
+def _date_of(days: float) -> datetime.datetime:
     """The date behind a covariate's value, to the millisecond."""
     return _EPOCH + datetime.timedelta(milliseconds=round(days * 86_400_000))
+
+
+def as_dates(days: np.ndarray) -> list[str]:
+    """ISO dates, with times if any has one."""
+    timed = (days % 1).any()
+    return [str(_date_of(day) if timed else _date_of(day).date()) for day in days]
 
 
 class Columns:
     """The `--y` and `--x` columns of a file.
 
+    Args:
+        groups: those of the fitted file, which keep their numbers in this one.
+
     Attributes:
+        groups: for a model of groups, their names; `--x` becomes a place in this list.
         names, covariates: the names of the `--y` columns and of the `--x` columns.
         dated: the covariates that hold dates, which become days since 1970-01-01.
         rows: the table's rows that have no empty cell in these columns.
         values, points: their numbers for `--y` and for `--x`, each of shape [rows, columns].
     """
 
-    def __init__(self, file: str, options: Namespace) -> None:
+    def __init__(self, file: str, options: Namespace, groups: Sequence[Group] = ()) -> None:
         self.table = read_table(file, decimal=options.decimal, skip_lines=options.skip_lines)
         self.names = [self.table.column_name(name) for name in options.y]
         self.covariates = [self.table.column_name(name) for name in options.x]
         self.dated: list[str] = []
+        self.groups = list(groups)
         self._refuse_repeats()
+        read = self._group if options.model in GROUP_MODELS else self._covariate
         cells = np.column_stack(
             [self.table.numbers(name) for name in self.names]
-            + [self._covariate(name, options.date_format) for name in self.covariates]
+            + [read(name, options) for name in self.covariates]
         )
         if options.date_format and not self.dated:
             raise InputError(
                 f"{file}: no --x column starts with a date in the format {options.date_format}; "
                 "correct --date-format, or drop it"
             )
+        if options.period and not self.dated:
+            raise InputError(f"{file}: --period rounds dates, but no --x column has any; drop it")
         for row, column in np.argwhere(np.abs(cells) > LARGEST)[:1]:
             raise InputError(
                 f"{self.table.place(row, (self.names + self.covariates)[column])}: "
@@ -77,6 +93,10 @@ class Columns:
     def num_skipped(self) -> int:
         return len(self.table) - len(self.rows)
 
+    def shown(self, covariate: int, values: np.ndarray) -> list[float] | list[str]:
+        """Values of a covariate as the file has them: numbers or dates."""
+        return as_dates(values) if self.covariates[covariate] in self.dated else values.tolist()
+
     def located(self, text: str) -> str:
         """The library's text, with the file's lines in place of its row numbers."""
         return re.sub(r"\brow (\d+)", lambda row: self._position(self.rows[int(row[1])]), text)
@@ -98,17 +118,45 @@ class Columns:
             if name in self.covariates:
                 raise InputError(f"the column {name!r} is in both --y and --x; drop it from one")
 
-    def _covariate(self, name: str, date_format: str | None) -> np.ndarray:
-        if dates := dates_by_row(self.table, name, date_format):
-            self.dated.append(name)
-            days = np.full(len(self.table), np.nan)
-            days[list(dates)] = [(date - _EPOCH) / _DAY for date in dates.values()]
+    def _days(self, name: str, options: Namespace) -> np.ndarray | None:
+        if not (dates := dates_by_row(self.table, name, options.date_format)):
+            return None
+        self.dated.append(name)
+        days = np.full(len(self.table), np.nan)
+        days[list(dates)] = [
+            (period_start(date.date(), options.period) - _EPOCH.date()).days
+            if options.period
+            else (date - _EPOCH) / _DAY
+            for date in dates.values()
+        ]
+        return days
+
+    def _group(self, name: str, options: Namespace) -> np.ndarray:
+        """Cells that spell one number, or with a date option one date, are one group."""
+        texts = self.table.filled(name)
+        if (options.date_format or options.period) and (
+            days := self._days(name, options)
+        ) is not None:
+            texts = {row: as_dates(days[[row]])[0] for row in texts}
+        named: dict[int, Group] = {
+            row: text if (number := label_number(text, options.decimal)) is None else number
+            for row, text in texts.items()
+        }
+        new = set(named.values()) - set(self.groups)
+        self.groups += sorted(new, key=lambda group: (isinstance(group, str), group))
+        places = {group: place for place, group in enumerate(self.groups)}
+        codes = np.full(len(self.table), np.nan)
+        codes[list(named)] = [places[group] for group in named.values()]
+        return codes
+
+    def _covariate(self, name: str, options: Namespace) -> np.ndarray:
+        if (days := self._days(name, options)) is not None:
             return days
         if self.table.holds_text(name):
             row, text = next(iter(self.table.filled(name).items()))
             raise InputError(
                 f"{self.table.place(row, name)}: {text!r} is neither a number nor a date; write "
-                "numbers without units and categories as columns of 0 and 1, or pass --date-format"
+                "numbers without units, or pass --date-format, or for groups --model hierarchical"
             )
         return self.table.numbers(name)
 

@@ -11,10 +11,11 @@ import jax
 import numpy as np
 
 from dpjax import ConvergenceWarning, Mixture, infer, plot, presets, save
-from dpjax.cli import fit_conditional, fit_report, report
+from dpjax.cli import fit_conditional, fit_groups, fit_report, report
 from dpjax.cli.columns import Columns
 from dpjax.cli.errors import InputError
 from dpjax.cli.figures import check_plot, saved_figure
+from dpjax.cli.fit_arguments import TIME_MODELS
 from dpjax.io.archive import require_writable
 from dpjax.models.reading import read_rows
 from dpjax.posterior.fit import Fit
@@ -23,7 +24,7 @@ from dpjax.posterior.fit import Fit
 def run(options: Namespace) -> None:
     _check_outputs(options)
     data = Columns(options.file, options)
-    test = None if options.test is None else Columns(options.test, options)
+    test = None if options.test is None else Columns(options.test, options, data.groups)
     preset = getattr(presets, options.model.replace("-", "_"))
     with _blaming(data):
         model = preset(data.y, data.x) if data.covariates else preset(data.y)
@@ -37,6 +38,8 @@ def run(options: Namespace) -> None:
     result["converged"] = None if fit.keys is None else not doubts
     result["test"] = test and _score(fit, test)
     result["notes"] = [*data.notes(), *(test.notes() if test else ()), *_constants(data), *doubts]
+    if data.groups:
+        result["notes"] += fit_groups.notes(data, test)
     if options.save:
         with _saving():
             save(options.save, fit)
@@ -84,6 +87,9 @@ def _blaming(data: Columns) -> Iterator[None]:
         yield
     except ValueError as error:
         cause = data.located(str(error)).replace('method="blocked"', "--method blocked")
+        cause = cause.replace(
+            "Round them, as to weeks or months", "Round them; for dates, pass --period"
+        )
         raise InputError(f"{data.table.path}: {cause}") from error
 
 
@@ -105,6 +111,8 @@ def _infer(model: Mixture, data: Columns, options: Namespace) -> tuple[Fit, list
     remedy = "raise --draws, --thin or --warmup"
     if options.method == "variational":
         remedy = "try another --seed, or drop --method"
+    elif options.method == "particle":
+        remedy = "raise --draws, or drop --method"
     doubts = []
     for each in caught:
         if issubclass(each.category, ConvergenceWarning):
@@ -144,7 +152,12 @@ def _draw(fit: Fit, labels: np.ndarray, data: Columns, options: Namespace) -> No
             left, right = figure.subplots(1, 2, width_ratios=[2, 1])
             plot.chains(fit, ax=right).set_ylabel("occupied clusters")
             right.set_title(report.counted(len(fit.num_clusters), "chain"), loc="left")
-        if data.covariates:
+        if data.groups:
+            fit_groups.draw(fit, labels, data, left)
+        elif options.model in TIME_MODELS:
+            picture = plot.lives if options.model == "polya-urn" else plot.cluster_weights
+            fit_conditional.label_axis(data, picture(fit, partition=labels, ax=left))
+        elif data.covariates:
             fit_conditional.draw(fit, data, left)
         elif len(names) == 1:
             plot.density(fit, ax=left).set_xlabel(names[0], parse_math=False)

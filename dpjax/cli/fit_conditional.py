@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dpjax import plot
-from dpjax.cli.columns import Columns, date_of
+from dpjax.cli.columns import Columns, as_dates
 from dpjax.cli.report import aligned, by_probability, finite, number_format, percent, plain
 from dpjax.plot.canvas import date_axis
 from dpjax.plot.regression import medians, thinned
@@ -29,10 +29,7 @@ def describe(fit: Fit, data: Columns) -> list[dict[str, Any]]:
     x = data.as_x(points)
     means, (lows, highs) = fit.mean(x), fit.mean_interval(x, _LEVEL)
     quantiles = thinned(fit, _QUANTILE_ATOMS).quantile(np.array(_PROBABILITIES), x)
-    shown = [
-        _dates(column) if name in data.dated else column.tolist()
-        for name, column in zip(data.covariates, points.T, strict=True)
-    ]
+    shown = [data.shown(index, column) for index, column in enumerate(points.T)]
     return [
         {
             "x": [column[row] for column in shown],
@@ -55,10 +52,6 @@ def _places(values: np.ndarray) -> np.ndarray:
     return places
 
 
-def _dates(days: np.ndarray) -> list[str]:
-    return [str(date_of(day)) if (days % 1).any() else str(date_of(day).date()) for day in days]
-
-
 def lines(result: dict[str, Any]) -> Iterator[str]:
     rows, (first, *others) = result["conditional"], map(plain, result["covariates"])
     figures = [[row["mean"], *row["mean_interval"], *row["quantiles"].values()] for row in rows]
@@ -67,27 +60,32 @@ def lines(result: dict[str, Any]) -> Iterator[str]:
     table = [[first, "mean", f"{percent(_LEVEL)} interval", *map(percent, _PROBABILITIES)]]
     for row, values in zip(rows, figures, strict=True):
         mean, low, high, *quantiles = map(show, values)
-        table.append([_as_text(row["x"][0]), mean, f"{low} to {high}", *quantiles])
+        table.append([as_text(row["x"][0]), mean, f"{low} to {high}", *quantiles])
     yield f"The mean and quantiles of {plain(result['columns'][0])} as {first} changes:"
     yield from aligned(table)
     if others:
-        held = map("{} = {}".format, others, map(_as_text, rows[0]["x"][1:]))
+        held = map("{} = {}".format, others, map(as_text, rows[0]["x"][1:]))
         yield f"Held at the median: {', '.join(held)}"
 
 
-def _as_text(value: float | str) -> str:
+def as_text(value: float | str) -> str:
     return value if isinstance(value, str) else f"{value:z.15g}"
 
 
 def draw(fit: Fit, data: Columns, ax: "Axes") -> None:
     plot.conditional(fit, ax=ax)
     held = ", with the others at their medians" if len(data.covariates) > 1 else ""
-    ax.set_xlabel(plain(data.covariates[0]) + held, parse_math=False)
     ax.set_ylabel(plain(data.names[0]), parse_math=False)
+    label_axis(data, ax, held)
+
+
+def label_axis(data: Columns, ax: "Axes", suffix: str = "") -> None:
+    """Name the horizontal axis after the first covariate, and show any dates as dates."""
+    ax.set_xlabel(plain(data.covariates[0]) + suffix, parse_math=False)
     if data.covariates[0] in data.dated:
         days = np.unique(data.points[:, 0])
         if len(days) == 1:
-            ax.set_xticks(days, _dates(days))
+            ax.set_xticks(days, as_dates(days))
         else:
             # The cells' margins could pass the calendar's last day, a common stand-in for "never".
             ax.set_xlim(*np.clip(ax.get_xlim(), days[0], days[-1]))

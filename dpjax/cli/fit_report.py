@@ -1,13 +1,14 @@
 """What `dpjax fit` says about a fit, as JSON and as text."""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from dpjax.cli import fit_conditional
+from dpjax.cli import fit_conditional, fit_groups
 from dpjax.cli.columns import Columns
+from dpjax.cli.fit_arguments import CONDITIONAL_MODELS, TIME_MODELS
 from dpjax.cli.report import aligned, counted, finite, number_format, plain
 from dpjax.posterior.fit import Fit
 
@@ -20,10 +21,12 @@ def describe(fit: Fit, labels: np.ndarray, data: Columns, options: Namespace) ->
     counts, times = np.unique(fit.num_clusters, return_counts=True)
     by_row = np.full(len(data.table), None)
     by_row[data.rows] = labels.tolist()
-    found = fit.diagnostics()
+    found, timed = fit.diagnostics(), options.model in TIME_MODELS
+    curves = data.covariates and not data.groups and len(data.names) == 1
+    filtered = getattr(fit, "filtered", None)
     return {
         "model": options.model,
-        "method": type(fit.method).__name__.lower(),
+        "method": type(fit.method).__name__.lower().replace("urngibbs", "blocked"),
         "columns": data.names,
         "covariates": data.covariates,
         "num_rows": len(labels),
@@ -32,9 +35,11 @@ def describe(fit: Fit, labels: np.ndarray, data: Columns, options: Namespace) ->
         "num_chains": num_chains,
         "num_warmup": options.warmup if sampled else None,
         "num_draws": num_draws,
-        "thin": options.thin if sampled else None,
-        "conditional": fit_conditional.describe(fit, data) if data.covariates else None,
-        "clusters": [_cluster(label, data.values[labels == label]) for label in np.unique(labels)],
+        "thin": fit.thin if sampled else None,
+        "conditional": fit_conditional.describe(fit, data) if curves else None,
+        "groups": fit_groups.describe(labels, data) if data.groups else None,
+        "log_evidence": filtered and finite(filtered.log_evidence),
+        "clusters": [_cluster(label, labels == label, data, timed) for label in np.unique(labels)],
         "num_clusters": {
             str(count): float(share)
             for count, share in zip(counts, times / times.sum(), strict=True)
@@ -52,10 +57,18 @@ def describe(fit: Fit, labels: np.ndarray, data: Columns, options: Namespace) ->
     }
 
 
-def _cluster(label: int, members: np.ndarray) -> dict[str, Any]:
+def _cluster(label: int, rows: np.ndarray, data: Columns, timed: bool) -> dict[str, Any]:
+    members = data.values[rows]
     spread = members.std(0, ddof=1).tolist() if len(members) > 1 else [None] * members.shape[1]
     centre = members.mean(0).tolist()
-    return {"label": int(label), "size": len(members), "centre": centre, "spread": spread}
+    life = data.shown(0, np.quantile(data.points[rows], [0, 1])) if timed else None
+    return {
+        "label": int(label),
+        "size": len(members),
+        "centre": centre,
+        "spread": spread,
+        "life": life,
+    }
 
 
 def readable(result: dict[str, Any]) -> str:
@@ -63,16 +76,12 @@ def readable(result: dict[str, Any]) -> str:
     columns = ", ".join(map(plain, result["columns"]))
     if result["covariates"]:
         columns += f" given {', '.join(map(plain, result['covariates']))}"
-        findings = list(fit_conditional.lines(result))
-    else:
-        findings = [*_cluster_lines(result), "", *_count_lines(result["num_clusters"])]
     lines = [
         f"Fitted {result['model']} to {counted(result['num_rows'], 'row')} of "
         f"{columns}: {result['method']} method, "
         f"{chains}{counted(result['num_draws'], 'draw')}.",
         "",
-        *findings,
-        "",
+        *(line for section in _findings(result) for line in (*section, "")),
         *_diagnostic_lines(result),
     ]
     if test := result["test"]:
@@ -84,6 +93,19 @@ def readable(result: dict[str, Any]) -> str:
             f"over {counted(test['num_rows'], 'row')}",
         ]
     return "\n".join(lines)
+
+
+def _findings(result: dict[str, Any]) -> Iterator[Iterable[str]]:
+    if result["model"] not in CONDITIONAL_MODELS:
+        yield _cluster_lines(result)
+    if not result["covariates"]:
+        yield _count_lines(result["num_clusters"])
+    if result["groups"]:
+        yield fit_groups.lines(result)
+    if result["conditional"]:
+        yield fit_conditional.lines(result)
+    if result["log_evidence"] is not None:
+        yield [f"Log evidence: {result['log_evidence']:.2f}"]
 
 
 def _cluster_lines(result: dict[str, Any]) -> Iterator[str]:
@@ -98,6 +120,9 @@ def _cluster_lines(result: dict[str, Any]) -> Iterator[str]:
         show = number_format(centres, min(filter(None, spreads), default=0))
         columns.append([f"{plain(name, 20)} mean", *map(show, centres)])
         columns.append(["sd", *("-" if value is None else show(value) for value in spreads)])
+    if clusters[0]["life"]:
+        for end, name in enumerate(["first", "last"]):
+            columns.append([name, *(fit_conditional.as_text(c["life"][end]) for c in clusters)])
     yield f"The best single partition has {counted(len(result['clusters']), 'cluster')}:"
     yield from aligned(list(zip(*columns, strict=True)))
     if hidden := result["clusters"][_CLUSTERS_SHOWN:]:

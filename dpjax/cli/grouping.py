@@ -156,7 +156,7 @@ def _by_period(
 ) -> list[Interval]:
     merged = defaultdict(list)
     for date, rows in zip(dates, groups.values(), strict=True):
-        merged[_period_start(date.date(), period)].extend(rows)
+        merged[period_start(date.date(), period)].extend(rows)
     starts = period_starts(min(merged), max(merged), period)
     return [
         Interval(
@@ -171,14 +171,14 @@ def _by_period(
 def period_starts(first: datetime.date, last: datetime.date, period: Period) -> list[datetime.date]:
     """The first day of every period from the one that holds `first` to the one with `last`."""
     days = range(first.toordinal(), last.toordinal() + 1)
-    return sorted({_period_start(datetime.date.fromordinal(day), period) for day in days})
+    return sorted({period_start(datetime.date.fromordinal(day), period) for day in days})
 
 
 def period_label(start: datetime.date, period: Period) -> str:
     return start.isoformat()[: _LABEL_LENGTHS[period]]
 
 
-def _period_start(day: datetime.date, period: Period) -> datetime.date:
+def period_start(day: datetime.date, period: Period) -> datetime.date:
     if period == "week":
         return day - datetime.timedelta(days=day.weekday())
     if period == "month":

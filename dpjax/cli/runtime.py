@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 import jax
 import numpy as np
 
-from dpjax.cli.arguments import SAMPLE_LIMIT
+from dpjax.cli.options import SAMPLE_LIMIT
 from dpjax.studies.devices import use_all_cores
 
 

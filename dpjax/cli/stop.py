@@ -11,10 +11,10 @@ from jax import Array
 
 from dpjax import DirichletProcess, Learner, plot, stopping
 from dpjax.cli import report
-from dpjax.cli.arguments import SAMPLE_LIMIT
 from dpjax.cli.errors import InputError
 from dpjax.cli.feeds import Column, Feed, Pipe
 from dpjax.cli.figures import check_plot, saved_figure
+from dpjax.cli.options import SAMPLE_LIMIT
 from dpjax.cli.priors import OPENING, Prior, choose_base, opening_length
 from dpjax.cli.report import counted, finite, percent
 from dpjax.cli.runtime import padded, padded_size

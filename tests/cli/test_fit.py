@@ -5,8 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dpjax as dp
-from dpjax.cli.arguments import CONDITIONAL_MODELS, MODELS, parse
+from dpjax.cli.arguments import parse
 from dpjax.cli.columns import Columns
+from dpjax.cli.fit_arguments import CONDITIONAL_MODELS, GROUP_MODELS, MODELS, TIME_MODELS
 
 # The tests of plots and of ArviZ fit the same shapes, and so share the compiled programs.
 Y = 1e6 + 100 * np.random.default_rng(0).normal(np.repeat([0.0, 30.0], [25, 15]))
@@ -139,6 +140,14 @@ def test_dates_become_days(write, cells, options, days):
         ("--x day", "may be 2024-02-01 or 2024-01-02; pass --date-format"),
         ("--x iso", "line 4, column 'iso': 'soon' is not a date"),
         ("--x n --date-format %d/%m/%Y", "no --x column starts with a date"),
+        ("--x n --period month", "no --x column has any"),
+        ("--period month", "pass --x COLUMN"),
+        ("--x n group --model hierarchical", "one column: each row's group"),
+        ("--x blank --model hierarchical", "every row has an empty cell"),
+        ("--x n day --model polya-urn", "one column: each row's time"),
+        ("--x n --method particle", "is for --model polya-urn"),
+        ("--x n --model polya-urn --method slice", "takes --method particle"),
+        ("--x n --model polya-urn --method particle --chains 2", "no use for --chains"),
         ("--date-format %Y", "pass --x COLUMN"),
         ("--x n --test dated.csv", "dated.csv: column 'n' must hold numbers"),
         ("--x n --test far.csv", "far.csv: line 2 of x is beyond"),
@@ -159,9 +168,8 @@ def test_covariates_are_refused_before_the_work(cli, write, monkeypatch, options
 
 
 def test_every_model_is_a_preset():
-    assert {name.replace("-", "_") for name in MODELS + CONDITIONAL_MODELS} <= set(
-        dp.presets.__all__
-    )
+    names = MODELS + CONDITIONAL_MODELS + GROUP_MODELS + TIME_MODELS
+    assert {name.replace("-", "_") for name in names} == set(dp.presets.__all__)
 
 
 @pytest.mark.parametrize(
@@ -174,7 +182,7 @@ def test_every_model_is_a_preset():
         ("--y a --model normal", "invalid choice"),
         ("--y a --draws 0", "--draws: '0' is not"),
         ("--y a --chains 64 --draws 10000", "raise --thin"),
-        ("--y a --method variational --thin 2", "drop --thin"),
+        ("--y a --method variational --thin 2", "no use for --thin"),
         ("--y a --test -", "cannot read a pipe"),
         ("--y a --test absent.csv", "absent.csv: No such file"),
         ("--y a --test other.csv", "other.csv: no column 'a'"),

@@ -1,0 +1,127 @@
+"""The options of `dpjax fit`. Nothing here may import JAX or DuckDB."""
+
+import argparse
+from pathlib import Path
+
+from dpjax.cli.errors import InputError
+from dpjax.cli.grouping import PERIODS
+from dpjax.cli.options import count, reading_options, result_options
+
+MODELS = ("dirichlet-mixture", "pitman-yor-mixture", "normalized-mixture")
+"""What `fit --model` takes without `--x`: the presets' names, with dashes."""
+
+CONDITIONAL_MODELS = (
+    "local",
+    "kernel-sticks",
+    "order-based",
+    "probit-sticks",
+    "linked-base",
+    "single-p",
+)
+GROUP_MODELS = ("hierarchical",)
+TIME_MODELS = ("spatial-gamma", "polya-urn")
+_MODELS_WITH_X = CONDITIONAL_MODELS + GROUP_MODELS + TIME_MODELS
+
+_METHODS = ("blocked", "collapsed", "slice", "variational", "particle")
+_UNUSED_BY = {"variational": ("chains", "warmup", "thin"), "particle": ("chains",)}
+_MOST_CHAINS, _MOST_DRAWS = 64, 200_000
+
+
+def fit_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a CSV, TSV or Parquet file")
+    group = parser.add_argument_group("input")
+    group.add_argument(
+        "--y", nargs="+", action="extend", required=True, metavar="COLUMN", help="what to model"
+    )
+    group.add_argument(
+        "--x",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="COLUMN",
+        help="numbers or dates on which --y depends, or the column of groups",
+    )
+    group.add_argument("--test", metavar="FILE", help="held-out rows to score, in the same format")
+    reading_options(group)
+    group.add_argument("--date-format", metavar="FORMAT", help="in --x, such as '%%d/%%m/%%y'")
+    group.add_argument("--period", choices=PERIODS, help="round the dates of --x down to this")
+    group = parser.add_argument_group("fitting")
+    group.add_argument(
+        "--model",
+        choices=MODELS + _MODELS_WITH_X,
+        metavar="NAME",
+        help=f"{', '.join(MODELS)}; with --x, {', '.join(CONDITIONAL_MODELS)} "
+        f"(by default the first of these); for groups, {', '.join(GROUP_MODELS)}; "
+        f"for clusters over time, {', '.join(TIME_MODELS)}",
+    )
+    group.add_argument("--method", choices=_METHODS, help="(by default chosen from the data)")
+    group.add_argument("--chains", type=count(1, _MOST_CHAINS), metavar="N", help="(default 4)")
+    group.add_argument(
+        "--warmup", type=count(0), metavar="N", help="sweeps to discard (default 500)"
+    )
+    group.add_argument(
+        "--draws",
+        type=count(4, _MOST_DRAWS),
+        metavar="N",
+        help="to keep from each chain (default 1000; fewer for polya-urn)",
+    )
+    group.add_argument(
+        "--thin",
+        type=count(1, 10_000),
+        metavar="N",
+        help="sweeps for each draw (default 1; more for polya-urn)",
+    )
+    group.add_argument(
+        "--seed", type=count(0, 2**32 - 1), default=0, metavar="N", help="(default 0)"
+    )
+    group = parser.add_argument_group("output")
+    result_options(group, "the density, the clusters or the change with --x")
+    group.add_argument("--save", type=Path, metavar="FILE", help="write the fit, for dpjax.load")
+
+
+def check_fit(options: argparse.Namespace) -> None:
+    if "-" in (options.file, options.test):
+        raise InputError("fit cannot read a pipe; save the table and give the file's name")
+    _choose_model(options)
+    _check_columns(options)
+    _check_method(options)
+
+
+def _choose_model(options: argparse.Namespace) -> None:
+    suitable = _MODELS_WITH_X if options.x else MODELS
+    options.model = options.model or suitable[0]
+    if options.model not in suitable:
+        fault = "takes no --x; drop it" if options.x else "needs covariates; pass --x COLUMN"
+        raise InputError(f"--model {options.model} {fault}, or choose from {', '.join(suitable)}")
+
+
+def _check_columns(options: argparse.Namespace) -> None:
+    if options.model in CONDITIONAL_MODELS:
+        if len(options.y) > 1:
+            raise InputError(f"with --model {options.model}, --y takes one column; fit each alone")
+    elif len(options.x) > 1:
+        kind = "group" if options.model in GROUP_MODELS else "time"
+        raise InputError(f"with --model {options.model}, --x takes one column: each row's {kind}")
+    for flag, given in ("--date-format", options.date_format), ("--period", options.period):
+        if given and not options.x:
+            raise InputError(f"{flag} is for the dates of --x; pass --x COLUMN, or drop it")
+
+
+def _check_method(options: argparse.Namespace) -> None:
+    if options.model == "polya-urn":
+        if options.method in ("slice", "variational"):
+            raise InputError("--model polya-urn takes --method particle, or none")
+    elif options.method == "particle":
+        raise InputError("--method particle is for --model polya-urn; drop it")
+    for name in _UNUSED_BY.get(options.method, ()):
+        if getattr(options, name) is not None:
+            raise InputError(f"--method {options.method} has no use for --{name}; drop it")
+    if options.warmup is None:
+        options.warmup = 500
+    if (
+        options.method not in _UNUSED_BY
+        and (options.chains or 4) * (options.draws or 0) > _MOST_DRAWS
+    ):
+        raise InputError(
+            f"--chains times --draws may be at most {_MOST_DRAWS:,}; to run longer, raise --thin"
+        )

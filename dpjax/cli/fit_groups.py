@@ -1,0 +1,63 @@
+"""How groups share their clusters: as JSON, as text and as a picture."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dpjax import plot
+from dpjax.cli.columns import Columns
+from dpjax.cli.report import aligned, counted, plain
+from dpjax.posterior.fit import Fit
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_GROUPS_SHOWN, _CLUSTERS_SHOWN = 40, 8
+
+
+def describe(labels: np.ndarray, data: Columns) -> list[dict[str, Any]]:
+    """Each group that has a row, with its rows in each cluster of the partition `labels`."""
+    codes, places = np.unique(_codes(data), return_inverse=True)
+    counts = np.zeros((len(codes), labels.max() + 1), int)
+    np.add.at(counts, (places, labels), 1)
+    return [
+        {"name": str(data.groups[code]), "code": code, "size": sum(row), "cluster_sizes": row}
+        for code, row in zip(codes.tolist(), counts.tolist(), strict=True)
+    ]
+
+
+def lines(result: dict[str, Any]) -> Iterator[str]:
+    groups, count = result["groups"], min(len(result["clusters"]), _CLUSTERS_SHOWN)
+    table = [[plain(result["covariates"][0]), "rows", *(f"cluster {k}" for k in range(count))]]
+    for group in groups[:_GROUPS_SHOWN]:
+        shares = (f"{size / group['size']:.0%}" for size in group["cluster_sizes"][:count])
+        table.append([plain(group["name"]), f"{group['size']:,}", *shares])
+    yield "The share of each group's rows in the largest clusters:"
+    yield from aligned(table)
+    if len(groups) > _GROUPS_SHOWN:
+        yield f"There are {len(groups):,} groups; --json gives them all."
+
+
+def notes(data: Columns, test: Columns | None) -> Iterator[str]:
+    fitted, spellings = np.unique(_codes(data)), defaultdict(list)
+    for code in fitted:
+        name = str(data.groups[code])
+        spellings["".join(name.casefold().split())].append(repr(plain(name)))
+    if alike := next((names for names in spellings.values() if len(names) > 1), None):
+        yield f"{' and '.join(alike[:2])} count as different groups; spell them alike if they are one"
+    if test and len(new := np.setdiff1d(_codes(test), fitted)):
+        yield (
+            f"--test has {counted(len(new), 'group')} with no fitted row, such as "
+            f"{plain(str(test.groups[new[0]]))!r}; each is scored as a new group"
+        )
+
+
+def draw(fit: Fit, labels: np.ndarray, data: Columns, ax: "Axes") -> None:
+    names = [plain(str(data.groups[code])) for code in np.unique(_codes(data))]
+    plot.clusters_by_group(fit, names, partition=labels, ax=ax)
+
+
+def _codes(data: Columns) -> np.ndarray:
+    return data.points[:, 0].astype(int)

@@ -1,0 +1,61 @@
+"""Options and value types that the commands share. Nothing here may import JAX or DuckDB."""
+
+import argparse
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+SAMPLE_LIMIT = 2**24
+"""The most samples that the library takes in one run or interval."""
+
+_PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+
+
+def reading_options(group: argparse._ArgumentGroup) -> None:
+    group.add_argument(
+        "--skip-lines", type=count(0), default=0, metavar="N", help="pass over the first N lines"
+    )
+    marks = group.add_mutually_exclusive_group()
+    for flag, mark, example in [
+        ("--decimal-comma", ",", "read 1.234,5 as 1234.5"),
+        ("--decimal-point", ".", "read 1,234 as 1234, and 1.234 as a fraction"),
+    ]:
+        marks.add_argument(flag, dest="decimal", action="store_const", const=mark, help=example)
+
+
+def result_options(group: argparse._ArgumentGroup, picture: str) -> None:
+    group.add_argument("--json", action="store_true", help="print the result as JSON")
+    group.add_argument(
+        "--plot", type=_plot_file, metavar="FILE", help=f"draw {picture}, as PNG, SVG or PDF"
+    )
+
+
+def number(
+    wanted: str, accepts: Callable[[float], bool], kind: type = float
+) -> Callable[[str], float]:
+    def convert(text: str) -> float:
+        try:
+            value = kind(text)
+        except ValueError:
+            value = math.nan
+        if not (abs(value) < math.inf and accepts(value)):
+            raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}")
+        return value
+
+    return convert
+
+
+def count(lowest: int, highest: int = SAMPLE_LIMIT) -> Callable[[str], float]:
+    wanted = f"a whole number from {lowest} to {highest:,}"
+    return number(wanted, lambda value: lowest <= value <= highest, int)
+
+
+factor = number("a factor from 0 to 1, or auto", lambda value: 0 <= value <= 1)
+positive = number("a number above 0", lambda value: value > 0)
+probability = number("a probability between 0 and 1, such as 0.95", lambda value: 0 < value < 1)
+
+
+def _plot_file(text: str) -> Path:
+    if Path(text).suffix.lower() not in _PLOT_SUFFIXES:
+        raise argparse.ArgumentTypeError(f"{text!r} must end in one of {', '.join(_PLOT_SUFFIXES)}")
+    return Path(text)

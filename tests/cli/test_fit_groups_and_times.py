@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+
+import dpjax as dp
+from dpjax.cli.arguments import parse
+from dpjax.cli.columns import Columns
+
+SHORT = ["--warmup", 100, "--draws", 20]
+LATE = np.arange(60) >= 30
+Y = np.random.default_rng(0).normal(30.0 * LATE)
+DAYS = (19_723 + 3 * np.arange(60)).astype("datetime64[D]")
+
+
+def table(values, labels):
+    return "y,x\n" + "".join(f"{y},{x}\n" for y, x in zip(values, labels, strict=True))
+
+
+def read(file, *options, groups=()):
+    options = parse(["fit", str(file), "--y", "y", "--x", "x", *options])
+    return Columns(str(file), options, groups)
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "groups", "codes"),
+    [
+        (["b", "a", "", " b"], [], ["a", "b"], [1, 0, 1]),
+        (["10", "2", "2.0", "ward"], [], [2, 10, "ward"], [1, 0, 0, 2]),
+        ([str(2**60 + 1), str(2**60)], [], [2**60, 2**60 + 1], [1, 0]),
+        (["13/02/2024", "14/01/2024"], ["--period", "year"], ["2024-01-01"], [0, 0]),
+    ],
+)
+def test_groups_are_numbered_in_order(write, cells, options, groups, codes):
+    data = read(write(table(range(len(cells)), cells)), "--model", "hierarchical", *options)
+    assert (data.groups, data.x.tolist()) == (groups, codes)
+
+
+def test_a_test_file_keeps_the_fitted_numbers(write):
+    data = read(write(table([1, 2], "ac")), "--model", "hierarchical", groups=["b", "c"])
+    assert (data.groups, data.x.tolist()) == (["b", "c", "a"], [2, 1])
+
+
+def test_a_period_rounds_dates_down(write):
+    file = write(table([1, 2, 3], ["1970-01-31", "1970-02-01", "1970-02-28T23:00"]))
+    assert read(file, "--period", "month").x.tolist() == [0, 31, 31]
+
+
+def test_too_many_times_name_the_remedy(cli, write):
+    file = write(table(range(1100), np.arange(1100).astype("datetime64[D]")))
+    assert "pass --period" in cli.error(
+        "fit", file, "--y", "y", "--x", "x", "--model", "spatial-gamma"
+    )
+
+
+def test_groups_share_clusters(cli, write, tmp_path, float64):
+    file = write(table(Y, ["$a$"] * 20 + ["b"] * 15 + ["B"] * 25))
+    held, saved = write(table([0, 0], ["new", "b"]), "held.csv"), tmp_path / "fit.npz"
+    command = "fit", file, "--y", "y", "--x", "x", "--model", "hierarchical", *SHORT
+    result = cli.json(*command, "--test", held, "--save", saved)
+    assert [tuple(group.values()) for group in result["groups"]] == [
+        ("$a$", 0, 20, [20, 0]),
+        ("B", 1, 25, [0, 25]),
+        ("b", 2, 15, [10, 5]),
+    ]
+    scores = dp.load(saved).log_prob([0.0, 0.0], [99, 2])
+    assert result["test"]["mean_log_density"] == pytest.approx(float(scores.mean()))
+    assert "'B' and 'b' count as different groups" in cli.err
+    assert "1 group with no fitted row, such as 'new'" in cli.err
+    text = cli.text(*command, "--plot", tmp_path / "fit.svg")
+    assert ["b", "15", "67%", "33%"] in [line.split() for line in text.splitlines()]
+    assert "$a$ (20)" in (tmp_path / "fit.svg").read_text()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("model", ["spatial-gamma", "polya-urn", "polya-urn --method particle"])
+def test_clusters_live_and_die(cli, write, tmp_path, model):
+    file = write(table(Y, DAYS))
+    command = "fit", file, "--y", "y", "--x", "x", "--period", "month", "--model", *model.split()
+    result = cli.json(*command, *SHORT, "--test", file)
+    lives = sorted(cluster["life"] for cluster in result["clusters"])
+    assert lives == [["2024-01-01", "2024-03-01"], ["2024-03-01", "2024-06-01"]]
+    # The truth scores -1.4, and the best density that ignores the time -2.1.
+    assert result["test"]["mean_log_density"] > -1.9
+    assert (result["log_evidence"] is None) == ("particle" not in model)
+    assert "2024-06-01" in cli.text(*command, *SHORT, "--plot", tmp_path / "fit.svg")
+    assert "Feb" in (tmp_path / "fit.svg").read_text()
