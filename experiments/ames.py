@@ -17,7 +17,7 @@ KEY, PLAN = jax.random.key(0), {"num_chains": 2, "num_warmup": 300, "num_draws":
 
 
 def separate_scores(model, pooled_scores, y, x, fitted):
-    """A mixture for each group, under the pooled prior. A group with no rows gets the pooled fit."""
+    """A mixture for each group, under the pooled prior. One with no rows gets the pooled fit."""
     scores, width = pooled_scores.copy(), np.bincount(x[fitted]).max()
     for group in np.unique(x[fitted]):
         # Padding every group to one length lets them share a compiled program.

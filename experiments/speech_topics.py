@@ -1,6 +1,6 @@
 """Topics of the State of the Union addresses: an HDP, tomotopy's in as much time, and over time.
 
-Run it on an idle machine, since tomotopy is given the wall time of dpjax's HDP, compilation included.
+Use an idle machine, since tomotopy gets the wall time of dpjax's HDP, compilation included.
 """
 
 import time

@@ -46,7 +46,7 @@ def notes(data: Columns, test: Columns | None) -> Iterator[str]:
         name = str(data.groups[code])
         spellings["".join(name.casefold().split())].append(repr(plain(name)))
     if alike := next((names for names in spellings.values() if len(names) > 1), None):
-        yield f"{' and '.join(alike[:2])} count as different groups; spell them alike if they are one"
+        yield f"{' and '.join(alike[:2])} count as different groups; respell one to join them"
     if test and len(new := np.setdiff1d(_codes(test), fitted)):
         yield (
             f"--test has {counted(len(new), 'group')} with no fitted row, such as "

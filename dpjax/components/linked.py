@@ -283,6 +283,7 @@ class LinkedNormal(Components):
         # The first move stays put and is always accepted, so that `assess` is compiled once.
         blank = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), jax.eval_shape(assess, start))
         best, _ = jax.lax.scan(step, (blank[0], start, *blank[2:]), moves)
+        settings: Any
         _, _, settings, (basis, centre, root) = best
         noise = jax.random.normal(normal_key, (len(centre) + 1,))
         normals = centre + solve_lower(root, noise[1:], transposed=True)

@@ -32,7 +32,7 @@ def draw_discounted_tables(
         odds = share * weights * ratios
         share = odds / (1 + odds)
         taken = open_uniform(jax.random.fold_in(key, column), counts.shape) < share
-        # The weights are log-concave in t, so once a share is negligible all later ones are.
+        # Once a share is negligible, so is the weight of all the later columns together.
         return (jnp.where(taken, column, tables), share), share > epsilon() / 4
 
     start = jnp.minimum(counts, 1).astype(jnp.int32), jnp.ones(counts.shape, float)

@@ -46,7 +46,8 @@ _ADVICE = {
         "inference.Blocked(capacity=128), or for a large discount use the collapsed method"
     ),
     Status.NUMERICAL: (
-        "a cluster's parameters became NaN; scale the prior to the data, or enable float64"
+        "a cluster's parameters became NaN, or no cluster can explain some row; check the data "
+        "against the components' support, scale the prior to them, or enable float64"
     ),
 }
 

@@ -54,7 +54,8 @@ def approximate(
                 state, overflow = advance(method, key, state, model, rows, np.int32(count))
                 bar.update(jax.block_until_ready((count, state))[0])
         if not on_host or not overflow or method.capacity >= _MOST_SLOTS:
-            return method, state, *draw(key, state, model, rows, overflow, num_draws)
+            draws, labels = draw(key, state, model, rows, overflow, num_draws)
+            return method, state, draws, labels
         method = method.replace(capacity=2 * method.capacity)
 
 

@@ -11,6 +11,7 @@ from jax import Array, lax
 from dpjax.components import Conjugate
 from dpjax.components.base import refresh_empty
 from dpjax.core.rows import Rows, in_chunks, slot_sizes
+from dpjax.core.status import Status, flag
 from dpjax.core.variates import choose, open_uniform
 from dpjax.inference.collapsed import seat_in_turn
 from dpjax.inference.gibbs import FEW_ROWS, ChainState, Gibbs, completed, refresh, seats_quickly
@@ -98,8 +99,11 @@ class Blocked(Gibbs):
             log_fits = log_fits.at[-1].add(jnp.where(is_early, LOG_FLOOR / 4, 0))
             weights, order, labels = prior.reseat(key, state.weights, log_fits, rows)
             atoms = jax.tree.map(lambda leaf: leaf[order], state.atoms)
-            state = state.replace(weights=weights, atoms=atoms)
-            # A row that no slot can explain goes to the last, where the overflow shows it.
+            # Atoms of bounded support may take some sweeps to cover every row.
+            is_lost = (rows.mask & ~(log_fits.max(0) > -jnp.inf)).any() & (state.sweep >= 50)
+            status = state.status | flag(is_lost, Status.NUMERICAL)
+            state = state.replace(weights=weights, atoms=atoms, status=status)
+            # A row that no slot can reach goes to the last, where the overflow shows it.
             labels = jnp.where(rows.mask, labels % state.capacity, -1)
         else:
             labels = seat_together(

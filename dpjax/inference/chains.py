@@ -21,6 +21,7 @@ from dpjax.inference.gibbs import ChainState, Gibbs, grown, integrates_out
 from dpjax.inference.method import MOST_SLOTS, start
 from dpjax.models.mixture import Mixture
 from dpjax.posterior.draws import Draws
+from dpjax.weights import Dependent
 
 MOST_BLOCKED_SLOTS = 512
 """Beyond this, seating one row at a time among the occupied slots is the cheaper way."""
@@ -228,24 +229,30 @@ def _advance(
 ) -> tuple[ChainState, Draws, Array]:
     """`count` draws of each chain, `thin` sweeps apart, in buffers [chains, size, ...]."""
 
-    def record(state: ChainState, overflow: Array) -> tuple[Draws, Array]:
-        sizes = slot_sizes(state.labels, state.capacity)
-        draw = Draws(sizes, state.atoms, state.weights, state.component_values, overflow)
+    def record(key: Array, state: ChainState, overflow: Array) -> tuple[Draws, Array]:
+        sizes, atoms = slot_sizes(state.labels, state.capacity), state.atoms
+        if isinstance(model.weights, Dependent):
+            # Far from the data the last slot has all the weight, which its few rows must not steer.
+            fresh = model.components.given(state.component_values).sample_atom(key)
+            atoms = jax.tree.map(lambda old, new: old.at[-1].set(new), atoms, fresh)
+        draw = Draws(sizes, atoms, state.weights, state.component_values, overflow)
         return draw, state.labels.astype(jnp.int16)
 
     def chain(key: Array, state: ChainState) -> tuple[ChainState, Draws, Array]:
         def sweep(index: Array, carry: Any) -> Any:
             state, kept = carry
-            state, info = method._step(
-                jax.random.fold_in(unrolled(key), state.sweep), state, model, rows
-            )
+            step_key = jax.random.fold_in(unrolled(key), state.sweep)
+            state, info = method._step(step_key, state, model, rows)
             # Each sweep overwrites its draw's place, so the last of every `thin` is what stays.
-            place, new = index // thin, record(state, info.overflow)
+            place, new = (
+                index // thin,
+                record(jax.random.fold_in(step_key, 2**31), state, info.overflow),
+            )
             return state, jax.tree.map(
                 lambda old, new: lax.dynamic_update_index_in_dim(old, new, place, 0), kept, new
             )
 
-        shapes = jax.eval_shape(record, state, jnp.int32(0))
+        shapes = jax.eval_shape(record, key, state, jnp.int32(0))
         empty = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), shapes)
         state, kept = lax.fori_loop(jnp.int32(0), count * thin, sweep, (state, empty))
         return state, kept[0], kept[1]

@@ -43,7 +43,8 @@ def _fit(model: TopicModel, key: Array, y: Any, x: Any, options: Options) -> Top
         with compiling() as ahead:
             plan = np.zeros(4, np.int32)
             ahead(_advance_on_host, model, corpus, x, *ahead(begin, *inputs), plan, _CHUNK)
-    chains = _Chains(model, corpus, x, *begin(*inputs), thin, num_rough=num_rough)
+    keys, state = begin(*inputs)
+    chains = _Chains(model, corpus, x, keys, state, thin, num_rough)
     chains.run(num_warmup, num_draws, options.progress)
     return chains.finished()
 
@@ -119,15 +120,14 @@ class _Chains:
         status = xp.bitwise_or.reduce(xp.asarray(self.state.status))
         status |= self._binds(draws["overflow"], 2) * np.int32(Status.SLOTS_FULL.value)
         arrays = draws, kept, self.state, self.keys, np.int32(self.done), status
-        fit = TopicFit(
-            self.model, self.corpus, self.x, *jax.device_put(arrays), self.thin, self.stride
-        )
+        fields: Any = *jax.device_put(arrays), self.thin, self.stride
+        fit = TopicFit(self.model, self.corpus, self.x, *fields)
         if xp is np and (trouble := checked(fit).diagnostics().trouble):
             warnings.warn(trouble, ConvergenceWarning, stacklevel=5)
         return fit
 
     def _binds(self, overflow: Any, margin: int = 1) -> Any:
-        """Whether the spare slot holds too many tokens. One chance event in a chunk is not enough."""
+        """Whether the spare slot holds too many tokens, beyond a chance event."""
         allowed = 0.02 * max(overflow.size, 100) + 1e-4 * self.corpus.num_tokens * overflow.size
         return overflow.sum(dtype=float) > margin * allowed
 
@@ -203,7 +203,7 @@ def _advance(
     """Some draws of each chain, in buffers [chains, size, ...].
 
     Args:
-        plan: the sweeps so far, the draws to make, the sweeps for each, and the rough sweeps in all.
+        plan: the sweeps so far, the draws to make, the sweeps for each, and all the rough sweeps.
     """
     done, count, thin, num_rough = plan
 

@@ -62,7 +62,8 @@ class Corpus(Pytree):
         )
         lengths = np.bincount(documents, minlength=num_documents).astype(np.int32)
         bounds = lengths.max(), np.bincount(words, minlength=1).max()
-        return cls(documents, words, lengths, vocabulary_size, *(max(int(b), 1) for b in bounds))
+        arrays: tuple[Any, Any, Any] = documents, words, lengths
+        return cls(*arrays, vocabulary_size, *(max(int(b), 1) for b in bounds))
 
     @property
     def num_documents(self) -> int:
@@ -105,7 +106,7 @@ def _triples(
             )
     else:
         sparse = hasattr(y, "tocoo")
-        table = y.tocoo() if sparse else np.asarray(as_real(y, "y"))
+        table: Any = y.tocoo() if sparse else np.asarray(as_real(y, "y"))
         if len(table.shape) != 2 or table.shape[1] != size:
             raise ValueError(
                 f"y must be counts of shape [documents, {size}], with a column for each word of "

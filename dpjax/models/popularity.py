@@ -13,7 +13,7 @@ from jax import Array
 
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, as_real, require
-from dpjax.core.variates import log_gamma
+from dpjax.core.variates import choose, log_gamma, open_uniform
 from dpjax.weights.layouts import Timeline
 from dpjax.weights.pitman_yor import PitmanYor
 from dpjax.weights.spatial import SpatialGamma
@@ -144,9 +144,16 @@ def _update_spatial(
     weights: SpatialGamma, key: Array, top: Any, tables: Array
 ) -> tuple[Any, Array]:
     """`SpatialGamma.redraw_latents` and then `update`, from counts in place of rows."""
-    latent_key, setting_key, jump_key = jax.random.split(key, 3)
-    log_totals = top.log_totals(weights.given(top.values).regions())
-    top = top.replace(log_latents=log_gamma(latent_key, real(tables.sum(1))) - log_totals)
+    latent_key, setting_key, jump_key, home_key = jax.random.split(key, 4)
+    part, spare = weights.given(top.values), tables[:, -1]
+    before = part.regions()
+    log_latents = log_gamma(latent_key, real(tables.sum(1))) - top.log_totals(before)
+    # The spare slot pools jumps from every region, so a topic born there has none yet.
+    log_tilts = jax.nn.softplus(before.log_sum_by_region(log_latents))
+    log_terms = jnp.log(before.masses) + (part.discount - spare.sum()) * log_tilts
+    holds = before.holds(jnp.arange(len(log_terms))[None], spare[None] > 0)[0]
+    home = choose(open_uniform(home_key, ()), jnp.where(holds, log_terms, -jnp.inf))
+    top = top.replace(log_latents=log_latents, regions=top.regions.at[-1].set(home.clip(0)))
     values, log_latents, log_sums, regions = update_settings(setting_key, weights, top, tables.T)
     sizes = tables.sum(0)
     order = jnp.roll(jnp.argsort(-sizes), FRESH_SLOTS)

@@ -101,7 +101,8 @@ class TopicModel(Learnable):
         total = require_size("the number of tokens", int(sizes.sum(dtype=float)), 1, MOST_TOKENS)
         documents = np.repeat(np.arange(count, dtype=np.int32), sizes)
         statics = self.vocabulary_size, int(sizes.max()), total
-        blank = Corpus(documents, 0 * documents, sizes.astype(np.int32), *statics)
+        arrays: tuple[Any, Any, Any] = documents, 0 * documents, sizes.astype(np.int32)
+        blank = Corpus(*arrays, *statics)
         x = read_times(self.weights, x, count, fitted=True)
         simulate = tuned_jit(_simulate, is_concrete(self, key, x), static_argnums=4)
         return checked(simulate(self, key, blank, x, self.checked_capacity(capacity, count)))

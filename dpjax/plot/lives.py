@@ -29,8 +29,8 @@ def lives(
     times, labels = _rows(fit, partition)
     names, labels, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     edges, columns = _columns(times)
-    shown = np.argsort(-sizes, kind="stable")[: require_size("most", most)]
-    shown = sorted(shown, key=lambda cluster: times[labels == cluster].min())
+    largest = np.argsort(-sizes, kind="stable")[: require_size("most", most)]
+    shown = sorted(largest, key=lambda cluster: times[labels == cluster].min())
     lanes = [(str(names[cluster]), labels == cluster) for cluster in shown]
     if hidden := len(names) - len(shown):
         lanes.append((f"{hidden:,} other{'s' * (hidden > 1)}", ~np.isin(labels, shown)))

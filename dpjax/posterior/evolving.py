@@ -1,7 +1,7 @@
 """The posterior of a `PolyaUrn`: draws of its whole history, and predictions at any time."""
 
 import math
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 
 from dpjax.components.moving import MovingNormal, moved
-from dpjax.core.lanes import select
 from dpjax.core.numerics import epsilon, real
 from dpjax.core.pytree import is_concrete, require
 from dpjax.core.rows import Rows
@@ -91,7 +90,7 @@ class UrnDraws(Draws):
         components = model.components.given(self.component_values)
         if isinstance(components, MovingNormal):
             ahead = jax.tree.map(lambda leaf: leaf[following], self.atoms)
-            known = jax.vmap(components.foreseen)(ahead, select(later > 0, remaining, jnp.inf))
+            known = jax.vmap(components.foreseen)(ahead, jnp.where(later > 0, remaining, jnp.inf))
             atoms = moved(move_key, components, atoms, elapsed, known)
 
         masses = jnp.append(real(counts), urn.concentration)
@@ -117,6 +116,10 @@ class UrnFit(Fit):
         labels: each row's cluster, numbered by birth, shape [chains, draws, N].
         filtered: with the particle method, the filter's last state, which `Particle.step` takes.
     """
+
+    if TYPE_CHECKING:
+        model: PolyaUrn
+        draws: UrnDraws
 
     filtered: Any
 
@@ -168,6 +171,10 @@ class UrnFit(Fit):
 
 class Forecast(Predicting):
     """Predictions from a filter's state, at its last time or later; see `Particle.forecast`."""
+
+    if TYPE_CHECKING:
+        model: PolyaUrn
+        draws: UrnDraws
 
     status: Array
 

@@ -84,7 +84,7 @@ class TopicFit(Pytree):
         return [[names[word] for word in row] for row in ranked]
 
     def prior(self, x: Any = None) -> np.ndarray:
-        """The Dirichlet parameters of a new document's proportions: [J + 1], or a row for each x."""
+        """Dirichlet parameters of a new document's proportions: [J + 1], or that for each x."""
         chain = self._best_chain()
         concentrations = np.reshape(self.model.given(chain.own_values).concentration, (-1, 1, 1))
         return self._at(x, lambda weights: np.mean(concentrations * weights, 0))

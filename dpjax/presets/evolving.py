@@ -35,7 +35,7 @@ def polya_urn(y: Any, x: Any, *, moving: bool = False, mask: Any = None) -> Poly
     plain = dirichlet_mixture(y, covariance="diagonal" if moving else None, mask=mask)
     units, rounded = _time_units(x, len(np.asarray(y)), mask)
     normal: Any = plain.components
-    learned = {"mean_count": LogNormal(math.log(0.1), 1.5)}
+    learned: dict[str, Any] = {"mean_count": LogNormal(math.log(0.1), 1.5)}
     if not isinstance(normal, MultivariateNormal):
         # The plain mixture's rate, which keeps clusters off tied values, is the least allowed.
         learned["rate"] = Uniform(normal.rate, normal.rate + 2)

@@ -242,6 +242,13 @@ class LocalDirichlet(Gated):
     domains: ClassVar = {"radius": POSITIVE, "concentration": POSITIVE}
     shaping: ClassVar = ("radius",)
 
+    def fit_requirements(self, x: Any) -> Iterable[Requirement]:
+        if "radius" not in self.priors and is_concrete(self, x):
+            points = np.asarray(x).reshape(len(x), -1)
+            gaps = points - np.clip(points, *map(np.asarray, self.locations.bounds))
+            near = np.linalg.norm(gaps / np.asarray(self.radius), axis=1) < 1
+            yield near, f"no stick can reach row {np.argmin(near)} of x; widen locations or radius"
+
     def gate_at(self, x: Array, location: Array) -> Array:
         return real(distance(x, location, self.radius) < 1)
 

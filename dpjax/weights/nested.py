@@ -61,6 +61,9 @@ class Nested(Dependent):
     def covariate_requirements(self, x: Any) -> Iterable[Requirement] | None:
         return self.outer.covariate_requirements(x)
 
+    def fit_requirements(self, x: Any) -> Iterable[Requirement]:
+        return self.outer.fit_requirements(x)
+
     def sample_state(self, key: Array, capacity: int) -> NestedState:
         outer_key, value_key, stick_key = jax.random.split(key, 3)
         count, values = self._num_sticks(capacity), self.draw_values(value_key)

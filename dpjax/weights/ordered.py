@@ -226,6 +226,8 @@ class OrderBased(Dependent, Restrictable):
         concentration = float(typical.concentration) * (1 + ("concentration" in self.priors))
         mean = float(typical.rate) * float(np.prod(np.subtract(self.high, self.low)))
         mean *= 1 + ("rate" in self.priors)
+        if isinstance(self.rate, UniformCorrelation):
+            mean *= (1 + float(typical.concentration)) / (1 + float(self.rate.concentration))
         points = mean + 4 * math.sqrt(mean) + 2
         sticks = math.log(max(num_rows / leftover_rows, 1e3)) / math.log1p(1 / concentration)
         # The earliest rows have no arrivals, and so need a whole tail.

@@ -243,7 +243,8 @@ class ProbitSticks(Sticks):
         are overrelaxed (Adler 1981), which nearly doubles the pace at which a stick drifts.
         """
         uniforms = open_uniform(key, (len(scores), scores.shape[1] + 2))
-        counts, misfit = jnp.where(counts > 0, jnp.stack([real(counts), fit.misfit]), 1)
+        reached = counts > 0
+        counts, misfit = jnp.where(reached, jnp.stack([real(counts), fit.misfit]), 1)
         # The log scale is nearly normal, with this mode and standard deviation.
         mode, unit = jnp.log(counts / misfit) / 2, lax.rsqrt(2 * counts)
 
@@ -252,7 +253,7 @@ class ProbitSticks(Sticks):
             offset = unit * scores[:, -1]
             sticks = jnp.exp(mode + offset)[:, None] * fit.mean + fit.deviations(scores[:, :-1])
             excess = counts * (offset + offset**2 - jnp.expm1(2 * offset) / 2)
-            return sticks, excess + self._log_tilts(sticks[:, 0])
+            return sticks, jnp.where(reached, excess, 0) + self._log_tilts(sticks[:, 0])
 
         old = jnp.column_stack([scores, -mode / unit])
         new = math.sqrt(1 - _RELAXATION**2) * ndtri(uniforms[:, 1:]) - _RELAXATION * old

@@ -177,6 +177,10 @@ class SpatialSeating(Seating):
     def __post_init__(self) -> None:
         # Built here, it stays out of the loop over rows; XLA drops it if that loop is absent.
         self._cover = real(self.regions.cover)
+        # At a small mass the tilts span too many orders of magnitude for one common scale.
+        self._log_opening = self.regions.log_sum_by_index(
+            jnp.log(self.regions.masses) + (self.discount - 1) * self.log_tilts
+        )
 
     def tally(self, x: Array) -> Array:
         return real(self.layout.index(x.reshape(())) == jnp.arange(self.layout.count))
@@ -186,7 +190,7 @@ class SpatialSeating(Seating):
         log_joined = log_terms - self.log_tilts
         shares = jnp.exp(log_joined - log_joined.max())
         log_sums = jnp.log(jnp.matmul(shares, self._cover, precision="highest")) + log_joined.max()
-        return log_sums - jnp.where(tally.sum() > 0, logsumexp(log_terms), 0)
+        return jnp.where(tally.sum() > 0, log_sums - logsumexp(log_terms), self._log_opening)
 
     def log_reach(self, descriptions: Array, x: Array) -> Array:
         return descriptions[:, self.layout.index(x.reshape(()))]

@@ -196,3 +196,29 @@ def test_bad_covariates_are_refused():
             dp.infer(KEY, model, np.ones(3), x)
     with pytest.raises(ValueError, match="needs urn weights"):
         dp.infer(KEY, model, np.ones(3), np.ones(3), method="collapsed")
+    with pytest.raises(ValueError, match="no stick can reach row 2"):
+        dp.infer(KEY, model, np.ones(3), np.array([0.0, 1.5, 2.5]))
+
+
+@pytest.mark.long
+@pytest.mark.filterwarnings("ignore::dpjax.ConvergenceWarning")
+def test_a_row_in_the_last_slot_does_not_steer_far_predictions():
+    model = dp.Mixture(
+        weights.KernelSticks(UNIT, 0.2, gate="gaussian"), components.Normal(0.0, 1.0, 5.0, 5.0)
+    )
+    x = np.append(np.linspace(0, 1, 3999), 50.0)
+    fit = dp.infer(KEY, model, 30.0 * (x > 1) + np.sin(x * 1e4), x, 2, 100, 200)
+    assert np.all(fit.draws.sizes[..., -1] > 0)
+    # A prior atom's mean has a variance of 5 / 4.
+    assert abs(fit.mean(-50.0)) < 4 * np.sqrt(1.25 / 400)
+
+
+@pytest.mark.long
+def test_a_row_that_no_atom_explains_is_flagged():
+    positive = components.Custom(
+        {"rate": Uniform(1.0, 2.0)},
+        lambda atom, y, x: jax.scipy.stats.expon.logpdf(y, 0, atom["rate"]),
+    )
+    model = dp.Mixture(weights.KernelSticks(UNIT), positive)
+    with pytest.raises(dp.StatusError, match="no cluster can explain"):
+        dp.infer(KEY, model, np.array([1.0, -1.0]), np.zeros(2), 1, 60, 4)

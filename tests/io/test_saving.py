@@ -84,12 +84,15 @@ def test_format_1_still_opens_and_continues():
 
 
 def test_the_fixtures_cover_every_class_that_can_be_saved():
-    dp.load(FIXTURE)
-    manifest = "".join(np.load(file)["manifest"].tobytes().decode() for file in (FIXTURE, MIXTURES))
+    for name in dp.__all__:
+        getattr(dp, name)
+    files = FIXTURE.parent.glob("format_*.npz")
+    manifest = "".join(np.load(file)["manifest"].tobytes().decode() for file in files)
     abstract = {saved_name(kind.__mro__[1]) for kind in REGISTRY.values()}
     missing = {name for name in REGISTRY if f'"class": "{name}"' not in manifest}
     needs_template = {"Foreign", "components.Custom"}
     working_objects = {"Predictive", "LogDensity", "Stop", "Tracking"}
+    working_objects |= {"AtSite", "Basis", "Census", "ChoiceLayout", "Runs", "Subsets", "Text"}
     assert missing - abstract <= needs_template | working_objects
 
 

@@ -62,7 +62,7 @@ def test_scores_new_documents(fit):
     assert np.exp(scores[:41]).sum() == pytest.approx(1, abs=1e-4)
     assert -np.inf < scores[40] < scores[:40].min()
     assert scores[41] == 0
-    # Knowing a document's shares is worth more than learning them, and that more than ignoring them.
+    # Knowing a document's shares beats learning them, which beats ignoring them.
     known, ignored = special.xlogy(NEW, SHARES[100:] @ TOPICS).sum(), -NEW.sum() * np.log(40)
     assert ignored < scores[42:].sum() < known
 

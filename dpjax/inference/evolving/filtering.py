@@ -97,7 +97,7 @@ def observe(
     elapsed = jnp.where(state.num_rows > 0, time - state.time, 0)
     state = when(elapsed > 0, lambda old: _aged(age_key, old, model, elapsed), state)
 
-    def options(values: Values, posteriors: Any) -> tuple[Array, Array]:
+    def options(values: Values, posteriors: Any) -> tuple[Array, Array, Array]:
         components = model.components.given(values)
         fits = jax.vmap(lambda each: components.log_predictive(each, y, None))(posteriors)
         return fits, components.log_prior_predictive(y, None), components.tally(y, None)
@@ -147,7 +147,7 @@ def filter_rows(
     """The state after rows in the order of time, and each one's log density and effective size."""
 
     def step(state: ParticleState, row: Any) -> tuple[ParticleState, Any]:
-        # Keys follow the rows' numbers, so the same key may serve a whole stream, however it is cut.
+        # Keys follow the rows' numbers, so one key may serve a whole stream, however it is cut.
         state, seating = observe(
             jax.random.fold_in(key, state.num_rows), state, model, threshold, *row
         )

@@ -40,7 +40,7 @@ def _fit(model: PolyaUrn, key: Array, y: Any, x: Any, options: Options) -> UrnFi
         )
     rows, status = read_rows(model, y, x, options.mask)
     times, units = np.asarray(as_arrays(x, "x")), model.covariate_units
-    present = np.ones(len(rows), bool) if options.mask is None else np.asarray(options.mask)
+    present: Any = np.ones(len(rows), bool) if options.mask is None else np.asarray(options.mask)
     present = present.reshape(len(rows), -1).any(1)
     times = times if units is None else units.inward(times)
     series = arranged(model, rows.y, times, present)
@@ -54,6 +54,8 @@ def _fit(model: PolyaUrn, key: Array, y: Any, x: Any, options: Options) -> UrnFi
         chain = _choose(None, model, np.ptp(times[present]))
         return _reported(_filtered(key, method, chain, model, rows, status, series, options))
     method.require_support(model)
+    if isinstance(method, UrnGibbs) and _outliving(model, np.ptp(times[present])) == 1:
+        raise ValueError("at a survival of 1, UrnGibbs cannot move earlier rows; drop method=")
     num_chains, num_warmup, num_draws, thin = options.sizes(*method.default_sizes)
     running = UrnChains.started(key, method, model.for_compiling(), series, num_chains)
     running.run(num_warmup, num_draws, thin, options.progress)
@@ -84,10 +86,15 @@ def _choose(method: Any, model: PolyaUrn, span: float) -> Any:
                 f"UrnGibbs or ParticleMetropolis; got {method!r}"
             )
         return named[method]()
+    frozen = _outliving(model, span) > _FROZEN
+    return ParticleMetropolis() if frozen or model.weights.size_biased is not None else UrnGibbs()
+
+
+def _outliving(model: PolyaUrn, span: float) -> float:
+    """The share of the first rows that outlive a series of several times; 0 if it is not known."""
     survival = model.weights.survival
     fixed = not isinstance(survival, Distribution) and is_concrete(survival)
-    frozen = fixed and span > 0 and float(survival) ** float(span) > _FROZEN
-    return ParticleMetropolis() if frozen or model.weights.size_biased is not None else UrnGibbs()
+    return float(survival) ** float(span) if fixed and span > 0 else 0.0
 
 
 def _filtered(

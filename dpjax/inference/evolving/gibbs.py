@@ -29,7 +29,7 @@ class UrnGibbs(UrnChain):
 
     Args:
         capacity: the slots for clusters alive at once; `overflow` is the share of times with none
-            vacant.
+            vacant, or of the rows at those times if that is more.
     """
 
     default_sizes: ClassVar = 4, 500, 250, 10
@@ -72,7 +72,8 @@ class UrnGibbs(UrnChain):
                 path.component_values,
             )
             path = path.replace(component_values=values)
-        return path, real(alive.all(1)).mean()
+        full = real(alive.all(1))
+        return path, jnp.maximum(full.mean(), jnp.sum(full * series.batch) / series.batch.sum())
 
 
 def _age(
@@ -109,7 +110,7 @@ def _redrawn(
     log_likelihood: Callable[[Array], Array],
     spread: Array,
 ) -> UrnPath:
-    """With a new value of one of the urn's settings, whose rough `spread` on a log scale is known."""
+    """With a new value of one of the urn's settings, given its rough `spread` on a log scale."""
     if (prior := model.weights.priors.get(name)) is None:
         return path
 

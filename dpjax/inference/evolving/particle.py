@@ -139,14 +139,15 @@ def _step(
 def _forecast(key: Array, state: ParticleState, model: PolyaUrn, count: int) -> tuple[Any, Rows]:
     pick_key, draw_key = jax.random.split(unrolled(key))
 
-    def draw(key: Array, pick: Array) -> tuple[UrnDraws, Any]:
+    def draw(key: Array, pick: Array) -> UrnDraws:
         atom_key, rest_key = jax.random.split(key)
         values = jax.tree.map(lambda leaf: leaf[pick], (state.values, state.component_values))
         components, counts = model.components.given(values[1]), state.counts[None, :, pick]
         statistics = jax.vmap(components.from_tally)(state.tallies[:, pick])
         atoms = components.sample_posteriors(atom_key, statistics)
         cells = jax.tree.map(lambda leaf: leaf[None], atoms)
-        return UrnDraws.of(rest_key, model, *values, cells, state.time[None], counts, 0 * counts)
+        history = cells, state.time[None], counts, 0 * counts
+        return UrnDraws.of(rest_key, model, values[0], values[1], *history)
 
     picks = pick_particles(pick_key, state.log_weights, count)
     draws = jax.vmap(draw)(jax.random.split(draw_key, count), picks)

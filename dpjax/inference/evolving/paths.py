@@ -93,7 +93,8 @@ def trace(
         counts = history[jnp.arange(count), :, line[ends]]
         values = jax.tree.map(lambda leaf: leaf[pick], (state.values, state.component_values))
         survivors = counts - cell_sizes(series, slots, capacity)
-        return UrnPath(slots, survivors, *values, state.log_evidence, jnp.int32(0), state.status)
+        rest = state.log_evidence, jnp.int32(0), state.status
+        return UrnPath(slots, survivors, values[0], values[1], *rest)
 
     paths = jax.vmap(path, (0, 1))(picks, lineage)
     return Traced(state, paths, seatings.effective_size, 1 / jnp.sum(families**2))

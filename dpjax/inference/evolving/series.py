@@ -77,11 +77,7 @@ def arranged(model: PolyaUrn, y: Any, x: Any, present: Any) -> Series:
     logs = np.array([math.lgamma(value + 1) for value in range(len(order) + 1)])
     y = jax.tree.map(lambda leaf: (np.asarray(leaf) if is_concrete(leaf) else leaf)[source], y)
     whole = period, np.searchsorted(period, np.arange(count)), batch, place, np.arange(turns)
-    return jax.device_put(
-        Series(
-            Rows(y, clock[order], is_real, np.argsort(~is_real, kind="stable").astype(np.int32)),
-            times,
-            *(each.astype(np.int32) for each in whole),
-            np.stack([logs, logs - logs.astype(kind)]).astype(kind),
-        )
-    )
+    columns: Any = y, clock[order], is_real, np.argsort(~is_real, kind="stable").astype(np.int32)
+    factorials = np.stack([logs, logs - logs.astype(kind)]).astype(kind)
+    fields: Any = times, *(each.astype(np.int32) for each in whole), factorials
+    return jax.device_put(Series(Rows(*columns), *fields))
