@@ -202,3 +202,23 @@ def test_sweeps_preserve_the_joint_distribution_unless_a_bug_is_planted(method, 
     assert scores.keys() >= {"mass", "window", "discount"}
     with pytest.raises(AssertionError, match="wrong about the joint"):
         check(1.0)
+
+
+def test_every_index_can_open_a_cluster_however_far_apart_the_tilts():
+    weights = SpatialGamma(Cover(np.eye(2)), 0.01)
+    state = weights.start(KEY, np.array([8, 9]), np.arange(2.0), 16)
+    seating = weights.seating(state.replace(log_latents=jax.numpy.array([0.0, 200.0])))
+    expected = np.log(0.01) - np.logaddexp(0, [0.0, 200.0])
+    np.testing.assert_allclose(seating.describe(jax.numpy.zeros(2)), expected, rtol=1e-5)
+
+
+@long
+def test_masked_rows_count_for_nothing():
+    weights, order = SpatialGamma(Lifetimes(TIMES), 1.0, 1.6), [0, 0, 1, 2, 3, 3]
+    mask, joint = np.array([0, 1, 1, 1, 0, 1], bool), joint_densities(weights, Y, X)
+    y, model = np.where(mask, Y[order], np.nan), Mixture(weights, KnownVariance())
+    with warnings.catch_warnings(action="ignore", category=dp.ConvergenceWarning):
+        fit = dp.infer(KEY, model, y, X[order], 32, 50, 400, mask=mask)
+    means = np.mean(np.asarray(fit.num_clusters), 1)
+    exact = sum(len(set(labels)) * p for labels, p in joint.items()) / sum(joint.values())
+    assert abs(means.mean() - exact) < 4 * means.std(ddof=1) / math.sqrt(32)

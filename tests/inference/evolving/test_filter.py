@@ -114,3 +114,34 @@ def test_a_full_buffer_is_flagged():
 def test_refusals(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         Particle(**options)
+
+
+class Clinging(Evolving):
+    """Planted bug: one unit of time passes, however long the gap."""
+
+    def delete(self, key, counts, elapsed):
+        return super().delete(key, counts, 1.0 + 0 * elapsed)
+
+
+@jax.jit
+def living_less_filtered(model, filtered):
+    """For data from the prior, the rows alive at the end less their posterior mean."""
+
+    def run(keys):
+        y, truth = model.simulate(keys[0], len(X), X)
+        method = Particle(128, 5)
+        state, _ = method.step(keys[1], method.init(keys[2], filtered), filtered, y, X)
+        shares = jax.numpy.exp(state.log_weights)
+        return truth.weights.latent - state.counts.sum(0) @ shares
+
+    return jax.vmap(run)(jax.random.split(KEY, (4000, 3)))
+
+
+@long
+def test_the_filter_agrees_with_the_prior_on_average_unless_a_bug_is_planted():
+    model = exact.model(Uniform(0.0, 1.0))
+    exact.assert_mean(living_less_filtered(model, model), 0)
+    with pytest.raises(AssertionError):
+        exact.assert_mean(
+            living_less_filtered(model, model.replace(weights=Clinging(1.0, Uniform(0.0, 1.0)))), 0
+        )

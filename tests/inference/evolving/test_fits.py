@@ -171,3 +171,16 @@ def test_the_preset_follows_a_cluster_that_is_replaced():
 def test_refusals(model, x, options, message):
     with pytest.raises(ValueError, match=message):
         dp.infer(KEY, model, Y, x, **options)
+
+
+@long
+def test_one_crowded_time_among_many_grows_the_slots():
+    x = np.append(np.arange(1200.0), np.full(240, 1200.0))
+    y = np.append(np.zeros(1200), 20.0 * (np.arange(240) % 12 + 1))
+    model = PolyaUrn(Evolving(1.0, 0.1), components.Normal(0.0, 1e-4, 20.0, 20.0))
+    assert quietly(dp.infer, KEY, model, y, x, 1, 20, 4, method=UrnGibbs(8)).method.capacity > 12
+
+
+def test_gibbs_refuses_rows_that_never_die():
+    with pytest.raises(ValueError, match="cannot move earlier rows"):
+        dp.infer(KEY, exact.model(1.0), Y, X, method=UrnGibbs())
