@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from dpjax.core.pytree import require_size
 from dpjax.plot.canvas import GREY, PALETTE, styled_axes
+from dpjax.posterior.diagnostics import require_one_known
 from dpjax.posterior.fit import Fit
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ def lives(
 
 def _rows(fit: Fit, partition: ArrayLike | None) -> tuple[np.ndarray, np.ndarray]:
     """The real rows' times in the user's units, and their labels."""
-    fit._require_known()
+    require_one_known(fit)
     x, units, present = fit.rows.x, fit.model.covariate_units, np.asarray(fit.rows.mask)
     if getattr(x, "size", None) != len(present):
         raise ValueError("lives draws a fit whose x is one time for each row")

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from dpjax.components import Bernoulli, Categorical, Poisson
+from dpjax.posterior.diagnostics import require_one_known
 from dpjax.posterior.fit import Fit
 
 
@@ -15,7 +16,7 @@ def is_discrete(fit: Fit) -> bool:
 
 def fitted_values(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
     """y in the user's units (for a pytree, its first array), and which rows are real."""
-    fit._require_known()
+    require_one_known(fit)
     values, units = np.asarray(jax.tree.leaves(fit.rows.y)[0], float), fit.model.units
     return values if units is None else units.outward(values), np.asarray(fit.rows.mask)
 

@@ -2,8 +2,11 @@
 
 import dataclasses
 import statistics
+from typing import Any
 
 import numpy as np
+
+from dpjax.core.pytree import is_concrete
 
 _WORST_R_HAT, _FEWEST_EFFECTIVE = 1.1, 50
 
@@ -42,6 +45,32 @@ class Diagnostics:
         more += ", though they agree on the density" * (densities == [True, False])
         advice = "take more draws with dpjax.extend(fit, n), or raise num_warmup or thin"
         return f"the chains have not mixed in {', '.join(bad[:3])}{more}; {advice}" if bad else ""
+
+    def table(self, sampled: bool = True) -> list[str]:
+        """A line for each quantity. R-hat and sizes mean nothing unless chains `sampled` them."""
+        lines = [f"{'':26}{'mean':>11}{'sd':>11}" + f"{'R-hat':>8}{'eff. size':>11}" * sampled]
+        for name, mean in self.mean.items():
+            mixing = f"{self.r_hat[name]:8.2f}{self.effective_size[name]:11.0f}" * sampled
+            lines.append(f"{name:26}{mean:11.4g}{self.standard_deviation[name]:11.3g}{mixing}")
+        return lines + ["", f"Warning: {self.trouble}"] * bool(sampled and self.trouble)
+
+
+def setting_traces(values: dict[str, Any]) -> dict[str, np.ndarray]:
+    """A trace [chains, draws] for each entry of each learned setting."""
+    traces = {}
+    for name, value in values.items():
+        columns = np.asarray(value).reshape(*value.shape[:2], -1)
+        for index in range(columns.shape[-1]):
+            traces[f"{name}[{index}]" if value.ndim > 2 else name] = columns[..., index]
+    return traces
+
+
+def require_one_known(fit: Any) -> None:
+    if not is_concrete(fit) or np.ndim(fit.status):
+        raise TypeError(
+            "this is computed on the host for one fit; outside jit and vmap, pick one with "
+            "jax.tree.map(lambda leaf: leaf[i], fits)"
+        )
 
 
 def r_hat(trace: np.ndarray) -> float:

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dpjax.core.pytree import is_concrete, over_replications, static
+from dpjax.core.pytree import over_replications, static
 from dpjax.distributions.learnable import Values
 from dpjax.models.mixture import named_values
 from dpjax.posterior import partitions, prediction
-from dpjax.posterior.diagnostics import Diagnostics
+from dpjax.posterior.diagnostics import Diagnostics, require_one_known, setting_traces
 from dpjax.posterior.draws import Draws
 from dpjax.posterior.predicting import Predicting
 
@@ -93,7 +93,7 @@ class Fit(Predicting):
 
     def co_clustering(self, rows: Any = None) -> np.ndarray:
         """The probability that two rows share a cluster, for all rows or for these indices."""
-        self._require_known()
+        require_one_known(self)
         draws = np.asarray(self.labels).reshape(-1, len(self.rows))
         draws = draws if rows is None else draws[:, np.asarray(rows).ravel()]
         if draws.shape[1] > _MOST_PAIRED_ROWS:
@@ -162,13 +162,10 @@ class Fit(Predicting):
         They are the number of clusters, the learned settings, and the log density of F at a few of
         the rows, spread over the data's range.
         """
-        self._require_known()
+        require_one_known(self)
         shape = self.draws.overflow.shape
         traces = {"num_clusters": np.asarray(self.num_clusters)}
-        for name, value in self.values.items():
-            columns = np.asarray(value).reshape(*shape, -1)
-            for index in range(columns.shape[-1]):
-                traces[f"{name}[{index}]" if value.ndim > 2 else name] = columns[..., index]
+        traces |= setting_traces(self.values)
         y, x, mask = jax.device_get((self.rows.y, self.rows.x, self.rows.mask))
         first = jax.tree.leaves(y)[0].reshape(len(mask), -1)[:, 0]
         order = np.flatnonzero(mask)[np.argsort(first[mask], kind="stable")]
@@ -197,15 +194,8 @@ class Fit(Predicting):
             "Clusters: "
             + ", ".join(f"{counts[i]} ({times[i] / times.sum():.0%})" for i in likeliest),
             "",
-            f"{'':26}{'mean':>11}{'sd':>11}{'R-hat':>8}{'eff. size':>11}",
+            *found.table(self.keys is not None),
         ]
-        for name, mean in found.mean.items():
-            line = f"{name:26}{mean:11.4g}{found.standard_deviation[name]:11.3g}"
-            if self.keys is not None:
-                line += f"{found.r_hat[name]:8.2f}{found.effective_size[name]:11.0f}"
-            lines.append(line)
-        if self.keys is not None and found.trouble:
-            lines += ["", f"Warning: {found.trouble}"]
         return "\n".join(lines)
 
     def __repr__(self) -> str:
@@ -216,16 +206,9 @@ class Fit(Predicting):
         mass = float(self.unassigned_mass.mean())
         return f"{self.method.capacity} slots, leaving a mass of {mass:.2g} unassigned"
 
-    def _require_known(self) -> None:
-        if not is_concrete(self.draws) or np.ndim(self.status):
-            raise TypeError(
-                "this is computed on the host for one fit; outside jit and vmap, pick one with "
-                "jax.tree.map(lambda leaf: leaf[i], fits)"
-            )
-
     def _label_draws(self) -> tuple[np.ndarray, np.ndarray]:
         """Which rows are real, and their labels [draws, rows]."""
-        self._require_known()
+        require_one_known(self)
         present = np.asarray(self.rows.mask)
         return present, np.asarray(self.labels).reshape(-1, len(present))[:, present]
 
@@ -239,7 +222,7 @@ class Fit(Predicting):
         return np.zeros(1) if units is None else np.asarray(units.log_volume(np.asarray(y)))
 
     def _pointwise(self) -> np.ndarray:
-        self._require_known()
+        require_one_known(self)
         if self.draws.overflow.size < 2:
             raise ValueError("model comparison needs at least two draws")
         scores = prediction.pointwise_scores(self._bare, self.draws, self.rows.y, self.rows.x)

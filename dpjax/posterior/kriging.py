@@ -17,6 +17,7 @@ from dpjax.core.pytree import Requirement, require_size, static
 from dpjax.core.rows import Rows
 from dpjax.core.special import times
 from dpjax.core.triangles import invert_lower
+from dpjax.posterior.diagnostics import require_one_known
 from dpjax.posterior.draws import Draws
 from dpjax.posterior.fit import Fit
 from dpjax.posterior.predicting import Predicting
@@ -38,7 +39,7 @@ def krige(fit: Fit, replicate: int | None = None, *, num_draws: int = 1000) -> P
     """
     if not isinstance(fit, Fit) or not isinstance(fit.model.components, SpatialField):
         raise TypeError("krige takes a fit of SpatialField components, as from single_p(sites=)")
-    fit._require_known()
+    require_one_known(fit)
     if fit.rows.x is not None:
         raise ValueError("krige needs weights that ignore x, such as weights.Dirichlet")
     part = fit.model.components

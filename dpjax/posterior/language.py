@@ -16,7 +16,7 @@ from dpjax.models.contexts import ContextTree
 from dpjax.models.language import LanguageModel
 from dpjax.models.texts import Text, holds_several
 from dpjax.posterior import backoff
-from dpjax.posterior.diagnostics import Diagnostics
+from dpjax.posterior.diagnostics import Diagnostics, require_one_known, setting_traces
 
 
 class LanguageFit(Pytree):
@@ -81,12 +81,8 @@ class LanguageFit(Pytree):
 
     def traces(self) -> dict[str, np.ndarray]:
         """The number of tables and each learned setting, shape [chains, draws]."""
-        self._require_known()
-        traces = {"num_tables": np.asarray(self.num_tables)}
-        for name, value in jax.device_get(self.values).items():
-            for index in np.ndindex(value.shape[2:]):
-                traces[name + "".join(f"[{each}]" for each in index)] = value[:, :, *index]
-        return traces
+        require_one_known(self)
+        return {"num_tables": np.asarray(self.num_tables)} | setting_traces(self.values)
 
     def diagnostics(self) -> Diagnostics:
         """R-hat and the effective sample size of each of the `traces`."""
@@ -100,14 +96,9 @@ class LanguageFit(Pytree):
             f"{self.tree.num_tokens:,} tokens in {len(self.tree.nodes.sizes):,} contexts",
             f"{chains} x {draws:,} draws; {self._num_seatings:,} seatings kept",
             "",
-            f"{'':20}{'mean':>11}{'sd':>11}{'R-hat':>8}{'eff. size':>11}",
+            *found.table(),
         ]
-        lines += [
-            f"{name:20}{mean:11.4g}{found.standard_deviation[name]:11.3g}"
-            f"{found.r_hat[name]:8.2f}{found.effective_size[name]:11.0f}"
-            for name, mean in found.mean.items()
-        ]
-        return "\n".join(lines + ["", f"Warning: {found.trouble}"] * bool(found.trouble))
+        return "\n".join(lines)
 
     def __repr__(self) -> str:
         shape = " x ".join(map(str, np.shape(self.num_tables)))
@@ -117,15 +108,8 @@ class LanguageFit(Pytree):
     def _num_seatings(self) -> int:
         return math.prod(self.levels.shape[:2])
 
-    def _require_known(self) -> None:
-        if not is_concrete(self) or np.ndim(self.status):
-            raise TypeError(
-                "this is computed on the host for one fit; outside jit and vmap, pick one with "
-                "jax.tree.map(lambda leaf: leaf[i], fits)"
-            )
-
     def _host_tree(self) -> ContextTree:
-        self._require_known()
+        require_one_known(self)
         return jax.tree.map(np.asarray, self.tree)
 
     def _read_prompt(self, prompt: Any) -> Text:

@@ -14,7 +14,7 @@ from dpjax.models.corpus import Corpus
 from dpjax.models.popularity import read_times
 from dpjax.models.topics import TopicModel, TopicState
 from dpjax.posterior import completion
-from dpjax.posterior.diagnostics import Diagnostics
+from dpjax.posterior.diagnostics import Diagnostics, require_one_known, setting_traces
 
 
 class TopicFit(Pytree):
@@ -142,13 +142,9 @@ class TopicFit(Pytree):
 
     def traces(self) -> dict[str, np.ndarray]:
         """The number of topics, the log likelihood and the settings, each [chains, draws]."""
-        self._require_known()
+        require_one_known(self)
         traces = {name: np.asarray(self.draws[name]) for name in ("num_topics", "log_likelihood")}
-        for name, value in self.values.items():
-            columns = np.asarray(value).reshape(*value.shape[:2], -1)
-            for index in range(columns.shape[-1]):
-                traces[f"{name}[{index}]" if value.ndim > 2 else name] = columns[..., index]
-        return traces
+        return traces | setting_traces(self.values)
 
     def diagnostics(self) -> Diagnostics:
         """R-hat and the effective sample size of each of the `traces`."""
@@ -162,12 +158,7 @@ class TopicFit(Pytree):
             f"{chains} x {draws:,} draws; {self.state.capacity} slots, with "
             f"{np.mean(np.asarray(self.draws['overflow'])):.2g} tokens in the spare one",
             "",
-            f"{'':26}{'mean':>11}{'sd':>11}{'R-hat':>8}{'eff. size':>11}",
-        ]
-        lines += [
-            f"{name:26}{mean:11.4g}{found.standard_deviation[name]:11.3g}"
-            f"{found.r_hat[name]:8.2f}{found.effective_size[name]:11.0f}"
-            for name, mean in found.mean.items()
+            *found.table(),
         ]
         shares = np.asarray(self.corpus.lengths) @ self.proportions() / self.corpus.num_tokens
         listed = self.top_words(8, vocabulary, distinctive=True)[: require_size("count", count)]
@@ -175,7 +166,7 @@ class TopicFit(Pytree):
             f"{index:3} {shares[index]:6.1%}  {' '.join(map(str, words))}"
             for index, words in enumerate(listed)
         ]
-        return "\n".join(lines + ["", f"Warning: {found.trouble}"] * bool(found.trouble))
+        return "\n".join(lines)
 
     def __repr__(self) -> str:
         return (
@@ -202,15 +193,8 @@ class TopicFit(Pytree):
         weights = tuned_jit(_weights_at, True)(self.model, self._best_chain(), rows)
         return self._listed(average(np.asarray(weights)))[places if np.ndim(x) else 0]
 
-    def _require_known(self) -> None:
-        if not is_concrete(self.draws) or np.ndim(self.status):
-            raise TypeError(
-                "this is computed on the host for one fit; outside jit and vmap, pick one with "
-                "jax.tree.map(lambda leaf: leaf[i], fits)"
-            )
-
     def _best_chain(self) -> TopicState:
-        self._require_known()
+        require_one_known(self)
         best = np.asarray(self.draws["log_likelihood"], float).mean(1).argmax()
         return jax.tree.map(lambda leaf: np.asarray(leaf)[best], self.kept)
 

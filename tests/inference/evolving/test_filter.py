@@ -8,6 +8,7 @@ from jax import lax
 import dpjax as dp
 from dpjax.distributions import Uniform
 from dpjax.inference.evolving import Particle
+from dpjax.weights import Evolving
 from tests.inference.evolving import exact
 from tests.inference.evolving.exact import X, Y
 
