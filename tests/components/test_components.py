@@ -320,7 +320,7 @@ def test_a_far_outlier_in_float32(name):
         (lambda: components.LinearRegression(np.zeros(3), matrix=MATRIX), "must have shape"),
         (lambda: components.Categorical(3, [1.0, 1.0]), "or 3 of them"),
         (lambda: components.Multinomial(3, total=0), "total"),
-        (lambda: components.Custom(poisson_density, {}), "dict of named priors"),
+        (lambda: components.Custom(print, {}), "dict of named priors"),
     ],
 )
 def test_bad_settings_are_refused(call, message):
