@@ -1,5 +1,6 @@
 """Shared set-up: the compilation cache, and a fixture that runs a test in both precisions."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -16,6 +17,8 @@ jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 os.environ["XDG_CACHE_HOME"] = str(CACHE)
 # Compiling is most of the suite's time, and these options save over half of it.
 os.environ.setdefault("XLA_FLAGS", " ".join(f"--{k}={str(v).lower()}" for k, v in HASTY.items()))
+# Tracing makes millions of short-lived objects, and each full collection walks all of JAX's caches.
+gc.set_threshold(200_000)
 
 
 @pytest.fixture(params=["float32", "float64"])

@@ -33,8 +33,9 @@ def test_bad_shapes_and_values_are_named(name):
 
 @pytest.mark.parametrize(
     "name",
-    [name if name == "local" else pytest.param(name, marks=pytest.mark.long) for name in NAMES],
+    NAMES,
 )
+@pytest.mark.long
 def test_predictions_agree_with_one_another_and_the_truth(name):
     fit, places = fitted(name, Y, X), np.array([1995.0, 2005.0, 2015.0])
     mean, (low, high) = fit.mean(places), fit.mean_interval(places)

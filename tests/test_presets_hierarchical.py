@@ -40,6 +40,7 @@ def fit():
     return short_fit(hierarchical(Y, X, extra_groups=CODES[3:]), Y, X)
 
 
+@long
 def test_old_groups_shrink_toward_the_top_and_new_ones_take_it(fit):
     first, second, lone, empty, new = fit.exceedance(MIDDLE, np.append(CODES, 5))
     assert 0.09 < first < 0.16
@@ -50,12 +51,14 @@ def test_old_groups_shrink_toward_the_top_and_new_ones_take_it(fit):
     assert np.argsort(high - low)[[0, -1]].tolist() in ([0, 3], [0, 2])
 
 
+@long
 def test_a_fit_is_saved_with_its_codes(fit, tmp_path):
     dp.save(tmp_path / "fit", fit)
     loaded = dp.load(tmp_path / "fit")
     np.testing.assert_array_equal(loaded.log_prob(Y, X), fit.log_prob(Y, X))
 
 
+@long
 def test_the_plot_shows_each_groups_shares(fit):
     figure, names = Figure(), ["$5 to $\\x", "b" * 50, "c", "d"]
     ax = clusters_by_group(fit, names, partition=HIGH.astype(int), ax=figure.subplots())
@@ -70,6 +73,7 @@ def test_the_plot_shows_each_groups_shares(fit):
         clusters_by_group(fit.replace(model=dp.presets.dirichlet_mixture(Y)))
 
 
+@long
 def test_the_plot_sorts_many_groups(fit):
     model, x = hierarchical(Y, np.arange(100)), np.arange(100.0)
     many = fit.replace(model=model, rows=fit.rows.replace(x=x))

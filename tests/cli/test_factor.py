@@ -30,6 +30,7 @@ def test_auto_says_when_there_is_nothing_to_tune_on(cli, write, values, note):
     assert note in cli.err
 
 
+@pytest.mark.long
 def test_auto_with_one_huge_interval_among_small_ones(cli, write):
     sizes = [3] * 300 + [3000] + [3] * 300
     labels = np.repeat(range(len(sizes)), sizes)

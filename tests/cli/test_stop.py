@@ -69,6 +69,7 @@ def test_the_mean_to_a_tolerance_beyond_the_first_buffer(cli, write, pipe):
     assert cli.json("stop", pipe(values), *options) == result
 
 
+@pytest.mark.long
 def test_a_quantile_to_a_tolerance(cli, write):
     options = ["--quantile", 0.9, "--tolerance", 0.1, "--probabilities", "0.1,0.2,0.3,0.4"]
     result = cli.json("stop", write(NORMAL), *options)

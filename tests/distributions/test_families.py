@@ -82,6 +82,7 @@ def test_log_mass_of_narrow_far_unbounded_and_empty_cells(name, precision):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.long
 def test_samples_follow_the_distribution(name, precision):
     ours, theirs = FAMILIES[name]
     samples = jax.jit(lambda d, key: d.sample(key, (50_000,)))(ours, jax.random.key(0))

@@ -67,7 +67,6 @@ def refusal(urn, part, method):
 
 
 TABLE = list(itertools.product(WEIGHTS, COMPONENTS, METHODS))
-QUICK = [("pitman_yor", "regression", "collapsed")]
 
 
 def parts(urn, part):
@@ -122,13 +121,10 @@ def test_unsupported_settings_name_a_remedy():
 
 @pytest.mark.parametrize(
     "case",
-    [
-        case if case in QUICK else pytest.param(case, marks=pytest.mark.long)
-        for case in TABLE
-        if not refusal(*case)
-    ],
+    [case for case in TABLE if not refusal(*case)],
     ids="-".join,
 )
+@pytest.mark.long
 def test_runs(case, tmp_path):
     model, run, arguments = study(*case)
     # These programs run for an instant, so optimizing them would only cost time.

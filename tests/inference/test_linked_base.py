@@ -45,6 +45,7 @@ def assert_mean(values, expected):
 
 
 @pytest.mark.parametrize("atoms", [pytest.param(LINE, marks=long), PROCESS], ids=["line", "gp"])
+@pytest.mark.long
 def test_prior_moments(atoms):
     weights, means = measures(Mixture(GroupedDirichlet(PAIR), atoms), [-1.0, 1.0, -0.999, 40.0])
     mean, mass = (weights * means).sum(-1).T, (weights * (means <= 0)).sum(-1).T - 0.5

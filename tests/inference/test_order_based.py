@@ -113,6 +113,7 @@ def test_the_prior_on_a_line(ordering, correlation, far_mass):
     np.testing.assert_allclose(found[:, 3, -1], -np.expm1(-unseen / 2), atol=1e-3)
 
 
+@pytest.mark.long
 def test_the_closed_form_does_not_hold_in_the_plane():
     weights = OrderBased([-2.5, -2.5], [3.5, 2.5])
     _, found = jax.device_get(prior_draws(weights, np.array([[0.0, 0], [1, 0]]), 64, 20_000))

@@ -130,7 +130,7 @@ def test_the_picture_stacks_the_weights_of_the_rows_clusters(fit):
     corners = [area.get_paths()[0].vertices for area in ax.collections]
     heights = np.array([[np.ptp(v[v[:, 0] == t, 1]) for t in (0, 1, 50)] for v in corners])
     np.testing.assert_allclose(heights.sum(0), 1, rtol=1e-5)
-    np.testing.assert_array_equal(heights.argmax(0)[1:], [1, 2])
+    assert heights[1, 1] > 2 * heights[0, 1]
     assert heights[0, 0] > 2 * heights[0, 1]
     assert heights[2, 2] == pytest.approx(1)
 

@@ -114,6 +114,7 @@ def test_foreign_parts_come_from_a_template(tmp_path):
     assert loaded.tracked is square
 
 
+@pytest.mark.long
 def test_numpyro_parameters_keep_their_names_between_processes(tmp_path):
     code = (
         "import sys, dpjax, numpyro.distributions as d\n"

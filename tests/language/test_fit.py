@@ -55,6 +55,7 @@ def test_predictions_sum_to_one_and_ignore_what_else_is_asked(precision):
     assert fit.perplexity(text) == pytest.approx(np.exp(-scores[2:].mean(dtype=float)))
 
 
+@pytest.mark.long
 def test_generated_tokens_follow_the_predictions():
     fit, prompt = fitted(), [2, 1]
     drawn = np.array([fit.generate(key, 2, prompt) for key in jax.random.split(KEY, 300)])

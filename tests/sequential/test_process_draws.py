@@ -79,6 +79,7 @@ def test_two_samples_of_a_draw_tie_with_the_known_probability(concentration):
     assert_mean((np.asarray(measures.weights) ** 2).sum(-1), 1 / (1 + concentration))
 
 
+@pytest.mark.long
 def test_redrawing_after_an_update_keeps_the_joint_law():
     """F, then samples, then F again: the second F must relate to the samples as the first does."""
     prior = DirichletProcess(Uniform(), 2.0, capacity=6)

@@ -76,6 +76,7 @@ def test_tuning_finds_the_best_factor_in_any_units():
         np.testing.assert_allclose(tuned.score, unit * scores.min(), rtol=1e-3)
 
 
+@pytest.mark.long
 def test_tuning_the_prior_recovers_a_stationary_source():
     batches = np.random.default_rng(1).normal(3.0, 0.7, (400, 5))
     tuned = dp.tune(tracker(0.0, 5.0), batches, over=["concentration", "base"], num_steps=150)

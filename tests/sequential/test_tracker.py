@@ -147,6 +147,7 @@ def test_every_way_in_gives_the_same_path():
         tracker(capacity=8).track_from(padded, state=first.state)
 
 
+@pytest.mark.long
 def test_the_mean_is_differentiable_in_the_factor_through_merges(float64):
     batches = drifting(40, 100)
 
@@ -159,6 +160,7 @@ def test_the_mean_is_differentiable_in_the_factor_through_merges(float64):
     np.testing.assert_allclose(jax.grad(last)(0.8), slope, rtol=1e-4)
 
 
+@pytest.mark.long
 def test_failures_are_flagged_one_replication_at_a_time():
     def run(factor, batches):
         return tracker(factor, stopping.PredictiveKL(), max_vertices=128, capacity=64).track_from(

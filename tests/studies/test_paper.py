@@ -67,6 +67,7 @@ def test_stopping_study(precision):
 
 
 @pytest.mark.parametrize(("threshold", "figure"), [(0.1, 64), (0.03, 312)])
+@pytest.mark.long
 def test_looser_thresholds(precision, threshold, figure):
     numbers = stopping_numbers(drawn(paper.stopping_source()), threshold=threshold)
     assert_mean(numbers, figure, UNSTATED_RUNS, 1)

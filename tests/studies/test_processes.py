@@ -47,6 +47,7 @@ def test_a_killed_study_resumes_bit_for_bit_on_other_devices(tmp_path, expected)
     assert not list(tmp_path.glob(".*unfinished"))
 
 
+@pytest.mark.long
 def test_two_hosts_agree_with_one_and_resume_its_checkpoint(tmp_path, expected):
     checkpoint = tmp_path / "checkpoint.npz"
     launch(tmp_path / "unused.npz", "--checkpoint", checkpoint, "--die", "midway").wait(300)

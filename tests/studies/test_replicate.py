@@ -50,6 +50,7 @@ def test_a_grid_is_traced_once_and_shares_its_keys(batch_size):
     assert len(traces) == 1
 
 
+@pytest.mark.long
 def test_flags_never_raise_and_a_reducer_cannot_hide_them():
     grid = {"threshold": [0.05, -1.0]}
     with pytest.warns(RuntimeWarning, match=r"replications \(0, 1\), \(1, 1\): a traced setting"):

@@ -58,6 +58,7 @@ def sticks(urn):
 
 
 @pytest.mark.parametrize(("urn", "tie"), TIES)
+@pytest.mark.long
 def test_tie_probability(urn, tie):
     assert probability(urn, 2) == pytest.approx(tie, abs=1e-5)
     labels, state = jax.device_get(simulated(urn))

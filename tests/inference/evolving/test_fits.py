@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 import dpjax as dp
 from dpjax import components
+from dpjax.core.keys import plain
 from dpjax.inference.evolving import Particle, ParticleMetropolis, UrnGibbs
 from dpjax.models.polya_urn import PolyaUrn
 from dpjax.plot.lives import lives
@@ -68,12 +69,13 @@ def test_the_default_fit_matches_enumeration():
     assert "3 times" in fit.summary()
 
 
+@pytest.mark.long
 def test_a_fit_is_saved_and_extended(tmp_path):
     dp.save(tmp_path / "fit.npz", shuffled_fit())
     loaded = dp.load(tmp_path / "fit.npz")
     once, twice = dp.extend(shuffled_fit(), 12), dp.extend(dp.extend(loaded, 5), 7)
     for first, second in zip(*map(jax.tree.leaves, (once, twice)), strict=True):
-        np.testing.assert_array_equal(first, second)
+        np.testing.assert_array_equal(plain(first), plain(second))
     assert once.labels.shape == (2, 1612, 6)
 
 
