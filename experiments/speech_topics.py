@@ -54,7 +54,9 @@ def main():
 
     def report(name, seconds, topics, prior):
         perplexity = completion_perplexity(bags, topics, prior)
-        lines.append(f"| {name} | {len(topics)} | {seconds:.0f} | {perplexity:,.0f} |")
+        # Our last row is no topic, but pools all the minor ones.
+        count = len(topics) - name.startswith("dpjax")
+        lines.append(f"| {name} | {count} | {seconds:.0f} | {perplexity:,.0f} |")
         print(lines[-1], flush=True)
 
     report("Word frequencies", 0, bags.train.sum(0)[None], np.ones(1))
