@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import jaxlib
 
-# These halve the time to compile on a CPU, and the programs run no slower. XLA refuses options that
-# it no longer knows, so they are kept to the release on which they were measured.
+# These halve the time to compile on a CPU, and most programs run no slower. XLA refuses options
+# that it no longer knows, so they are kept to the release on which they were measured.
 _OLDER_EMITTERS = (
     {"xla_cpu_use_fusion_emitters": False} if jaxlib.__version__[:5] == "0.10." else {}
 )

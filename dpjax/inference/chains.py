@@ -68,7 +68,8 @@ class Chains:
                 shapes = ahead(begin, *inputs)
                 if _run_apart(method, rows):
                     shapes = ahead(_one_chain, shapes, 0)
-                ahead(_advance_on_host, method, model, rows, *shapes, one, one, _chunk_size(rows))
+                advance = _advance_on_host(method, rows)
+                ahead(advance, method, model, rows, *shapes, one, one, _chunk_size(rows))
         keys, states = begin(*inputs)
         return cls(method, model, rows, keys, states, automatic)
 
@@ -119,10 +120,11 @@ class Chains:
 
     def _advanced(self, *plan: Any) -> Any:
         fixed = self.method, self.model, self.rows
+        advance = _advance_on_host(self.method, self.rows)
         if not _run_apart(self.method, self.rows):
-            return _advance_on_host(*fixed, self.keys, self.state, *plan)
+            return advance(*fixed, self.keys, self.state, *plan)
         chains = [_one_chain((self.keys, self.state), index) for index in range(len(self.keys))]
-        lowered = _advance_on_host.lower(*fixed, *chains[0], *plan)
+        lowered = advance.lower(*fixed, *chains[0], *plan)
         # Threads do not inherit JAX's settings, so they get a program that is already compiled.
         program = lowered.compile()
         # Batched LAPACK calls wait on the pool that runs them, so several at once can deadlock.
@@ -260,5 +262,9 @@ def _advance(
     return jax.vmap(chain)(keys, states)
 
 
-_advance_on_host = tuned_jit(_advance, True, static_argnums=7)
+def _advance_on_host(method: Gibbs, rows: Rows) -> Any:
+    # The quicker compiler can halve the speed of the rounds that covariates bring.
+    return tuned_jit(_advance, rows.x is None or not _run_apart(method, rows), static_argnums=7)
+
+
 _advance_traced = tuned_jit(_advance, False, static_argnums=7)
