@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from dpjax import (
         components,
         distributions,
+        images,
         inference,
         interop,
         plot,
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from dpjax.models.language import NGram, SequenceMemoizer
     from dpjax.models.mixture import Mixture
     from dpjax.models.polya_urn import PolyaUrn
+    from dpjax.models.scene import Scene
+    from dpjax.models.segmentation import Segmentation
     from dpjax.models.topics import TopicModel
     from dpjax.models.units import Units
     from dpjax.posterior.diagnostics import ConvergenceWarning
@@ -44,6 +47,8 @@ __all__ = [
     "Mixture",
     "NGram",
     "PolyaUrn",
+    "Scene",
+    "Segmentation",
     "SequenceMemoizer",
     "Status",
     "StatusError",
@@ -54,6 +59,7 @@ __all__ = [
     "components",
     "distributions",
     "extend",
+    "images",
     "infer",
     "inference",
     "interop",
@@ -82,6 +88,8 @@ _HOMES = {
     "models.language": ("NGram", "SequenceMemoizer"),
     "models.mixture": ("Mixture",),
     "models.polya_urn": ("PolyaUrn",),
+    "models.scene": ("Scene",),
+    "models.segmentation": ("Segmentation",),
     "models.topics": ("TopicModel",),
     "models.units": ("Units",),
     "posterior.diagnostics": ("ConvergenceWarning",),

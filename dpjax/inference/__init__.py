@@ -4,13 +4,16 @@ from dpjax.inference.blocked import Blocked, Slice
 from dpjax.inference.collapsed import Collapsed
 from dpjax.inference.evolving import Particle, ParticleMetropolis, UrnGibbs
 from dpjax.inference.language import Franchise
+from dpjax.inference.layered import ExpectationPropagation, LayerVariational
 from dpjax.inference.topic_chains import TopicGibbs
 from dpjax.inference.variational import Variational
 
 __all__ = [
     "Blocked",
     "Collapsed",
+    "ExpectationPropagation",
     "Franchise",
+    "LayerVariational",
     "Particle",
     "ParticleMetropolis",
     "Slice",

@@ -51,7 +51,8 @@ def infer(
 
     Args:
         num_draws: kept from each chain, `thin` sweeps apart.
-        method: "blocked", "collapsed", "slice", "variational", or one from `dpjax.inference`. A
+        method: "blocked", "collapsed", "slice", "variational", "particle",
+            "expectation_propagation", or one from `dpjax.inference`, as suits the model. A
             mixture's default is collapsed for few rows or very many clusters, otherwise blocked.
         mask: True for the rows that are present; or entries, for `Normal`, `Poisson`, `Bernoulli`.
         progress: whether to show a bar; by default, for long work on a terminal.

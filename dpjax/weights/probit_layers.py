@@ -29,7 +29,9 @@ def log_normal_tails(value: Array) -> tuple[Array, Array]:
     """log Phi(value) and log Phi(-value), in far less code than two calls of `log_ndtr`."""
     tail, square = normal_cdf(-jnp.abs(value)), jnp.maximum(value**2, _far() ** 2)
     series = -(square + jnp.log(2 * math.pi * square)) / 2 - (1 - 2.5 / square) / square
-    small, large = jnp.where(jnp.abs(value) < _far(), jnp.log(tail), series), jnp.log1p(-tail)
+    near = jnp.abs(value) < _far()
+    # The inner choice keeps gradients finite where the tail underflows.
+    small, large = jnp.where(near, jnp.log(jnp.where(near, tail, 1)), series), jnp.log1p(-tail)
     return jnp.where(value < 0, small, large), jnp.where(value < 0, large, small)
 
 
