@@ -21,6 +21,7 @@ from dpjax.cli.options import (
 from dpjax.cli.priors import FORMS, OPENING, parse_base
 
 DEFAULT_FACTOR = 0.9
+_MOST_IMAGES = 16
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -33,6 +34,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         ("stop", "Read samples until there are enough, and describe them.", _stop_options),
         ("track", "Follow a drifting distribution from interval to interval.", _track_options),
         ("fit", "Fit a mixture: clusters, a density, or how it changes with --x.", fit_options),
+        ("segment", "Cut images into segments, sharing their appearances.", _segment_options),
     ]:
         add_options(commands.add_parser(name, help=summary, description=summary))
     options = parser.parse_args(argv)
@@ -42,6 +44,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         _check_track(options)
     elif options.command == "fit":
         check_fit(options)
+    elif options.command == "segment":
+        _check_segment(options)
     return options
 
 
@@ -148,6 +152,31 @@ def _track_options(parser: argparse.ArgumentParser) -> None:
     _output_options(parser, "a quantile fan")
 
 
+def _segment_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "images", nargs="+", type=Path, metavar="IMAGE", help=f"up to {_MOST_IMAGES}"
+    )
+    group = parser.add_argument_group("fitting")
+    group.add_argument(
+        "--detail",
+        type=number("a number from 0.01 to 100", lambda value: 0.01 <= value <= 100),
+        default=1.0,
+        metavar="WEIGHT",
+        help="of colour and texture against smoothness: more gives more segments (default 1)",
+    )
+    group.add_argument(
+        "--superpixels", type=count(1, 4000), default=1000, metavar="N", help="(default 1000)"
+    )
+    methods = "expectation-propagation", "variational"
+    group.add_argument("--method", choices=methods, default=methods[0], help="(default the first)")
+    group.add_argument(
+        "--seed", type=count(0, 2**32 - 1), default=0, metavar="N", help="(default 0)"
+    )
+    group = parser.add_argument_group("output")
+    group.add_argument("--labels", type=Path, metavar="FILE.npy", help="write each pixel's segment")
+    result_options(group, "the boundaries and their uncertainty")
+
+
 def _input_options(parser: argparse.ArgumentParser, file_help: str) -> None:
     parser.add_argument("file", metavar="FILE", help=file_help)
     group = parser.add_argument_group("input")
@@ -201,6 +230,13 @@ def _check_track(options: argparse.Namespace) -> None:
         if options.allow_overlap:
             raise InputError("--allow-overlap needs --state; without one every row is counted")
         complete_track(options)
+
+
+def _check_segment(options: argparse.Namespace) -> None:
+    if len(options.images) > _MOST_IMAGES:
+        raise InputError(f"segment takes at most {_MOST_IMAGES} images; run it on batches of them")
+    if options.labels and options.labels.suffix.lower() != ".npy":
+        raise InputError(f"--labels writes a NumPy array, so {options.labels} must end in .npy")
 
 
 def complete_track(options: argparse.Namespace) -> None:

@@ -4,6 +4,7 @@ from dpjax.plot.groups import clusters_by_group
 from dpjax.plot.lives import lives
 from dpjax.plot.mixtures import chains, clusters, co_clustering, density
 from dpjax.plot.regression import conditional
+from dpjax.plot.segments import segments, uncertainty
 from dpjax.plot.sequential import cdf, fan, trace
 from dpjax.plot.timeline import cluster_weights
 from dpjax.plot.topics import topics_over_time
@@ -19,6 +20,8 @@ __all__ = [
     "density",
     "fan",
     "lives",
+    "segments",
     "topics_over_time",
     "trace",
+    "uncertainty",
 ]

@@ -1,0 +1,45 @@
+"""A user's image file as an array."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from dpjax.cli.errors import InputError
+from dpjax.images.superpixels import MOST_PIXELS
+
+_FORMATS = "PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM"
+
+
+def read_image(path: Path) -> np.ndarray:
+    """Upright, as a viewer shows it: uint8 RGBA, or for deeper greys, floats from 0 to 1."""
+    too_large = f"{path}: an image may have at most {MOST_PIXELS:,} pixels; scale it down"
+    try:
+        # Pillow's warnings are about metadata, or about sizes that are refused here.
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as file:
+            if file.width * file.height > MOST_PIXELS:
+                raise InputError(too_large)
+            # A camera's JPEG may carry previews as further frames.
+            if getattr(file, "is_animated", False) and file.format != "MPO":
+                raise InputError(f"{path} holds several frames; save the one to segment by itself")
+            upright = ImageOps.exif_transpose(file)
+            is_deep = upright.mode[0] in "IF"
+            values = np.asarray(upright if is_deep else upright.convert("RGBA"))
+    except InputError:
+        raise
+    except Image.DecompressionBombError:
+        raise InputError(too_large) from None
+    except UnidentifiedImageError:
+        raise InputError(f"{path} is not an image in one of {', '.join(_FORMATS)}") from None
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
+        cause = getattr(error, "strerror", None) or f"it is damaged ({error}); save it again"
+        raise InputError(f"{path}: {cause}") from None
+    return _scaled(path, values.astype(np.float32)) if is_deep else values
+
+
+def _scaled(path: Path, grey: np.ndarray) -> np.ndarray:
+    """White is the top of the fewest bits that hold the values, since cameras use 10, 12 or 14."""
+    if not (np.isfinite(grey).all() and grey.min() >= 0):
+        raise InputError(f"{path} has negative or missing pixels; rescale it to run from 0 up")
+    return grey / (1.0 if grey.max() <= 1 else 2.0 ** int(np.ceil(grey.max())).bit_length() - 1)

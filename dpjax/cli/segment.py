@@ -1,0 +1,140 @@
+"""`dpjax segment`: cut images into segments, with categories of appearance that they share."""
+
+import importlib
+import warnings
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from dpjax import ConvergenceWarning, infer, plot
+from dpjax.cli import report
+from dpjax.cli.errors import InputError
+from dpjax.cli.figures import check_plot, saved_figure
+from dpjax.io.archive import require_writable
+from dpjax.posterior.segments import SegmentationFit
+
+if TYPE_CHECKING:
+    from dpjax.images import Superpixels
+
+_MOST_LABELS = 2**28
+
+
+def run(options: Namespace) -> None:
+    _check_outputs(options)
+    try:
+        images = importlib.import_module("dpjax.images")
+    except ImportError as error:
+        raise InputError(str(error)) from error
+    from dpjax.cli.pictures import read_image
+
+    parts = [images.superpixels(read_image(path), options.superpixels) for path in options.images]
+    frame = np.max([part.shape for part in parts], axis=0)
+    if options.labels and len(parts) * frame.prod() > _MOST_LABELS:
+        raise InputError(f"--labels may hold at most {_MOST_LABELS:,} pixels; give fewer images")
+    method = options.method.replace("-", "_")
+    # The fit needs no more than float32, in which it is twice as fast.
+    with jax.enable_x64(False), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ConvergenceWarning)
+        fit = infer(
+            jax.random.key(options.seed), *images.segmentation(parts, options.detail), method=method
+        )
+    fit = jax.device_get(fit)
+    pieces = [part.pieces(fit.partition(index)) for index, part in enumerate(parts)]
+    result = {
+        "method": options.method,
+        "seed": options.seed,
+        "score": report.finite(fit.score),
+        "images": [
+            {"file": str(path), **_describe(fit, index, parts[index], pieces[index])}
+            for index, path in enumerate(options.images)
+        ],
+        "notes": [
+            str(each.message).partition("; ")[0] + "; drop --method"
+            for each in caught
+            if each.category is ConvergenceWarning
+        ],
+    }
+    if options.labels:
+        _save_labels(options.labels, parts, pieces, frame)
+    if options.plot:
+        _draw(fit, parts, options)
+    report.emit(result, "\n".join(_lines(result)), options.json)
+
+
+def _check_outputs(options: Namespace) -> None:
+    for flag, path in ("--labels", options.labels), ("--plot", options.plot):
+        if path and path.resolve() in [image.resolve() for image in options.images]:
+            raise InputError(f"{flag} {path} would overwrite an image; name another file")
+    check_plot(options.plot)
+    if options.labels:
+        try:
+            require_writable(options.labels)
+        except OSError as error:
+            raise InputError(f"--labels: {error}") from error
+
+
+def _describe(
+    fit: SegmentationFit, index: int, part: "Superpixels", pieces: np.ndarray
+) -> dict[str, Any]:
+    layers = np.zeros(pieces.max() + 1, int)
+    layers[pieces] = fit.partition(index)
+    sizes = np.bincount(part.pixels(pieces).ravel(), minlength=len(layers))
+    return {
+        "height": part.shape[0],
+        "width": part.shape[1],
+        "num_superpixels": len(pieces),
+        "num_layers": len(set(layers)),
+        "num_segments": len(layers),
+        "segments": [
+            {
+                "label": label,
+                "size": int(size),
+                "layer": int(layer),
+                "category": int(fit.categories[index, layer]),
+            }
+            for label, (size, layer) in enumerate(zip(sizes, layers, strict=True))
+        ],
+    }
+
+
+def _lines(result: dict[str, Any]) -> Iterator[str]:
+    for image in result["images"]:
+        area, shares = image["height"] * image["width"], dict[int, float]()
+        for segment in image["segments"]:
+            shares[segment["category"]] = (
+                shares.get(segment["category"], 0) + segment["size"] / area
+            )
+        yield (
+            f"{report.plain(image['file'], 200)}: {image['width']} x {image['height']}, "
+            f"{report.counted(image['num_segments'], 'segment')} in "
+            f"{report.counted(image['num_layers'], 'layer')}"
+        )
+        yield "  categories: " + ", ".join(
+            f"{name} ({shares[name]:.1%})" for name in sorted(shares)
+        )
+
+
+def _save_labels(
+    path: Path, parts: list["Superpixels"], pieces: list[np.ndarray], frame: np.ndarray
+) -> None:
+    labels = np.full((len(parts), *frame), -1, np.int32)
+    for own, part, each in zip(labels, parts, pieces, strict=True):
+        own[: part.shape[0], : part.shape[1]] = part.pixels(each.astype(np.int32))
+    try:
+        with path.open("wb") as file:
+            np.save(file, labels[0] if len(parts) == 1 else labels)
+    except OSError as error:
+        raise InputError(f"--labels {path}: {error.strerror}") from error
+
+
+def _draw(fit: SegmentationFit, parts: list["Superpixels"], options: Namespace) -> None:
+    with saved_figure(options.plot) as figure:
+        figure.set_size_inches(10, 3.6 * len(parts))
+        for index, (left, right) in enumerate(figure.subplots(len(parts), 2, squeeze=False)):
+            plot.segments(fit, parts[index], index, ax=left)
+            plot.uncertainty(fit, parts[index], index, ax=right)
+            left.set_title(report.plain(options.images[index].name), loc="left", parse_math=False)
