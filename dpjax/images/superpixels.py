@@ -142,7 +142,8 @@ def _histograms(regions: np.ndarray, planes: Any, grids: list[np.ndarray]) -> np
         np.interp(plane.ravel(), grid, np.arange(len(grid)))
         for plane, grid in zip(planes, grids, strict=True)
     ]
-    shape, totals = (regions.max() + 1, *map(len, grids)), 0.0
+    shape = regions.max() + 1, *map(len, grids)
+    totals = np.zeros(math.prod(shape))
     lows = np.minimum(np.floor(places), np.array(shape[1:])[:, None] - 2).astype(int)
     for corner in itertools.product((0, 1), repeat=len(grids)):
         cells = lows + np.array(corner)[:, None]

@@ -41,7 +41,7 @@ def grouped(model: Segmentation, tallies: Array, used: Array) -> Array:
         return categories, totals, counts, pairs, *best(counts, pairs)
 
     pairs = lax.map(lambda one: with_each(tallies, one), layers)
-    start = layers, tallies, real(used), pairs, *best(real(used), pairs)
+    start: tuple[Array, ...] = layers, tallies, real(used), pairs, *best(real(used), pairs)
     return lax.while_loop(lambda carry: carry[-1] > 0, merge, start)[0]
 
 

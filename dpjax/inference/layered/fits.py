@@ -38,7 +38,8 @@ def _fit(model: Segmentation, key: Array, y: Any, x: Any, options: Options) -> S
     method = _choose(options.method, on_host)
     start = method if isinstance(method, LayerVariational) else method.start
     found = tuned_jit(_approximate, on_host)(start, key, model, data)
-    fit = checked(SegmentationFit(model, method, *found, lengths))
+    fields: Any = *found, lengths
+    fit = checked(SegmentationFit(model, method, *fields))
     if isinstance(method, ExpectationPropagation):
         return checked(_searched(key, fit, data, options.progress))
     if on_host and np.any(fit.num_clusters == method.capacity):

@@ -116,7 +116,8 @@ class Scorer:
             sites = np.zeros((2, len(signs) + 1), self.design.dtype) if start is None else start
             shapes = 1 - discount, concentration + (place + 1) * discount
             found = tuned_jit(propagate, True)(self._design, signs, sites, *shapes, self.tolerance)
-            self._cache[name] = Layer(*map(np.asarray, found[:2]), float(found.log_evidence))
+            sites, scores, log_evidence = map(np.asarray, found)
+            self._cache[name] = Layer(sites, scores, float(log_evidence))
         return self._cache[name]
 
 

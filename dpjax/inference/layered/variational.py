@@ -123,7 +123,7 @@ def divergences(state: LayerState, model: Segmentation, data: Layered) -> Array:
 def bounds(state: LayerState, model: Segmentation, data: Layered) -> Array:
     """Terms [J] that add up to the bound. Without shared categories they are the scenes' own."""
     totals = jnp.matmul(responsibilities(state.factors, data), data.tallies, precision="highest")
-    log_marginals, shared = jax.vmap(jax.vmap(model.log_marginal)), 0.0
+    log_marginals, shared = jax.vmap(jax.vmap(model.log_marginal)), real(0)
     if state.factors.logits is not None:
         assert model.categories is not None
         logs = jax.nn.log_softmax(state.factors.logits)
@@ -151,7 +151,7 @@ def fitted(
     def of_scene(inputs: Any) -> Any:
         key, *parts = inputs
         one, apart = (
-            Layered(*(part[None] for part in parts), data.status),
+            Layered._make([*(part[None] for part in parts), data.status]),
             model.replace(categories=None),
         )
         found, scores = jax.vmap(lambda key: optimized(_init(method, key, apart, one), apart, one))(
