@@ -15,7 +15,9 @@ def emit(result: dict[str, Any], readable: str, as_json: bool) -> None:
     """Print the result on standard output, and its `notes` on standard error."""
     for note in result["notes"]:
         print(f"dpjax: {note}", file=sys.stderr)
-    print(json.dumps(result, allow_nan=False) if as_json else readable)
+    text = json.dumps(result, allow_nan=False) if as_json else readable
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def finite(value: Any) -> float | None:
