@@ -4,12 +4,15 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from dpjax.cli.errors import InputError
 from dpjax.images.superpixels import MOST_PIXELS
 
 _FORMATS = "PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM"
+_ORIENTATION = 274
+_TURNS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}
+"""From EXIF's orientations to Pillow's. Its `exif_transpose` fails on any mistyped tag."""
 
 
 def read_image(path: Path) -> np.ndarray:
@@ -23,7 +26,10 @@ def read_image(path: Path) -> np.ndarray:
             # A camera's JPEG may carry previews as further frames.
             if getattr(file, "is_animated", False) and file.format != "MPO":
                 raise InputError(f"{path} holds several frames; save the one to segment by itself")
-            upright = ImageOps.exif_transpose(file)
+            # A TIFF turns itself as it loads.
+            file.load()
+            turn = _TURNS.get(file.getexif().get(_ORIENTATION, 1))
+            upright = file if turn is None else file.transpose(Image.Transpose(turn))
             is_deep = upright.mode[0] in "IF"
             values = np.asarray(upright if is_deep else upright.convert("RGBA"))
     except InputError:
@@ -31,7 +37,10 @@ def read_image(path: Path) -> np.ndarray:
     except Image.DecompressionBombError:
         raise InputError(too_large) from None
     except UnidentifiedImageError:
-        raise InputError(f"{path} is not an image in one of {', '.join(_FORMATS)}") from None
+        raise InputError(
+            f"{path} is not an image in one of {', '.join(_FORMATS)}; if it is, save it again "
+            "with 8 or 16 bits a channel"
+        ) from None
     except (OSError, SyntaxError, ValueError, EOFError) as error:
         cause = getattr(error, "strerror", None) or f"it is damaged ({error}); save it again"
         raise InputError(f"{path}: {cause}") from None
@@ -42,4 +51,6 @@ def _scaled(path: Path, grey: np.ndarray) -> np.ndarray:
     """White is the top of the fewest bits that hold the values, since cameras use 10, 12 or 14."""
     if not (np.isfinite(grey).all() and grey.min() >= 0):
         raise InputError(f"{path} has negative or missing pixels; rescale it to run from 0 up")
-    return grey / (1.0 if grey.max() <= 1 else 2.0 ** int(np.ceil(grey.max())).bit_length() - 1)
+    # Resampling can leave floats a little above 1.
+    top = float(grey.max())
+    return grey / (max(top, 1.0) if top < 2 else 2.0 ** int(np.ceil(top)).bit_length() - 1)

@@ -44,7 +44,7 @@ def run(options: Namespace) -> None:
         )
     fit = jax.device_get(fit)
     pieces = [part.pieces(fit.partition(index)) for index, part in enumerate(parts)]
-    result = {
+    result: dict[str, Any] = {
         "method": options.method,
         "seed": options.seed,
         "score": report.finite(fit.score),
@@ -58,6 +58,11 @@ def run(options: Namespace) -> None:
             if each.category is ConvergenceWarning
         ],
     }
+    result["notes"] += [
+        f"{report.plain(str(path), 200)} is nearly black; if it holds 12-bit colour, rescale it"
+        for path, part in zip(options.images, parts, strict=True)
+        if 0 < part.colours.max() < 1 / 16
+    ]
     if options.labels:
         _save_labels(options.labels, parts, pieces, frame)
     if options.plot:

@@ -99,6 +99,7 @@ def _working_colours(image: np.ndarray) -> np.ndarray:
         )
     if (size := image.shape[0] * image.shape[1]) > MOST_PIXELS:
         raise ValueError(f"an image may have at most {MOST_PIXELS:,} pixels; scale it down")
+    image = image.astype(image.dtype.newbyteorder("="), copy=False)
     in_range = image.dtype.kind == "f" and image.min() >= 0 and image.max() <= 1
     if not in_range and image.dtype not in (np.bool_, np.uint8, np.uint16):
         raise ValueError("an image must be uint8, uint16, or floats from 0 to 1 with no NaN")

@@ -133,7 +133,8 @@ class Segmentation(Pytree):
     def read(self, y: Any, x: Any, mask: Any = None) -> Layered:
         """A masked point has no features, but still gets a label."""
         scenes, plain = self._scenes(x), Mixture(Dirichlet(), self.components)
-        y, masks = (y, mask or [None] * len(scenes)) if is_several(x) else ([y], [mask])
+        y, masks = (y, mask) if is_several(x) else ([y], [mask])
+        masks = [None] * len(scenes) if masks is None else masks
         if not isinstance(y, list | tuple) or not len(y) == len(masks) == len(scenes):
             raise ValueError(f"for {len(scenes)} scenes, y and any mask must be lists of as many")
         longest, parts = max(map(len, scenes)), []

@@ -78,7 +78,7 @@ def _searched(
         scorer.scored(labels, range(labels.max() + 1))
         for scorer, labels in zip(scorers, np.asarray(fit.labels), strict=True)
     ]
-    _regroup(model, found)
+    found = _regrouped(model, found)
     with progress_bar(method.num_rounds * count, "searches", progress) as bar:
         for _ in range(method.num_rounds):
             changed = False
@@ -87,7 +87,9 @@ def _searched(
                 found[index] = improved(random, scorer, before)
                 changed |= found[index] is not before
                 bar.update()
-            _regroup(model, found)
+            regrouped = _regrouped(model, found)
+            if _log_appearance(scorers[0], regrouped) > _log_appearance(scorers[0], found) - 1e-3:
+                found = regrouped
             if not changed:
                 break
 
@@ -130,8 +132,8 @@ def _log_appearance(scorer: Scorer, found: list[Layering]) -> float:
     return scorer.log_appearance(totals, np.concatenate([each.categories for each in found]))
 
 
-def _regroup(model: Segmentation, found: list[Layering]) -> None:
-    """Give all the scenes' layers categories afresh, numbered from 0."""
+def _regrouped(model: Segmentation, found: list[Layering]) -> list[Layering]:
+    """All the scenes' layers with categories afresh, numbered from 0."""
     totals = np.concatenate([each.totals for each in found])
     categories = np.arange(count := len(totals))
     if model.categories is not None:
@@ -141,5 +143,5 @@ def _regroup(model: Segmentation, found: list[Layering]) -> None:
     parts = np.split(
         np.unique(categories, return_inverse=True)[1], np.cumsum(list(map(len, found)))
     )
-    for each, part in zip(found, parts[:-1], strict=True):
-        each.categories = part
+    pairs = zip(found, parts[:-1], strict=True)
+    return [dataclasses.replace(each, categories=part) for each, part in pairs]

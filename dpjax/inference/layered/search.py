@@ -128,7 +128,8 @@ def _grown(
     within = current.labels == current.labels[seed]
     likeness = np.where(within, loadings[:, seed] @ loadings, -np.inf)
     likeness[seed] = np.inf
-    piece = likeness >= np.sort(likeness)[-max(int(within.sum() * 0.05 ** random.random() / 2), 1)]
+    size = max(int(within.sum() * 0.05 ** random.random() / 2), 1)
+    piece = np.isin(np.arange(len(within)), np.argsort(likeness)[-size:])
     for _ in range(_SMOOTHING_ROUNDS):
         sides = np.array([piece, within & ~piece])
         if not sides.any(1).all():
