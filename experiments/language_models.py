@@ -69,9 +69,9 @@ def kneser_ney(train, test, size, modified):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--step", type=int, default=1, help="use every so-manyth address")
-    parser.add_argument("--chains", type=int, default=2)
-    parser.add_argument("--warmup", type=int, default=40)
-    parser.add_argument("--draws", type=int, default=32)
+    parser.add_argument("--chains", type=int, default=1)
+    parser.add_argument("--warmup", type=int, default=20)
+    parser.add_argument("--draws", type=int, default=16)
     options = parser.parse_args()
     set_up(float64=False)
     vocabulary, train, test = read_corpus(options.step)
