@@ -6,7 +6,7 @@ from dpjax.cli.arguments import parse
 from dpjax.cli.columns import Columns
 
 SHORT = ["--warmup", 100, "--draws", 20]
-LATE = np.arange(60) >= 30
+LATE = np.arange(60) >= 35
 Y = np.random.default_rng(0).normal(30.0 * LATE)
 DAYS = (19_723 + 3 * np.arange(60)).astype("datetime64[D]")
 
@@ -52,21 +52,21 @@ def test_too_many_times_name_the_remedy(cli, write):
 
 
 def test_groups_share_clusters(cli, write, tmp_path, float64):
-    file = write(table(Y, ["$a$"] * 20 + ["b"] * 15 + ["B"] * 25))
+    file = write(table(Y, ["$a$"] * 20 + ["b"] * 20 + ["B"] * 20))
     held, saved = write(table([0, 0], ["new", "b"]), "held.csv"), tmp_path / "fit.npz"
     command = "fit", file, "--y", "y", "--x", "x", "--model", "hierarchical", *SHORT
     result = cli.json(*command, "--test", held, "--save", saved)
     assert [tuple(group.values()) for group in result["groups"]] == [
         ("$a$", 0, 20, [20, 0]),
-        ("B", 1, 25, [0, 25]),
-        ("b", 2, 15, [10, 5]),
+        ("B", 1, 20, [0, 20]),
+        ("b", 2, 20, [15, 5]),
     ]
     scores = dp.load(saved).log_prob([0.0, 0.0], [99, 2])
     assert result["test"]["mean_log_density"] == pytest.approx(float(scores.mean()))
     assert "'B' and 'b' count as different groups" in cli.err
     assert "1 group with no fitted row, such as 'new'" in cli.err
     text = cli.text(*command, "--plot", tmp_path / "fit.svg")
-    assert ["b", "15", "67%", "33%"] in [line.split() for line in text.splitlines()]
+    assert ["b", "20", "75%", "25%"] in [line.split() for line in text.splitlines()]
     assert "$a$ (20)" in (tmp_path / "fit.svg").read_text()
 
 
@@ -77,7 +77,7 @@ def test_clusters_live_and_die(cli, write, tmp_path, model):
     command = "fit", file, "--y", "y", "--x", "x", "--period", "month", "--model", *model.split()
     result = cli.json(*command, *SHORT, "--test", file)
     lives = sorted(cluster["life"] for cluster in result["clusters"])
-    assert lives == [["2024-01-01", "2024-03-01"], ["2024-03-01", "2024-06-01"]]
+    assert lives == [["2024-01-01", "2024-04-01"], ["2024-04-01", "2024-06-01"]]
     # The truth scores -1.4, and the best density that ignores the time -2.1.
     assert result["test"]["mean_log_density"] > -1.9
     assert (result["log_evidence"] is None) == ("particle" not in model)
