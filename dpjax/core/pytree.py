@@ -103,6 +103,11 @@ def is_concrete(*trees: Any) -> bool:
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def on_device(tree: Any) -> Any:
+    """`jax.device_put` a leaf at a time; under `vmap` it fails if only some leaves are batched."""
+    return jax.tree.map(jax.device_put, tree)
+
+
 def require(requirements: Iterable[Requirement]) -> None:
     """Raise `ValueError` for the first concrete condition that fails."""
     for condition, message in requirements:

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from dpjax.core.compiling import compiling, hasty_jit, tuned_jit
 from dpjax.core.progress import progress_bar
-from dpjax.core.pytree import is_concrete
+from dpjax.core.pytree import is_concrete, on_device
 from dpjax.core.status import Status, checked
 from dpjax.core.threefry import unrolled
 from dpjax.inference.fitting import Options, extend_fit, fit_model
@@ -35,7 +35,7 @@ def _fit(model: TopicModel, key: Array, y: Any, x: Any, options: Options) -> Top
         raise ValueError(f'a topic model takes "blocked" or inference.TopicGibbs; got {method!r}')
     if options.mask is not None:
         raise ValueError("a topic model takes no mask; set the counts to leave out to 0")
-    corpus, x = jax.device_put(model.read(y, x, fitted=True))
+    corpus, x = on_device(model.read(y, x, fitted=True))
     on_host, num_rough = is_concrete(key, model, corpus, x), 3 * num_warmup // 4
     begin = hasty_jit(_begin, on_host, static_argnums=(4, 5, 6))
     inputs = key, model, corpus, x, *method.sizes(model, corpus), num_chains
@@ -120,7 +120,7 @@ class _Chains:
         status = xp.bitwise_or.reduce(xp.asarray(self.state.status))
         status |= self._binds(draws["overflow"], 2) * np.int32(Status.SLOTS_FULL.value)
         arrays = draws, kept, self.state, self.keys, np.int32(self.done), status
-        fields: Any = *jax.device_put(arrays), self.thin, self.stride
+        fields: Any = *on_device(arrays), self.thin, self.stride
         fit = TopicFit(self.model, self.corpus, self.x, *fields)
         if xp is np and (trouble := checked(fit).diagnostics().trouble):
             warnings.warn(trouble, ConvergenceWarning, stacklevel=5)

@@ -12,7 +12,7 @@ from jax import Array, lax
 from dpjax.core.compiling import tuned_jit
 from dpjax.core.numerics import real
 from dpjax.core.progress import progress_bar
-from dpjax.core.pytree import Pytree, is_concrete, require_size, static
+from dpjax.core.pytree import Pytree, is_concrete, on_device, require_size, static
 from dpjax.core.threefry import unrolled
 from dpjax.inference.evolving import paths
 from dpjax.inference.evolving.paths import UrnPath
@@ -93,7 +93,7 @@ class UrnChains:
 
     def gathered(self) -> Any:
         xp: Any = np if is_concrete(self.kept) else jnp
-        return jax.device_put(jax.tree.map(lambda *parts: xp.concatenate(parts, 1), *self.kept))
+        return on_device(jax.tree.map(lambda *parts: xp.concatenate(parts, 1), *self.kept))
 
     def _chunk(self, count: int, thin: int) -> Any:
         """Make `count` draws, repeating them with more slots for as long as the slots run out."""

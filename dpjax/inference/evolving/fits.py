@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from dpjax.core.compiling import tuned_jit
-from dpjax.core.pytree import is_concrete
+from dpjax.core.pytree import is_concrete, on_device
 from dpjax.core.rows import Rows
 from dpjax.core.status import Status, checked, flag, flag_invalid
 from dpjax.core.threefry import unrolled
@@ -143,7 +143,7 @@ def _filtered(
 
 def _gathered(model: PolyaUrn, rows: Rows, status: Array, running: UrnChains, thin: int) -> UrnFit:
     draws, labels, flags = running.gathered()
-    status, state = _status(status, flags, draws.overflow), jax.device_put(running.state)
+    status, state = _status(status, flags, draws.overflow), on_device(running.state)
     fields = running.method, state, running.keys, status
     return UrnFit(model, rows, draws, labels, *fields, thin, 1, False, None)
 

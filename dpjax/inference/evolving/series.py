@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dpjax.core.pytree import is_concrete, require
+from dpjax.core.pytree import is_concrete, on_device, require
 from dpjax.core.rows import Rows
 from dpjax.models.polya_urn import PolyaUrn, countable
 
@@ -80,4 +80,4 @@ def arranged(model: PolyaUrn, y: Any, x: Any, present: Any) -> Series:
     columns: Any = y, clock[order], is_real, np.argsort(~is_real, kind="stable").astype(np.int32)
     factorials = np.stack([logs, logs - logs.astype(kind)]).astype(kind)
     fields: Any = times, *(each.astype(np.int32) for each in whole), factorials
-    return jax.device_put(Series(Rows(*columns), *fields))
+    return on_device(Series(Rows(*columns), *fields))

@@ -62,7 +62,7 @@ def test_a_stream_may_be_cut_anywhere_and_keeps_its_size():
     whole, info = method.step(KEY, start, model, y, x)
     expected = np.log(exact.evidence(exact.model())) - 5 * np.log(2)
     assert whole.log_evidence == pytest.approx(expected, abs=4 / np.sqrt(2000))
-    assert jax.tree.map(np.shape, whole) == jax.tree.map(np.shape, start)
+    assert [*map(np.shape, jax.tree.leaves(whole))] == [*map(np.shape, jax.tree.leaves(start))]
 
     batches = np.array([y[:2], [np.nan, y[2]], [np.nan, np.nan], y[3:]])
     pieces, infos = lax.scan(
