@@ -6,6 +6,7 @@ DRIFTING = NOISE + np.repeat(np.random.default_rng(1).normal(size=60).cumsum(), 
 AUTO = ["--batch", 20, "--forgetting", "auto"]
 
 
+@pytest.mark.long
 def test_auto_forgets_as_fast_as_the_data_move(cli, write):
     steady = cli.json("track", write(NOISE), *AUTO)
     tuned = cli.json("track", write(DRIFTING), *AUTO)

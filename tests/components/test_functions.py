@@ -27,6 +27,7 @@ def is_near(draws, expected):
     return abs(draws.mean() - expected) < 4 * draws.std() / np.sqrt(len(draws))
 
 
+@pytest.mark.long
 def test_the_measures_have_the_reference_moments():
     draw = jax.jit(jax.vmap(lambda key: UNIT.sample_measure(key, PAIR, capacity=24)))
     measures = jax.device_get(draw(jax.random.split(KEY, 20_000)))

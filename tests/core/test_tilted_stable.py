@@ -22,6 +22,7 @@ def sample(index):
 
 
 @pytest.mark.parametrize("index", [0.001, 0.08, 0.5, 0.9, 0.995])
+@pytest.mark.long
 def test_the_laplace_transform_is_right(precision, index):
     def transform(rates):
         """Of the draws less their mean."""

@@ -47,6 +47,7 @@ def test_kernel_sticks_have_the_known_ties_and_leftover():
     np.testing.assert_allclose(found.sum(-1), 1, atol=1e-5)
 
 
+@pytest.mark.long
 def test_the_local_process_has_the_known_ties_and_leftover():
     prior = weights.LocalDirichlet(UNIT, radius=0.2)
     found = np.asarray(prior_weights(prior, np.array([0.4, 0.6, 0.81]), 64))

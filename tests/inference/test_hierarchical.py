@@ -123,12 +123,11 @@ def test_pitman_yor_ties(settings, between, within):
 
 @long
 def test_two_words_in_one_group():
-    """Each atom is one of two words, and the last slot's tiny atoms are split evenly."""
+    """Each atom is one of two words. A group's share of the last slot is mostly one table's."""
     drawn = np.asarray(
         prior_weights(HierarchicalPitmanYor(2, 1.0, 1.0, 0.5, 0.5), np.arange(2.0), 128)
     )
     words = np.random.default_rng(0).integers(2, size=drawn.shape).astype(float)
-    words[..., -1] = 0.5
     first = (drawn * words).sum(-1)[:, 0]
     assert_mean(first**2 * (1 - first), 0.07031)
 

@@ -119,10 +119,12 @@ def fit():
     return fitted(SpatialGamma(Lifetimes(TIMES[:3]), 1.0, 1.2, 0.3), None)
 
 
+@pytest.mark.long
 def test_predictions_before_at_between_and_beyond_the_times_are_exact(fit):
     predicts_exactly(fit, [-0.5, 0.0, 0.3, 0.7, 1.0, 1.8, 50.0])
 
 
+@pytest.mark.long
 def test_the_picture_stacks_the_weights_of_the_rows_clusters(fit):
     ax = cluster_weights(fit, [0.0, 1.0, 50.0], partition=[5, 2, 2], ax=Figure().subplots())
     names = [text.get_text() for text in ax.get_legend().get_texts()]
@@ -135,6 +137,7 @@ def test_the_picture_stacks_the_weights_of_the_rows_clusters(fit):
     assert heights[2, 2] == pytest.approx(1)
 
 
+@pytest.mark.long
 def test_a_fit_is_saved(fit, tmp_path):
     dp.save(tmp_path / "fit.npz", fit)
     loaded = dp.load(tmp_path / "fit.npz", like=fit)

@@ -60,6 +60,7 @@ def test_stopping_numbers_equal_plain_python(float64):
     assert max(unscored) > 0
 
 
+@pytest.mark.long
 def test_long_runs_equal_plain_python(precision):
     values = samples(70_000).astype(precision)
     values[::7] = values[::7].round(3)

@@ -34,6 +34,7 @@ def expected(tmp_path_factory):
     return bits(file)
 
 
+@pytest.mark.long
 def test_a_killed_study_resumes_bit_for_bit_on_other_devices(tmp_path, expected):
     output, checkpoint = tmp_path / "out.npz", tmp_path / "checkpoint.npz"
     saved = 0

@@ -67,6 +67,7 @@ def test_flags_never_raise_and_a_reducer_cannot_hide_them():
             consumer(processes)
 
 
+@pytest.mark.long
 def test_it_composes_with_jit_vmap_and_grad():
     def study(scale, key=KEY):
         return dp.replicate(lambda key: (scale * jax.random.normal(key)) ** 2, key, 150).mean()
