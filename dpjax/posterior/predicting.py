@@ -179,7 +179,7 @@ class Predicting(Pytree):
         leaves = jax.tree.leaves(x)
         if [np.shape(leaf)[1:] for leaf in leaves] != fitted or not all(map(np.ndim, leaves)):
             raise ValueError(
-                f"x must hold rows of shape {fitted}, as fitted"
+                f"x must hold rows of shape {fitted}, as fitted; write one row as [row]"
                 if fitted
                 else "this model takes no x"
             )

@@ -211,7 +211,7 @@ def test_a_row_in_the_last_slot_does_not_steer_far_predictions():
     fit = dp.infer(KEY, model, 30.0 * (x > 1) + np.sin(x * 1e4), x, 2, 100, 200)
     assert np.all(fit.draws.sizes[..., -1] > 0)
     # A prior atom's mean has a variance of 5 / 4.
-    assert abs(fit.mean(-50.0)) < 4 * np.sqrt(1.25 / 400)
+    assert abs(fit.mean([-50.0])[0]) < 4 * np.sqrt(1.25 / 400)
 
 
 @pytest.mark.long
