@@ -36,7 +36,7 @@ def run(options: Namespace) -> None:
     if options.labels and len(parts) * frame.prod() > _MOST_LABELS:
         raise InputError(f"--labels may hold at most {_MOST_LABELS:,} pixels; give fewer images")
     method = options.method.replace("-", "_")
-    # The fit needs no more than float32, in which it is twice as fast.
+    # The fit needs no more than float32.
     with jax.enable_x64(False), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ConvergenceWarning)
         fit = infer(

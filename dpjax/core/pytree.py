@@ -108,6 +108,11 @@ def on_device(tree: Any) -> Any:
     return jax.tree.map(jax.device_put, tree)
 
 
+def stacked(trees: Iterable[Any], axis: int = 0) -> Any:
+    """Like trees as one, on the host, with a new axis in every leaf."""
+    return jax.tree.map(lambda *leaves: np.stack(leaves, axis), *trees)
+
+
 def require(requirements: Iterable[Requirement]) -> None:
     """Raise `ValueError` for the first concrete condition that fails."""
     for condition, message in requirements:

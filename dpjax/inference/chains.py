@@ -246,10 +246,8 @@ def _advance(
             step_key = jax.random.fold_in(unrolled(key), state.sweep)
             state, info = method._step(step_key, state, model, rows)
             # Each sweep overwrites its draw's place, so the last of every `thin` is what stays.
-            place, new = (
-                index // thin,
-                record(jax.random.fold_in(step_key, 2**31), state, info.overflow),
-            )
+            place = index // thin
+            new = record(jax.random.fold_in(step_key, 2**31), state, info.overflow)
             return state, jax.tree.map(
                 lambda old, new: lax.dynamic_update_index_in_dim(old, new, place, 0), kept, new
             )

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from dpjax.core.progress import progress_bar
-from dpjax.core.pytree import is_concrete
+from dpjax.core.pytree import is_concrete, stacked
 from dpjax.core.status import checked
 from dpjax.inference.fitting import Options, extend_fit, fit_model
 from dpjax.inference.franchise import (
@@ -114,11 +114,11 @@ def _run(
         for index, draw in enumerate(draws):
             chains = advanced(warmup.stop + index * thin, thin)
             on_host = jax.tree.map(np.asarray, chains)
-            kept.append(_stacked([_record(chain) for chain in on_host], 0))
+            kept.append(stacked([_record(chain) for chain in on_host], 0))
             if (draw + 1) % stride == 0:
                 levels[:, draw // stride] = [chain.seating.levels for chain in on_host]
     return jax.device_put(
-        (_stacked(chains, 0), _stacked(kept, 1), levels[:, draws.start // stride :])
+        (stacked(chains, 0), stacked(kept, 1), levels[:, draws.start // stride :])
     )
 
 
@@ -151,10 +151,6 @@ def _run_traced(
 
 def _record(chain: Restaurants) -> Any:
     return chain.values, chain.seating.tables.sum(dtype=np.int32)
-
-
-def _stacked(trees: list[Any], axis: int) -> Any:
-    return jax.tree.map(lambda *leaves: np.stack(leaves, axis), *trees)
 
 
 def _finished(fit: LanguageFit) -> LanguageFit:

@@ -12,7 +12,7 @@ from jax import Array, lax
 from dpjax.core.compiling import tuned_jit
 from dpjax.core.numerics import real
 from dpjax.core.progress import progress_bar
-from dpjax.core.pytree import Pytree, is_concrete, on_device, require_size, static
+from dpjax.core.pytree import Pytree, is_concrete, on_device, require_size, stacked, static
 from dpjax.core.threefry import unrolled
 from dpjax.inference.evolving import paths
 from dpjax.inference.evolving.paths import UrnPath
@@ -120,10 +120,10 @@ class UrnChains:
             for _ in range(count):
                 path, each = program(*fixed, key, path, thin)
                 found.append(jax.device_get(each))
-            return jax.device_get(path), _stacked(found)
+            return jax.device_get(path), stacked(found)
 
         with ThreadPoolExecutor() as pool:
-            return _stacked(list(pool.map(chain, starts)))
+            return stacked(list(pool.map(chain, starts)))
 
     def _grow(self) -> bool:
         old = self.state.survivors.shape[-1]
@@ -161,10 +161,6 @@ def require_room(model: PolyaUrn, series: Series, capacity: Any, num_draws: int)
             f"{num_draws:,} draws of {len(series.times):,} times and {capacity} slots would pass "
             f"2 ** 28 numbers; keep at most {_MOST_ENTRIES // each:,} in all, or round the times"
         )
-
-
-def _stacked(trees: list[Any]) -> Any:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
 def _resized(table: Any, capacity: int) -> np.ndarray:
