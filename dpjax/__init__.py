@@ -19,13 +19,13 @@ if TYPE_CHECKING:
     from dpjax.core.status import Status, StatusError, check
     from dpjax.inference.infer import extend, infer
     from dpjax.io import load, save
-    from dpjax.models.corpus import Corpus
-    from dpjax.models.language import NGram, SequenceMemoizer
+    from dpjax.models.language.model import NGram, SequenceMemoizer
     from dpjax.models.mixture import Mixture
     from dpjax.models.polya_urn import PolyaUrn
     from dpjax.models.scene import Scene
     from dpjax.models.segmentation import Segmentation
-    from dpjax.models.topics import TopicModel
+    from dpjax.models.topics.corpus import Corpus
+    from dpjax.models.topics.model import TopicModel
     from dpjax.models.units import Units
     from dpjax.posterior.diagnostics import ConvergenceWarning
     from dpjax.posterior.kriging import krige
@@ -84,13 +84,13 @@ _HOMES = {
     "sequential.tracker": ("Tracker",),
     "sequential.tuning": ("tune",),
     "inference.infer": ("extend", "infer"),
-    "models.corpus": ("Corpus",),
-    "models.language": ("NGram", "SequenceMemoizer"),
+    "models.topics.corpus": ("Corpus",),
+    "models.language.model": ("NGram", "SequenceMemoizer"),
     "models.mixture": ("Mixture",),
     "models.polya_urn": ("PolyaUrn",),
     "models.scene": ("Scene",),
     "models.segmentation": ("Segmentation",),
-    "models.topics": ("TopicModel",),
+    "models.topics.model": ("TopicModel",),
     "models.units": ("Units",),
     "posterior.diagnostics": ("ConvergenceWarning",),
     "posterior.kriging": ("krige",),

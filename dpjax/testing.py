@@ -18,8 +18,8 @@ from dpjax.components import Conjugate
 from dpjax.core.pytree import require_size
 from dpjax.core.rows import Rows, slot_sizes
 from dpjax.core.threefry import unrolled
-from dpjax.inference.gibbs import ChainState, Gibbs, integrates_out
-from dpjax.inference.method import start
+from dpjax.inference.mixtures.gibbs import ChainState, Gibbs, integrates_out
+from dpjax.inference.mixtures.method import start
 from dpjax.models.mixture import Latent, Mixture, sample_rows
 from dpjax.models.reading import read_covariates, read_rows
 from dpjax.weights.base import UrnState
@@ -137,7 +137,7 @@ def _prepared(
         raise TypeError("the method must be a Markov chain object, such as inference.Blocked()")
     require_size("num_sweeps", num_sweeps)
     keys = jax.random.split(key, require_size("num_chains", num_chains, low=16))
-    return method.prepared(model, num_rows), keys
+    return method._prepared(model, num_rows), keys
 
 
 def _first_mates(labels: np.ndarray) -> np.ndarray:

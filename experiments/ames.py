@@ -48,7 +48,7 @@ def main():
         fits = {
             "hierarchical DP": dp.infer(KEY, dp.presets.hierarchical(*rows), *rows, **PLAN),
             "hierarchical Pitman-Yor": dp.infer(
-                KEY, dp.presets.hierarchical(*rows, discounts=True), *rows, **PLAN
+                KEY, dp.presets.hierarchical(*rows, pitman_yor=True), *rows, **PLAN
             ),
             "one DP mixture for all": dp.infer(KEY, pooled, rows[0], **PLAN),
         }

@@ -23,10 +23,14 @@ def models():
     return {
         "linked_base": dp.Mixture(weights.GroupedDirichlet(groups), linked),
         "single_p": dp.Mixture(weights.Dirichlet(), curves),
-        "kernel_sticks": dp.Mixture(weights.KernelSticks(places, 1.5, gate="gaussian"), points),
-        "local": dp.Mixture(weights.LocalDirichlet(places, 1.5), points),
+        "kernel_sticks": dp.Mixture(
+            weights.KernelSticks(places, bandwidth=1.5, gate="gaussian"), points
+        ),
+        "local": dp.Mixture(weights.LocalDirichlet(places, radius=1.5), points),
         "order_based": dp.Mixture(weights.OrderBased(-5.0, 15.0, 1.0, 1.0), points),
-        "probit_sticks": dp.Mixture(weights.ProbitSticks(DESIGN[::2], 2.0, 0.05), points),
+        "probit_sticks": dp.Mixture(
+            weights.ProbitSticks(DESIGN[::2], length_scale=2.0, nugget=0.05), points
+        ),
     }
 
 

@@ -76,7 +76,7 @@ def main():
     report("dpjax, spatial gamma by decade", seconds, fit.topics, fit.prior(test_decades))
     print(fit.summary(bags.vocabulary))
     figure = Figure(figsize=(10, 7), layout="constrained")
-    ax = dp.plot.topics_over_time(fit, bags.vocabulary, count=24, ax=figure.subplots())
+    ax = dp.plot.topics_over_time(fit, bags.vocabulary, num_topics=24, ax=figure.subplots())
     ax.set_title("Texts: the American Presidency Project", loc="right", fontsize=8, color="0.4")
     save_text("\n".join(lines), "speech_topics.md")
     save_figure(figure, "speech_topics.png")

@@ -15,9 +15,9 @@ from dpjax.models.codes import GroupCodes
 from dpjax.plot.groups import clusters_by_group
 from dpjax.posterior.diagnostics import ConvergenceWarning
 from dpjax.presets.grouped import hierarchical
-from dpjax.weights.hierarchical import HierarchyState, _packed
-from dpjax.weights.hierarchical_dirichlet import HierarchicalDirichlet
-from dpjax.weights.hierarchical_pitman_yor import HierarchicalPitmanYor
+from dpjax.weights.hierarchical.base import HierarchyState, _packed
+from dpjax.weights.hierarchical.dirichlet import HierarchicalDirichlet
+from dpjax.weights.hierarchical.pitman_yor import HierarchicalPitmanYor
 
 long = pytest.mark.long
 
@@ -155,7 +155,7 @@ def test_many_groups_weights_are_packed_closely(precision):
 @pytest.mark.parametrize("discounts", [False, True])
 def test_a_group_for_each_row_is_an_ordinary_mixture_while_slots_grow(discounts):
     y, x = np.tile(Y, 3) + np.random.default_rng(1).normal(0, 300, 300), np.arange(300)
-    fit = short_fit(hierarchical(y, x, discounts=discounts), y, x, method=Blocked(3))
+    fit = short_fit(hierarchical(y, x, pitman_yor=discounts), y, x, method=Blocked(3))
     assert fit.method.capacity > 3
     # The posterior of the share is Beta(111, 189) or very near it, with a spread of 0.028.
     assert fit.exceedance(MIDDLE, [-1])[0] == pytest.approx(0.37, abs=4 * 0.028 / np.sqrt(100))
@@ -169,7 +169,7 @@ def test_a_group_for_each_row_is_an_ordinary_mixture_while_slots_grow(discounts)
 def test_one_group_of_masked_vectors_in_float64(float64):
     y, x = np.column_stack([Y, -Y[::-1]]), np.where(np.arange(100) < 80, 7, np.nan)
     mask = ~np.isnan(x)
-    fit = short_fit(hierarchical(y, x, discounts=True, mask=mask), y, x, mask=mask)
+    fit = short_fit(hierarchical(y, x, pitman_yor=True, mask=mask), y, x, mask=mask)
     assert fit.exceedance(np.array([MIDDLE, 0]), [7])[0, 0] == pytest.approx(26 / 80, abs=0.04)
 
 

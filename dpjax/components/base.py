@@ -37,7 +37,7 @@ class Components(Learnable):
         """The log likelihood of one row."""
         raise NotImplementedError
 
-    def log_fits(self, atoms: Atom, rows: Rows) -> Array:
+    def _log_fits(self, atoms: Atom, rows: Rows) -> Array:
         """`log_prob` of every atom and row, shape [K, N]."""
         by_row = jax.vmap(self.log_prob, (None, 0, 0))
         return jax.vmap(by_row, (0, None, None))(atoms, rows.y, rows.x)
@@ -61,7 +61,7 @@ class Components(Learnable):
         """
         raise NotImplementedError
 
-    def update_all(
+    def _update_all(
         self, key: Array, values: Values, atoms: Atom, rows: Rows, labels: Array, sizes: Array
     ) -> tuple[Values, Atom]:
         """As `update`, for the learned settings too.
@@ -81,7 +81,7 @@ class Components(Learnable):
         )
         return values, refresh_empty(fresh_key, self.given(values), atoms, sizes)
 
-    def completed(
+    def _completed(
         self, key: Array, values: Values, atoms: Atom, rows: Rows, labels: Array
     ) -> tuple[Atom, Rows]:
         """The atoms and rows for one sweep; components may draw the missing entries here."""
@@ -132,26 +132,26 @@ class Conjugate(Components):
     def sample_atom(self, key: Array) -> Atom:
         return self.sample_posterior(key, self.posterior(self.no_statistics()))
 
-    def simplified(self, rows: Rows) -> tuple["Conjugate", Rows]:
+    def _simplified(self, rows: Rows) -> tuple["Conjugate", Rows]:
         """Cheaper components and rows with the same likelihood, up to a constant for each row."""
         return self, rows
 
-    def tally(self, y: Any, x: Any) -> Array:
+    def _tally(self, y: Any, x: Any) -> Array:
         """One row as a vector [1 + S] that adds up over a cluster: a count of 1, and statistics."""
         return jnp.append(1.0, ravel_pytree(self.statistics(y, x))[0])
 
-    def from_tally(self, total: Array) -> Any:
+    def _from_tally(self, total: Array) -> Any:
         """The statistics in a sum of tallies."""
         return ravel_pytree(self.no_statistics())[1](total[1:])
 
-    def log_prior_predictive(self, y: Any, x: Any) -> Array:
+    def _log_prior_predictive(self, y: Any, x: Any) -> Array:
         """The log density of a row in a new cluster."""
         return self.log_predictive(self.posterior(self.no_statistics()), y, x)
 
     def update(self, key: Array, atoms: Atom, rows: Rows, labels: Array, sizes: Array) -> Atom:
-        return self.sample_posteriors(key, rows.totals(self.statistics, labels, len(sizes)))
+        return self._sample_posteriors(key, rows.totals(self.statistics, labels, len(sizes)))
 
-    def sample_posteriors(self, key: Array, statistics: Any) -> Atom:
+    def _sample_posteriors(self, key: Array, statistics: Any) -> Atom:
         """An atom for each of K clusters' statistics."""
         keys = jax.random.split(key, len(jax.tree.leaves(statistics)[0]))
         return jax.vmap(self.sample_posterior)(keys, jax.vmap(self.posterior)(statistics))

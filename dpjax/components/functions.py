@@ -90,7 +90,7 @@ class RandomFunction(Conjugate):
         row, log_width = self._standardized(y, x)
         return self._regression.log_predictive(posterior, row[-1], row[:-1]) - log_width
 
-    def log_prior_predictive(self, y: Array, x: Array) -> Array:
+    def _log_prior_predictive(self, y: Array, x: Array) -> Array:
         (row, log_width), prior = self._standardized(y, x), self._regression
         spread = 2 * prior.rate * (1 + jnp.sum(row[:-1] ** 2))
         distance = (prior.shape + 0.5) * jnp.log1p(row[-1] ** 2 / spread)
@@ -102,7 +102,7 @@ class RandomFunction(Conjugate):
         coefficients = self._spreads * atom["coefficients"]
         return atom | {"coefficients": coefficients, "remainder": jax.random.normal(remainder_key)}
 
-    def simplified(self, rows: Rows) -> tuple[Conjugate, Rows]:
+    def _simplified(self, rows: Rows) -> tuple[Conjugate, Rows]:
         table, _ = jax.vmap(self._standardized)(rows.y, rows.x)
         return self._regression, rows.replace(y=table[:, -1], x=table[:, :-1])
 
@@ -112,7 +112,7 @@ class RandomFunction(Conjugate):
     def central_values(self) -> Values:
         return self._with_working_state(super().central_values())
 
-    def update_all(
+    def _update_all(
         self, key: Array, values: Values, atoms: Atom, rows: Rows, labels: Array, sizes: Array
     ) -> tuple[Values, Atom]:
         """Move the settings with the atoms integrated out, and then redraw the atoms."""
@@ -133,7 +133,7 @@ class RandomFunction(Conjugate):
 
         ridge, shortest = {"signal": 2.0, "length_scale": 1.0}, min(2 / math.sqrt(len(rows)), 0.2)
         _, (values, totals) = walk(walk_key, self.priors, values, evaluate, [ridge], shortest)
-        return values, self.given(values).sample_posteriors(atom_key, totals)
+        return values, self.given(values)._sample_posteriors(atom_key, totals)
 
     @property
     def _spreads(self) -> Array:

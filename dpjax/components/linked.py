@@ -113,7 +113,7 @@ class LinkedNormal(Components):
         given = self.given(values)
         return values | given._mean_values(given._basis(), jnp.zeros(self._num_features), real(0))
 
-    def base_mean(self, x: Array) -> Array:
+    def _base_mean(self, x: Array) -> Array:
         """mu at one point, for `given` values."""
         line = jnp.sum(self.coefficients * jnp.append(1.0, x))
         if self.points is None:
@@ -136,7 +136,7 @@ class LinkedNormal(Components):
         }
 
     def expectation(self, atom: Atom, x: Array) -> Array:
-        return self.base_mean(x) + atom["offset"][self.groups.index(x)]
+        return self._base_mean(x) + atom["offset"][self.groups.index(x)]
 
     def log_prob(self, atom: Atom, y: Array, x: Array) -> Array:
         return log_normal(y - self.expectation(atom, x), atom["variance"][self.groups.index(x)])
@@ -153,7 +153,7 @@ class LinkedNormal(Components):
         """Given mu, the offsets and then the variances."""
         offset_key, variance_key = jax.random.split(key)
         cells, counts = self._cells(rows, labels, len(sizes))
-        residuals, variances = rows.y - jax.vmap(self.base_mean)(rows.x), atoms["variance"].ravel()
+        residuals, variances = rows.y - jax.vmap(self._base_mean)(rows.x), atoms["variance"].ravel()
         precisions = counts / variances + 1 / self.spread**2
         offsets = jax.ops.segment_sum(residuals, cells, len(counts)) / variances / precisions
         offsets += jax.random.normal(offset_key, counts.shape) * jax.lax.rsqrt(precisions)
@@ -168,7 +168,7 @@ class LinkedNormal(Components):
             "variance": variances.reshape(len(sizes), -1),
         }
 
-    def update_all(
+    def _update_all(
         self, key: Array, values: Values, atoms: Atom, rows: Rows, labels: Array, sizes: Array
     ) -> tuple[Values, Atom]:
         """The base measure given the occupied atoms; mu with the offsets summed out; the atoms.

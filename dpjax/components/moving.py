@@ -46,7 +46,7 @@ class MovingNormal(Normal):
         evidence = log_scale_evidence(statistics[0], self.shape, self.rate, after["rate"])
         return jnp.sum(evidence + jnp.log(self.mean_count / after["weight"]) / 2 + statistics[4])
 
-    def drifted(self, statistics: tuple[Array, ...], elapsed: Array) -> tuple[Array, ...]:
+    def _drifted(self, statistics: tuple[Array, ...], elapsed: Array) -> tuple[Array, ...]:
         """What rows say of the atom some time away; the motion is reversible, so either way."""
         count, recent, total, squares, log_constant = statistics
         kept, renewed = self._decay(elapsed)
@@ -55,7 +55,7 @@ class MovingNormal(Normal):
         log_constant += jnp.log(share) / 2
         return count, kept**2 * share * recent, kept * share * total, squares, log_constant
 
-    def moved(
+    def _moved(
         self, noise: Array, atom: Atom, elapsed: Array, statistics: tuple[Array, ...]
     ) -> Atom:
         """The atom after some time, given standard normal `noise` and what is known of it then."""
@@ -66,7 +66,7 @@ class MovingNormal(Normal):
         spread = jnp.sqrt(atom["variance"]) * jnp.sqrt(renewed / weight)
         return atom | {"mean": self.mean + centre + spread * noise}
 
-    def foreseen(self, later: Atom, remaining: Array) -> tuple[Array, ...]:
+    def _foreseen(self, later: Atom, remaining: Array) -> tuple[Array, ...]:
         """For `moved`: what the atom's value after a further time, maybe infinite, says of it."""
         kept, renewed = self._decay(remaining)
         weight, (zero,) = kept * self.mean_count / renewed, self._zeros(1)
@@ -84,7 +84,7 @@ def drifted(components: Conjugate, tallies: Array, elapsed: Array) -> Array:
         return tallies
 
     def drift(tally: Array) -> Array:
-        statistics = components.drifted(components.from_tally(tally), elapsed)
+        statistics = components._drifted(components._from_tally(tally), elapsed)
         return jnp.append(tally[0], ravel_pytree(statistics)[0])
 
     return jax.vmap(drift)(tallies)
@@ -97,4 +97,4 @@ def moved(
     if not isinstance(components, MovingNormal):
         return atoms
     known = components.no_statistics() if statistics is None else statistics
-    return components.moved(jax.random.normal(key, atoms["mean"].shape), atoms, elapsed, known)
+    return components._moved(jax.random.normal(key, atoms["mean"].shape), atoms, elapsed, known)

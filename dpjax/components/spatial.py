@@ -94,47 +94,47 @@ class SpatialField(Conjugate):
         return self.sites.shape[-2:-1]
 
     @property
-    def trend(self) -> Array:
+    def _trend(self) -> Array:
         """The mean [m] of the rows."""
         return jnp.sum(self._design * self.coefficients, axis=1)
 
     @property
-    def noise_variance(self) -> Array:
+    def _noise_variance(self) -> Array:
         return real(self.noise**2 + self.least_noise**2)
 
     @property
-    def between(self) -> Array:
+    def _between(self) -> Array:
         """The covariance [m, m] of an atom."""
         return self.amplitude**2 * self._correlation(self.length_scale)
 
     @property
-    def within(self) -> Array:
+    def _within(self) -> Array:
         """The covariance [m, m] of a row about its atom."""
         field = self.residual**2 * self._correlation(self.residual_length_scale)
-        return field + self.noise_variance * jnp.eye(len(field))
+        return field + self._noise_variance * jnp.eye(len(field))
 
     def given(self, values: Values) -> Self:
         part = self.replace(**values, _cached_axes=None)
         return part if part.priors else part.replace(_cached_axes=part._axes)
 
     def sample_atom(self, key: Array) -> Atom:
-        return {"field": _draw(key, self.between)}
+        return {"field": _draw(key, self._between)}
 
     def log_prob(self, atom: Atom, y: Array, x: Any) -> Array:
-        return _log_density(y, self.expectation(atom, x), self.within)
+        return _log_density(y, self.expectation(atom, x), self._within)
 
     def sample(self, key: Array, atom: Atom, x: Any) -> Array:
-        return self.expectation(atom, x) + _draw(key, self.within)
+        return self.expectation(atom, x) + _draw(key, self._within)
 
     def cdf(self, atom: Atom, y: Array, x: Any) -> Array:
-        variance = self.noise_variance + (1 + JITTER) * self.residual**2
+        variance = self._noise_variance + (1 + JITTER) * self.residual**2
         return special.ndtr((y - self.expectation(atom, x)) * lax.rsqrt(variance))
 
     def expectation(self, atom: Atom, x: Any) -> Array:
-        return self.trend + atom["field"]
+        return self._trend + atom["field"]
 
     def statistics(self, y: Array, x: Any) -> tuple[Array, ...]:
-        offset = times(self._axes.inward, y - self.trend)
+        offset = times(self._axes.inward, y - self._trend)
         return real(1), offset, jnp.sum(offset**2)
 
     def no_statistics(self) -> tuple[Array, ...]:
@@ -155,14 +155,14 @@ class SpatialField(Conjugate):
         offset = self.statistics(y, x)[1] - posterior["mean"]
         return log_normal(offset, 1 + posterior["variance"]).sum() - self._axes.log_volume
 
-    def log_prior_predictive(self, y: Array, x: Any) -> Array:
-        return _log_density(y, self.trend, self.between + self.within)
+    def _log_prior_predictive(self, y: Array, x: Any) -> Array:
+        return _log_density(y, self._trend, self._between + self._within)
 
     def sample_posterior(self, key: Array, posterior: dict[str, Array]) -> Atom:
         noise = jnp.sqrt(posterior["variance"]) * jax.random.normal(key, self.row_shape)
         return {"field": times(self._axes.outward, posterior["mean"] + noise)}
 
-    def completed(
+    def _completed(
         self, key: Array, values: Values, atoms: Atom, rows: Rows, labels: Array
     ) -> tuple[Atom, Rows]:
         part, slots = self.replace(**values), len(atoms["field"])
@@ -173,16 +173,16 @@ class SpatialField(Conjugate):
             # Where no member was seen, a field and its imputed values would only follow each other.
             seen = jax.ops.segment_sum(real(~jnp.isnan(y)), labels, slots) > 0
             kept = seen | (slot_sizes(labels, slots) == 0)[:, None]
-            fields = _filled(field_key, jnp.where(kept, fields, jnp.nan), part.between)
-            means = part.trend + fields[labels]
+            fields = _filled(field_key, jnp.where(kept, fields, jnp.nan), part._between)
+            means = part._trend + fields[labels]
             return fields, jnp.where(
-                jnp.isnan(y), means + _filled(row_key, y - means, part.within), y
+                jnp.isnan(y), means + _filled(row_key, y - means, part._within), y
             )
 
         fields, y = when(jnp.isnan(rows.y).any(), fill, (atoms["field"], rows.y))
         return {"field": fields}, rows.replace(y=y)
 
-    def update_all(
+    def _update_all(
         self, key: Array, values: Values, atoms: Atom, rows: Rows, labels: Array, sizes: Array
     ) -> tuple[Values, Atom]:
         """Move the scales with the coefficients and atoms integrated out, then redraw those."""
@@ -231,9 +231,9 @@ class SpatialField(Conjugate):
     def _axes(self) -> _Axes:
         if self._cached_axes is not None:
             return self._cached_axes
-        root = jnp.linalg.cholesky(self.within)
+        root = jnp.linalg.cholesky(self._within)
         whitener = invert_lower(root)
-        variances, turn = jnp.linalg.eigh(_dot(_dot(whitener, self.between), whitener.T))
+        variances, turn = jnp.linalg.eigh(_dot(_dot(whitener, self._between), whitener.T))
         inward, outward = _dot(turn.T, whitener), _dot(root, turn)
         return _Axes(inward, outward, jnp.maximum(variances, 0), log_determinant(root))
 

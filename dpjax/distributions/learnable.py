@@ -166,7 +166,7 @@ class Learnable(Pytree):
             for name, prior in self.priors.items()
         }
 
-    def typical(self) -> Self | None:
+    def _typical(self) -> Self | None:
         """This part at its central values, on the host; None if they are traced."""
         if not is_concrete(self):
             return None

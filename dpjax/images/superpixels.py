@@ -64,17 +64,15 @@ class Superpixels:
         return np.asarray(values)
 
 
-def superpixels(image: Any, count: int = 1000) -> Superpixels:
-    """About `count` SLIC superpixels (Achanta et al. 2012) of an image, scaled down if it is large.
+def superpixels(image: Any, num_superpixels: int = 1000) -> Superpixels:
+    """About so many SLIC superpixels (Achanta et al. 2012) of an image, scaled down if it is large.
 
     Args:
         image: [height, width], or with 1 to 4 channels: grey or RGB, then any alpha, which is laid
             over white. Unsigned integers span their type's range, and floats 0 to 1.
     """
-    colours, count = (
-        _working_colours(image := np.asarray(image)),
-        require_size("count", count, 1, 2**15),
-    )
+    count = require_size("num_superpixels", num_superpixels, 1, 2**15)
+    colours = _working_colours(image := np.asarray(image))
     lab = color.rgb2lab(colours)
     regions = _regions(lab, count)
     areas = np.bincount(regions.ravel())

@@ -10,14 +10,14 @@ from jax import Array
 
 from dpjax.core.pytree import is_concrete, require, require_size
 from dpjax.core.status import Status, checked, flag
-from dpjax.inference.approximating import approximate
-from dpjax.inference.blocked import Blocked, Slice
-from dpjax.inference.chains import MOST_BLOCKED_SLOTS, Chains
-from dpjax.inference.collapsed import Collapsed
 from dpjax.inference.fitting import Options, extend_fit, fit_model
-from dpjax.inference.gibbs import FEW_ROWS, Gibbs, integrates_out, seats_quickly
-from dpjax.inference.method import Method
-from dpjax.inference.variational import Variational
+from dpjax.inference.mixtures.approximating import approximate
+from dpjax.inference.mixtures.blocked import Blocked, Slice
+from dpjax.inference.mixtures.chains import MOST_BLOCKED_SLOTS, Chains
+from dpjax.inference.mixtures.collapsed import Collapsed
+from dpjax.inference.mixtures.gibbs import FEW_ROWS, Gibbs, integrates_out, seats_quickly
+from dpjax.inference.mixtures.method import Method
+from dpjax.inference.mixtures.variational import Variational
 from dpjax.models.mixture import Mixture
 from dpjax.models.reading import read_rows
 from dpjax.posterior.diagnostics import ConvergenceWarning
@@ -71,15 +71,15 @@ def _fit_mixture(model: Mixture, key: Array, y: Any, x: Any, options: Options) -
     num_chains, num_warmup, num_draws, thin = options.sizes(4, 500, 1000)
     method, progress = options.method, options.progress
     rows, status = read_rows(model, y, x, options.mask)
-    require(model.weights.fit_requirements(rows.x))
+    require(model.weights._fit_requirements(rows.x))
     chosen, bare = (
-        _choose(method, model, len(rows)).prepared(model, len(rows)),
-        model.for_compiling(),
+        _choose(method, model, len(rows))._prepared(model, len(rows)),
+        model._for_compiling(),
     )
     if not is_concrete(key, model, rows):
         # The fit will carry its units out through the transform.
         for units in filter(None, (model.units, model.covariate_units)):
-            units.require_traceable()
+            units._require_traceable()
     if isinstance(chosen, Variational):
         chosen, state, draws, labels = approximate(key, chosen, bare, rows, num_draws, progress)
         status = _status(status, state.status, draws.overflow, 0.0)
@@ -95,7 +95,7 @@ def _fit_mixture(model: Mixture, key: Array, y: Any, x: Any, options: Options) -
 def _extend_mixture(fit: Fit, num_draws: int, progress: bool | None) -> Fit:
     if fit.keys is None or np.ndim(fit.status):
         raise ValueError("extend takes one fit by a Markov chain; vmap it over several")
-    bare = fit.model.for_compiling()
+    bare = fit.model._for_compiling()
     chains = Chains(
         fit.method, bare, fit.rows, fit.keys, fit.state, fit.automatic, fit.label_stride
     )
@@ -113,7 +113,7 @@ def _choose(method: str | Method | None, model: Mixture, num_rows: int) -> Metho
                 f"method must be one of {list(_METHODS)}, or from dpjax.inference; got {method!r}"
             )
         return _METHODS[method]()
-    blocked = Blocked().prepared(model, num_rows)
+    blocked = Blocked()._prepared(model, num_rows)
     assert blocked.capacity is not None
     few = num_rows <= FEW_ROWS and seats_quickly(model)
     if few or (integrates_out(model) and blocked.capacity > MOST_BLOCKED_SLOTS):

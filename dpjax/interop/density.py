@@ -12,8 +12,8 @@ from dpjax.core.pytree import Pytree, require_size, static
 from dpjax.core.rows import Rows, slot_sizes
 from dpjax.core.status import flag_invalid
 from dpjax.core.variates import open_uniform
-from dpjax.inference.method import Method
-from dpjax.inference.seeding import seed_labels
+from dpjax.inference.mixtures.method import Method
+from dpjax.inference.mixtures.seeding import seed_labels
 from dpjax.interop.charts import chart_of, constrain_all, unconstrain_all
 from dpjax.interop.sticks import log_logit_beta, log_weights_of, require_sticks
 from dpjax.models.mixture import Mixture, named_values
@@ -33,7 +33,7 @@ def log_density(
 
     `y`, `x` and `mask` are as for `infer`.
     """
-    Method().require_support(model)
+    Method()._require_support(model)
     require_sticks(model.weights)
     chart_of(model.components)
     capacity = require_size("capacity", capacity, low=2)
@@ -43,8 +43,8 @@ def log_density(
             f"a gradient holds rows times capacity terms, which may be at most {_MOST_TERMS:,}; "
             'lower the capacity, or use infer with method="variational"'
         )
-    volumes = 0.0 if model.units is None else model.units.log_volume(rows.y)
-    model, log_volume = model.for_compiling(), jnp.where(rows.mask, volumes, 0).sum()
+    volumes = 0.0 if model.units is None else model.units._log_volume(rows.y)
+    model, log_volume = model._for_compiling(), jnp.where(rows.mask, volumes, 0).sum()
     return LogDensity(model, rows, log_volume, status | jax.jit(flag_invalid)(model), capacity)
 
 

@@ -29,7 +29,7 @@ class GroupCodes(Units):
         yield abs(self.codes) < 2.0**53, "group codes must be finite, and below 2 ** 53 in size"
         yield self.codes[1:] > self.codes[:-1], "group codes must be distinct and ascending"
 
-    def require_traceable(self) -> None:
+    def _require_traceable(self) -> None:
         if not is_concrete(self):
             return
         codes = np.asarray(self.codes, np.float64)
@@ -60,5 +60,5 @@ class GroupCodes(Units):
         if is_concrete(values, self):
             values, codes = jax.device_get((values, self.codes))
             return np, np.asarray(values, np.float64), np.asarray(codes, np.float64)
-        self.require_traceable()
+        self._require_traceable()
         return jnp, jnp.asarray(values, float), jnp.asarray(self.codes, float)

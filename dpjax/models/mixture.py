@@ -70,7 +70,7 @@ class Mixture(Pytree):
                 "Mixture takes weights, such as weights.Dirichlet(1.0), then components, such as "
                 "components.Normal(); a random measure needs .normalized()"
             )
-        require(self.weights.component_requirements(self.components))
+        require(self.weights._component_requirements(self.components))
         if self.units is not None:
             shape = self.components.row_shape
             if shape is None or {jnp.shape(leaf) for leaf in jax.tree.leaves(self.units)} - {
@@ -81,7 +81,7 @@ class Mixture(Pytree):
                     f"units must be numbers or have the components' row shape, {shape}"
                 )
 
-    def for_compiling(self) -> Self:
+    def _for_compiling(self) -> Self:
         """Without known units: they are applied on the host, and may not fit in float32."""
         known = [name for name in ("units", "covariate_units") if is_concrete(getattr(self, name))]
         return self.replace(**dict.fromkeys(known))
@@ -100,7 +100,7 @@ class Mixture(Pytree):
         if any(jnp.shape(leaf)[:1] != (count,) for leaf in jax.tree.leaves(x)):
             raise ValueError(f"x must have {count} rows")
         slots = self._slots(count, capacity)
-        y, latent = checked(_simulate(self.for_compiling(), key, x, count, slots))
+        y, latent = checked(_simulate(self._for_compiling(), key, x, count, slots))
         return (y if self.units is None else self.units.outward(y)), latent
 
     def sample_measure(
@@ -109,7 +109,7 @@ class Mixture(Pytree):
         """One draw from the prior of the mixing measure, at each row of `x` if there is one."""
         x = read_covariates(self, x)
         slots = self._slots(_MEASURED_ROWS, capacity)
-        measure = _sample_measure(self.for_compiling(), key, x, slots)
+        measure = _sample_measure(self._for_compiling(), key, x, slots)
         if self.units is None or measure.means is None:
             return measure
         return measure.replace(means=self.units.outward(measure.means))
@@ -126,10 +126,10 @@ class Mixture(Pytree):
             raise ValueError("correlation needs the covariates to compare; got x=None")
         x, count = read_covariates(self, x), require_size("num_draws", num_draws, low=100)
         slots = self._slots(_MEASURED_ROWS, capacity)
-        return _correlation(self.for_compiling(), key, x, slots, count)
+        return _correlation(self._for_compiling(), key, x, slots, count)
 
     def _slots(self, num_rows: int, capacity: int | None) -> int:
-        wanted = self.weights.slots_to_simulate(num_rows) if capacity is None else capacity
+        wanted = self.weights._slots_to_simulate(num_rows) if capacity is None else capacity
         return require_size("capacity", wanted, low=2)
 
 

@@ -38,7 +38,7 @@ class PolyaUrn(Mixture):
                 "PolyaUrn takes weights.Evolving(concentration, survival), then conjugate "
                 "components, such as components.Normal() or components.MovingNormal()"
             )
-        shares = type(self.components).update_all is not Components.update_all
+        shares = type(self.components)._update_all is not Components._update_all
         if shares or self.components.covariate_requirements(None) is not None:
             raise TypeError(
                 f"PolyaUrn cannot use {type(self.components).__name__}: its components must take "
@@ -62,7 +62,7 @@ class PolyaUrn(Mixture):
             raise ValueError(f"x must have {count} rows")
         slots = require_size("capacity", min(count, 256) if capacity is None else capacity)
         require([countable(x)])
-        y, latent = checked(_simulate(self.for_compiling(), key, x.reshape(count), slots))
+        y, latent = checked(_simulate(self._for_compiling(), key, x.reshape(count), slots))
         return (y if self.units is None else self.units.outward(y)), latent
 
 
@@ -84,8 +84,8 @@ def _simulate(model: PolyaUrn, key: Array, x: Array, capacity: int) -> tuple[Any
         model.components.draw_values(keys[1]),
     )
     urn, components = model.weights.given(values), model.components.given(component_values)
-    order, count = jnp.argsort(urn.clock(x), stable=True), len(x)
-    times = urn.clock(x)[order]
+    order, count = jnp.argsort(urn._clock(x), stable=True), len(x)
+    times = urn._clock(x)[order]
     fresh = jax.vmap(components.sample_atom)(jax.random.split(keys[2], count))
 
     def arrive(carry: Any, row: Any) -> tuple[Any, Any]:
@@ -93,7 +93,7 @@ def _simulate(model: PolyaUrn, key: Array, x: Array, capacity: int) -> tuple[Any
 
         def age(old: Any) -> Any:
             delete_key, move_key = jax.random.split(key)
-            counts = urn.delete(delete_key, old[0], elapsed)
+            counts = urn._delete(delete_key, old[0], elapsed)
             return counts, moved(move_key, components, old[1], elapsed)
 
         counts, atoms = when(elapsed > 0, age, (counts, atoms))

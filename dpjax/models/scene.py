@@ -59,7 +59,7 @@ class Scene(Pytree):
     def __len__(self) -> int:
         return len(self.places)
 
-    def padded(self, count: int) -> Self:
+    def _padded(self, count: int) -> Self:
         xp: Any = np if is_concrete(self) else jnp
         return self.replace(
             positions=xp.pad(self.positions, ((0, count - len(self)), (0, 0))),
@@ -67,7 +67,7 @@ class Scene(Pytree):
             gaps=xp.pad(self.gaps, (0, count - len(self))),
         )
 
-    def correlations(self, point: Any, covariance: Profile, length_scale: Any) -> Array:
+    def _correlations(self, point: Any, covariance: Profile, length_scale: Any) -> Array:
         """Of all the points [N] with one."""
         positions, places, gaps = real(self.positions), jnp.asarray(self.places), real(self.gaps)
         later = jnp.arange(len(self)) > places[point]
@@ -77,7 +77,7 @@ class Scene(Pytree):
             1 - joins[places]
         )
 
-    def loadings(self, present: Array, covariance: Profile, length_scale: Any, rank: int) -> Array:
+    def _loadings(self, present: Array, covariance: Profile, length_scale: Any, rank: int) -> Array:
         """F [rank, N], for which F'F is near the correlations and never above them on the diagonal.
 
         They are the leading eigenvectors of a Cholesky factor whose pivots are spread in proportion
@@ -90,7 +90,7 @@ class Scene(Pytree):
             through = jnp.cumsum(jnp.where(left > JITTER, left, 0))
             share = (index + 1) * (5**0.5 - 1) / 2 % 1
             pivot = jnp.argmax((through >= share * through[-1]) & (left > JITTER))
-            row = self.correlations(pivot, covariance, length_scale)
+            row = self._correlations(pivot, covariance, length_scale)
             row -= jnp.matmul(factor[:, pivot], factor, precision="highest")
             row = jnp.where(present & (through[-1] > 0), row * lax.rsqrt(left[pivot]), 0)
             return factor.at[index].set(row), left - row**2

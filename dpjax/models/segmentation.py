@@ -88,7 +88,7 @@ class Segmentation(Pytree):
                 "Segmentation takes Dirichlet or PitmanYor weights and categories, and conjugate "
                 "components"
             )
-        learns = type(part).update_all is not Components.update_all
+        learns = type(part)._update_all is not Components._update_all
         if (
             learns
             or any(each.priors for each in (*urns, part))
@@ -130,7 +130,7 @@ class Segmentation(Pytree):
         ]
         return (1 - self.nugget) * jnp.maximum(1 - jnp.concatenate(kept), 0)
 
-    def read(self, y: Any, x: Any, mask: Any = None) -> Layered:
+    def _read(self, y: Any, x: Any, mask: Any = None) -> Layered:
         """A masked point has no features, but still gets a label."""
         scenes, plain = self._scenes(x), Mixture(Dirichlet(), self.components)
         y, masks = (y, mask) if is_several(x) else ([y], [mask])
@@ -148,19 +148,19 @@ class Segmentation(Pytree):
             picks, real_points = np.arange(longest) % len(rows), np.arange(longest) < len(rows)
             seen = xp.asarray(rows.mask)[picks] & real_points
             parts.append(
-                (xp.asarray(rows.y)[picks], seen, scene.padded(longest), real_points, status)
+                (xp.asarray(rows.y)[picks], seen, scene._padded(longest), real_points, status)
             )
         xp = np if is_concrete(parts) else jnp
         stacked = jax.tree.map(lambda *leaves: xp.stack(leaves), *parts)
         return hasty_jit(_layered, is_concrete(self, stacked))(self, *stacked)
 
-    def log_marginal(self, tally: Array) -> Array:
+    def _log_marginal(self, tally: Array) -> Array:
         """Of a segment's or a category's features."""
-        return self.components.log_marginal(self.components.from_tally(tally))
+        return self.components.log_marginal(self.components._from_tally(tally))
 
     def _loadings(self, scene: Scene, present: Any) -> Array:
         rank = min(self.rank, len(scene))
-        return scene.loadings(present, self.covariance, self.length_scale, rank)
+        return scene._loadings(present, self.covariance, self.length_scale, rank)
 
     def _scenes(self, x: Any) -> list[Scene]:
         if x is None:
@@ -189,7 +189,7 @@ def is_several(x: Any) -> bool:
 def _layered(
     model: Segmentation, y: Array, seen: Array, scenes: Scene, present: Array, status: Array
 ) -> Layered:
-    tallies = jax.vmap(jax.vmap(lambda row: model.components.tally(row, None)))(y)
+    tallies = jax.vmap(jax.vmap(lambda row: model.components._tally(row, None)))(y)
     design = lax.map(
         lambda each: probit_design(model._loadings(*each), model.nugget), (scenes, present)
     )

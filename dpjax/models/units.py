@@ -28,7 +28,7 @@ class Units(Pytree):
         yield abs(self.origin) < math.inf, "origin must be finite"
         yield (self.scale > 0) & (self.scale < math.inf), "scale must be finite and above 0"
 
-    def require_traceable(self) -> None:
+    def _require_traceable(self) -> None:
         """Refuse known units that compiled code would overflow, or round by 1% of the scale."""
         if not is_concrete(self):
             return
@@ -48,7 +48,7 @@ class Units(Pytree):
         values, origin, scale = self._beside(values)
         return origin + scale * values
 
-    def log_volume(self, rows: Any) -> Any:
+    def _log_volume(self, rows: Any) -> Any:
         """For each of `rows` [N, ...], what the change takes off its log density."""
         xp: Any = np if is_concrete(rows, self.scale) else jnp
         log_scale = (np if is_concrete(self.scale) else jnp).log(self.scale)
@@ -58,5 +58,5 @@ class Units(Pytree):
         arrays = values, self.origin, self.scale
         if is_concrete(arrays):
             return [np.asarray(array, np.float64) for array in jax.device_get(arrays)]
-        self.require_traceable()
+        self._require_traceable()
         return [jnp.asarray(array, float) for array in arrays]

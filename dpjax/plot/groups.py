@@ -10,7 +10,7 @@ from dpjax.plot.canvas import GREY, PALETTE, styled_axes
 from dpjax.plot.mixtures import _labels
 from dpjax.plot.scales import fitted_values
 from dpjax.posterior.fit import Fit
-from dpjax.weights.hierarchical import Hierarchical
+from dpjax.weights.hierarchical.base import Hierarchical
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -17,7 +17,11 @@ _MOST_COLUMNS = 240
 
 
 def lives(
-    fit: Fit, *, partition: ArrayLike | None = None, most: int = 20, ax: "Axes | None" = None
+    fit: Fit,
+    *,
+    partition: ArrayLike | None = None,
+    num_clusters: int = 20,
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """A lane for each cluster, from its first row to its last, as thick as its share of the rows.
 
@@ -25,12 +29,12 @@ def lives(
 
     Args:
         partition: a label for each row; by default `fit.partition()`.
-        most: how many of the largest clusters get a lane. The others share the last.
+        num_clusters: how many of the largest clusters get a lane. The others share the last.
     """
     times, labels = _rows(fit, partition)
     names, labels, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     edges, columns = _columns(times)
-    largest = np.argsort(-sizes, kind="stable")[: require_size("most", most)]
+    largest = np.argsort(-sizes, kind="stable")[: require_size("num_clusters", num_clusters)]
     shown = sorted(largest, key=lambda cluster: times[labels == cluster].min())
     lanes = [(str(names[cluster]), labels == cluster) for cluster in shown]
     if hidden := len(names) - len(shown):

@@ -18,11 +18,11 @@ def topics_over_time(
     vocabulary: Sequence[Any] | None = None,
     *,
     x: Any = None,
-    count: int = 15,
+    num_topics: int = 15,
     num_words: int = 4,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """A band for each of the `count` largest topics, as wide as its share of each time's documents.
+    """A band for each of the largest topics, as wide as its share of each time's documents.
 
     All the bands have one scale. If the model has times, a line runs through those at which the
     topic is alive in most draws.
@@ -41,7 +41,8 @@ def topics_over_time(
     lengths = np.asarray(fit.corpus.lengths)
     if x.shape != lengths.shape or not np.isfinite(x).all():
         raise ValueError(f"x must hold a finite time for each of the {len(lengths):,} documents")
-    words = fit.top_words(num_words, vocabulary, distinctive=True)[: require_size("count", count)]
+    words = fit.top_words(vocabulary, num_words=num_words, distinctive=True)
+    words = words[: require_size("num_topics", num_topics)]
     times, periods = np.unique(x[lengths > 0], return_inverse=True)
     shares = np.zeros((len(times), len(words)))
     np.add.at(shares, periods, fit.proportions()[lengths > 0, : len(words)])

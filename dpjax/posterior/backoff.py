@@ -10,8 +10,8 @@ from jax import Array, lax
 from dpjax.core.numerics import real
 from dpjax.core.threefry import unrolled
 from dpjax.core.variates import open_uniform
-from dpjax.models.contexts import ContextTree, count_visits, ranges
-from dpjax.models.language import LanguageModel
+from dpjax.models.language.contexts import ContextTree, count_visits, ranges
+from dpjax.models.language.model import LanguageModel
 
 
 class Counts(NamedTuple):
@@ -125,7 +125,7 @@ def log_predictive(
         customers = jnp.where(is_cut, cut_pair[queries.pair_fronts], customers)
         all_customers = jnp.where(is_cut, cut[queries.fronts], all_customers)
         above = jnp.where(parent < 0, -1, depths[parent])
-        log_concentration, log_discount = model.edges(above, depth)
+        log_concentration, log_discount = model._edges(above, depth)
         log_share = log_passed - jnp.log(jnp.exp(log_concentration) + all_customers)
         log_own = log_share + jnp.log(customers - tables - jnp.expm1(log_discount) * tables)
         log_rest = log_share + jnp.logaddexp(
@@ -154,8 +154,8 @@ def _fragment(
     c - d e t. Of that, e (f - d t) is for opening a new fragment beside the f there are.
     """
     nodes = tree.nodes
-    upper = model.edges(nodes.depths[nodes.parents[cuts.nodes]], cuts.depths).log_discount
-    lower = model.edges(cuts.depths, nodes.depths[cuts.nodes]).log_discount
+    upper = model._edges(nodes.depths[nodes.parents[cuts.nodes]], cuts.depths).log_discount
+    lower = model._edges(cuts.depths, nodes.depths[cuts.nodes]).log_discount
     uniforms = jax.vmap(lambda token: open_uniform(jax.random.fold_in(key, token), ()))(cuts.tokens)
     first = cuts.pair_fronts == jnp.arange(len(cuts.tokens))
     rise = jnp.where(first, 1, nodes.levels[cuts.nodes] - levels[cuts.tokens])

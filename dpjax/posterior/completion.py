@@ -13,9 +13,9 @@ from dpjax.core.numerics import real
 from dpjax.core.rows import in_chunks
 from dpjax.core.sparse_gamma import sparse_log_gamma
 from dpjax.core.threefry import unrolled
-from dpjax.models.corpus import Corpus
-from dpjax.models.tokens import cell, draw_labels
-from dpjax.models.topics import TopicModel, TopicState
+from dpjax.models.topics.corpus import Corpus
+from dpjax.models.topics.model import TopicModel, TopicState
+from dpjax.models.topics.tokens import cell, draw_labels
 
 _ROUGH_SWEEPS, _AVERAGED_SWEEPS = 15, 20
 
@@ -65,7 +65,7 @@ def parameters(
 ) -> tuple[Array, Array]:
     """The Dirichlet parameters [rows, K] of documents at x, and the topics' means [V, K]."""
     given = model.given(draw.own_values)
-    counts = fitted.by_word(draw.labels.astype(jnp.int32), draw.capacity) + real(given.smoothing)
+    counts = fitted._by_word(draw.labels.astype(jnp.int32), draw.capacity) + real(given.smoothing)
     priors = given.concentration * draw.popularity.at(model.weights, x, num_rows)
     return priors, counts / counts.sum(0)
 
@@ -89,7 +89,7 @@ def fold_in(key: Array, priors: Array, topics: Array, corpus: Corpus) -> Array:
         shares, held = lax.cond(index < _ROUGH_SWEEPS, rough, exact)
         own = (cell(shapes, corpus.documents, labels) - 1) * cell(topics, corpus.words, labels)
         drawn = draw_labels(label_key, corpus, shares, topics, held, own)[0]
-        new = priors + corpus.by_document(drawn, priors.shape[1])
+        new = priors + corpus._by_document(drawn, priors.shape[1])
         return drawn, new, total + jnp.where(index < _ROUGH_SWEEPS, 0, new)
 
     start = jnp.full(corpus.num_tokens, -1, jnp.int32), priors, jnp.zeros_like(priors)

@@ -74,7 +74,7 @@ class UrnDraws(Draws):
         urn = model.weights.given(self.weights.values)
         key = unrolled(jax.random.wrap_key_data(self.seed, impl="threefry2x32"))
         death_key, move_key, weight_key = jax.random.split(key, 3)
-        time = urn.clock(jnp.reshape(x, ()))
+        time = urn._clock(jnp.reshape(x, ()))
         # An observed time must find its own batch, however the change of units was rounded.
         slack = 0 if urn.whole_steps else 2 * epsilon() * jnp.abs(time)
         passed = jnp.sum(self.times <= time + slack)
@@ -85,12 +85,12 @@ class UrnDraws(Draws):
 
         later = jnp.where(inside, self.survivors[following], 0)
         counts = jnp.where(passed > 0, self.counts[last], 0)
-        counts = urn.between(death_key, counts, later, elapsed, remaining)
+        counts = urn._between(death_key, counts, later, elapsed, remaining)
         atoms = jax.tree.map(lambda leaf: leaf[last], self.atoms)
         components = model.components.given(self.component_values)
         if isinstance(components, MovingNormal):
             ahead = jax.tree.map(lambda leaf: leaf[following], self.atoms)
-            known = jax.vmap(components.foreseen)(ahead, jnp.where(later > 0, remaining, jnp.inf))
+            known = jax.vmap(components._foreseen)(ahead, jnp.where(later > 0, remaining, jnp.inf))
             atoms = moved(move_key, components, atoms, elapsed, known)
 
         masses = jnp.append(real(counts), urn.concentration)
@@ -191,5 +191,5 @@ class Forecast(Predicting):
     def _require_later(self, x: Array) -> None:
         if is_concrete(x, self.draws):
             now = float(np.max(self.draws.times))
-            later = self.model.weights.clock(np.asarray(x)) >= now - 2 * epsilon() * math.fabs(now)
+            later = self.model.weights._clock(np.asarray(x)) >= now - 2 * epsilon() * math.fabs(now)
             require([(later, "a forecast is for the filter's last time or later; or use infer")])

@@ -75,7 +75,7 @@ class Fit(Predicting):
         _, x = self.rows.at(self.rows.real_first[:: max(len(self.rows) // 16, 1)])
 
         def leftover(state: Any) -> Array:
-            at = functools.partial(self.model.weights.leftover, state)
+            at = functools.partial(self.model.weights._leftover, state)
             return at(None) if x is None else jax.vmap(at)(x).mean()
 
         return jax.vmap(jax.vmap(leftover))(self.draws.weights)
@@ -219,7 +219,7 @@ class Fit(Predicting):
 
     def _log_volume(self, y: Any) -> np.ndarray:
         units = self.model.units
-        return np.zeros(1) if units is None else np.asarray(units.log_volume(np.asarray(y)))
+        return np.zeros(1) if units is None else np.asarray(units._log_volume(np.asarray(y)))
 
     def _pointwise(self) -> np.ndarray:
         require_one_known(self)

@@ -152,8 +152,8 @@ def _conditioned(field: SpatialField, draws: Draws, levels: Array, row: Array | 
         kept = {name: jnp.asarray(getattr(part, name)) for name in (*names, "noise_variance")}
         kept["whitener"] = whitener
         if row is not None:
-            present, offsets = observed(row - part.trend - fields[0])
-            kept["own_whitener"] = invert_lower(partial_root(part.within, present)) * present
+            present, offsets = observed(row - part._trend - fields[0])
+            kept["own_whitener"] = invert_lower(partial_root(part._within, present)) * present
             kept["own_whitened"] = times(kept["own_whitener"], offsets)
         whitened = jnp.matmul(fields, whitener.T, precision="highest")
         atoms = {"whitened": whitened, "remainder": special.ndtri(levels)}

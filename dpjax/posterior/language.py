@@ -12,9 +12,9 @@ from jax import Array
 from dpjax.core.pytree import Pytree, is_concrete, require_size, static
 from dpjax.core.variates import choose, open_uniform
 from dpjax.distributions.learnable import Values
-from dpjax.models.contexts import ContextTree
-from dpjax.models.language import LanguageModel
-from dpjax.models.texts import Text, holds_several
+from dpjax.models.language.contexts import ContextTree
+from dpjax.models.language.model import LanguageModel
+from dpjax.models.language.texts import Text, holds_several
 from dpjax.posterior import backoff
 from dpjax.posterior.diagnostics import Diagnostics, require_one_known, setting_traces
 

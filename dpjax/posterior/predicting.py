@@ -105,7 +105,7 @@ class Predicting(Pytree):
 
     @property
     def _bare(self) -> Mixture:
-        return self.model.for_compiling()
+        return self.model._for_compiling()
 
     def _new_rows(self, y: Any, x: Any, mask: Any) -> tuple[Rows, Array, bool]:
         """New rows in the model's units, their status, and whether one came without its axis."""
@@ -136,7 +136,7 @@ class Predicting(Pytree):
         xp: Any = np if is_concrete(values, self.model) else jnp
         values = xp.asarray(values).T
         if self.model.units is not None:
-            values = values - self.model.units.log_volume(rows.y)
+            values = values - self.model.units._log_volume(rows.y)
         values = xp.where(xp.asarray(status) == 0, xp.where(rows.mask, values, 0), xp.nan).T
         return values[0] if single else values
 

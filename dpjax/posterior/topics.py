@@ -10,9 +10,9 @@ from jax import Array
 from dpjax.core.compiling import tuned_jit
 from dpjax.core.pytree import Pytree, is_concrete, require_size, static
 from dpjax.distributions.learnable import Values
-from dpjax.models.corpus import Corpus
-from dpjax.models.popularity import read_times
-from dpjax.models.topics import TopicModel, TopicState
+from dpjax.models.topics.corpus import Corpus
+from dpjax.models.topics.model import TopicModel, TopicState
+from dpjax.models.topics.popularity import read_times
 from dpjax.posterior import completion
 from dpjax.posterior.diagnostics import Diagnostics, require_one_known, setting_traces
 
@@ -65,7 +65,11 @@ class TopicFit(Pytree):
         return counts / counts.sum(1, keepdims=True)
 
     def top_words(
-        self, count: int = 10, vocabulary: Sequence[Any] | None = None, *, distinctive: bool = False
+        self,
+        vocabulary: Sequence[Any] | None = None,
+        *,
+        num_words: int = 10,
+        distinctive: bool = False,
     ) -> list[list[Any]]:
         """The likeliest words of each of the J topics: their numbers, or entries of `vocabulary`.
 
@@ -80,7 +84,9 @@ class TopicFit(Pytree):
         if distinctive:
             overall = np.bincount(self.corpus.words, minlength=size) + 1
             scores = scores * np.log(scores * overall.sum() / overall)
-        ranked = np.argsort(-scores, axis=1, kind="stable")[:, : require_size("count", count)]
+        ranked = np.argsort(-scores, axis=1, kind="stable")[
+            :, : require_size("num_words", num_words)
+        ]
         return [[names[word] for word in row] for row in ranked]
 
     def prior(self, x: Any = None) -> np.ndarray:
@@ -105,7 +111,7 @@ class TopicFit(Pytree):
             counts = self._mean_counts(chain, self.corpus.documents, self.corpus.num_documents)
             shares = self._listed(counts) + self.prior(self.x)
         else:
-            new, x = self.model.read(y, x, fitted=False)
+            new, x = self.model._read(y, x, fitted=False)
             average = tuned_jit(completion.mean_proportions, True)
             shares = self._listed(
                 np.asarray(average(_or_fixed(key), self.model, self.corpus, chain, new, x))
@@ -150,8 +156,8 @@ class TopicFit(Pytree):
         """R-hat and the effective sample size of each of the `traces`."""
         return Diagnostics.of(self.traces())
 
-    def summary(self, vocabulary: Sequence[Any] | None = None, count: int = 10) -> str:
-        """The sizes, the diagnostics, and the `count` largest topics' shares and own words."""
+    def summary(self, vocabulary: Sequence[Any] | None = None, *, num_topics: int = 10) -> str:
+        """The sizes, the diagnostics, and the largest topics' shares and own words."""
         found, (chains, draws) = self.diagnostics(), self.num_topics.shape
         lines = [
             f"{self.corpus.num_documents:,} documents, {self.corpus.num_tokens:,} tokens; "
@@ -161,7 +167,8 @@ class TopicFit(Pytree):
             *found.table(),
         ]
         shares = np.asarray(self.corpus.lengths) @ self.proportions() / self.corpus.num_tokens
-        listed = self.top_words(8, vocabulary, distinctive=True)[: require_size("count", count)]
+        listed = self.top_words(vocabulary, num_words=8, distinctive=True)
+        listed = listed[: require_size("num_topics", num_topics)]
         lines += [""] + [
             f"{index:3} {shares[index]:6.1%}  {' '.join(map(str, words))}"
             for index, words in enumerate(listed)
@@ -174,7 +181,7 @@ class TopicFit(Pytree):
         )
 
     def _read_new(self, y: Any, x: Any, given: Any) -> tuple[Corpus, Any, Corpus | None]:
-        new, x = self.model.read(y, x, fitted=False)
+        new, x = self.model._read(y, x, fitted=False)
         if given is None:
             return new, x, None
         given = Corpus.of(given, self.model.vocabulary_size, new.num_documents)

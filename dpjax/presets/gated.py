@@ -34,7 +34,7 @@ def kernel_sticks(
     """
     scaled = Scaled.of(y, x, mask)
     sticks = weights.KernelSticks(
-        _locations(scaled), _reach(scaled, 0.6), Gamma(2.0, 4.0), 1.0, gate
+        _locations(scaled), Gamma(2.0, 4.0), _reach(scaled, 0.6), gate=gate
     )
     return scaled.mixture(weights.Nested(sticks) if nested else sticks, components)
 
@@ -42,7 +42,7 @@ def kernel_sticks(
 def local(y: Any, x: Any, *, components: Components | None = None, mask: Any = None) -> Mixture:
     """As `kernel_sticks`, with the local Dirichlet process and learned radii."""
     scaled = Scaled.of(y, x, mask)
-    sticks = weights.LocalDirichlet(_locations(scaled), _reach(scaled, 1.0), Gamma(2.0, 4.0))
+    sticks = weights.LocalDirichlet(_locations(scaled), Gamma(2.0, 4.0), _reach(scaled, 1.0))
     return scaled.mixture(sticks, components)
 
 

@@ -10,16 +10,16 @@ from dpjax.distributions import Gamma, LogNormal, Uniform
 from dpjax.models.codes import GroupCodes
 from dpjax.models.mixture import Mixture
 from dpjax.presets.exchangeable import dirichlet_mixture
-from dpjax.weights.hierarchical import MOST_GROUPS, Hierarchical
-from dpjax.weights.hierarchical_dirichlet import HierarchicalDirichlet
-from dpjax.weights.hierarchical_pitman_yor import HierarchicalPitmanYor
+from dpjax.weights.hierarchical.base import MOST_GROUPS, Hierarchical
+from dpjax.weights.hierarchical.dirichlet import HierarchicalDirichlet
+from dpjax.weights.hierarchical.pitman_yor import HierarchicalPitmanYor
 
 
 def hierarchical(
     y: Any,
     x: Any,
     *,
-    discounts: bool = False,
+    pitman_yor: bool = False,
     extra_groups: Any = (),
     covariance: str | None = None,
     components: Components | None = None,
@@ -32,7 +32,7 @@ def hierarchical(
     Args:
         y: shape [rows] or [rows, D], in any units.
         x: each row's group, as any number. In predictions, any other number is a new group.
-        discounts: whether both levels are Pitman-Yor, with learned discounts. The groups' is
+        pitman_yor: whether both levels are Pitman-Yor, with learned discounts. The groups' is
             up to 1/2; the top's only up to 1/4, since a larger one needs hundreds of slots.
         extra_groups: codes of groups that have no rows, but should get weights of their own.
         covariance: as for `dirichlet_mixture`.
@@ -50,7 +50,7 @@ def hierarchical(
     # The long tail lets groups that are alike be pooled almost completely.
     concentrations = LogNormal(1.0, 1.5), Gamma(2.0, 2.0)
     prior: Hierarchical = HierarchicalDirichlet(count, *concentrations)
-    if discounts:
+    if pitman_yor:
         prior = HierarchicalPitmanYor(count, *concentrations, Uniform(0.0, 0.5), Uniform(0.0, 0.25))
     if components is None:
         pooled = dirichlet_mixture(y, covariance=covariance, mask=mask)

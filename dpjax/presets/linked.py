@@ -25,7 +25,7 @@ def linked_base(
     *,
     mean: str = "gp",
     concentration: Any = 1.0,
-    groups: int = 32,
+    max_groups: int = 32,
     mask: Any = None,
 ) -> Mixture:
     """Independent Dirichlet processes, linked by their base measures' mean mu(x).
@@ -36,12 +36,12 @@ def linked_base(
         mean: "linear", or "gp" to add a Gaussian process to the line.
         concentration: a number or a prior, for all x; "log-linear" to learn a level and slopes; or
             a function of one row of x, in its own units and written with `jax.numpy`.
-        groups: if x has at most so many distinct rows, each is a group. Otherwise neighbours form
-            2 N ** (1 / 3) groups (Rice's rule for histograms), or `groups` if that is fewer.
+        max_groups: if x has at most so many distinct rows, each is a group. Otherwise neighbours
+            form 2 N ** (1 / 3) groups (Rice's rule for histograms), or this many if that is fewer.
     """
     if mean not in ("linear", "gp"):
         raise ValueError(f'mean must be "linear" or "gp"; got {mean!r}')
-    most, scaled = require_size("groups", groups, high=MOST_GROUPS), Scaled.of(y, x, mask)
+    most, scaled = require_size("max_groups", max_groups, high=MOST_GROUPS), Scaled.of(y, x, mask)
     if np.ndim(y) != 1:
         raise ValueError(f"y must have one value a row, shape [rows]; got {list(np.shape(y))}")
     points, dimension = np.unique(scaled.points, axis=0), scaled.dimension

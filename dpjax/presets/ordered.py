@@ -8,8 +8,8 @@ from dpjax.components import Components
 from dpjax.distributions import Gamma
 from dpjax.models.mixture import Mixture
 from dpjax.presets.conditional import Scaled
-from dpjax.weights.ordered import OrderBased
-from dpjax.weights.ordered_priors import BetaOdds, UniformCorrelation
+from dpjax.weights.ordered.priors import BetaOdds, UniformCorrelation
+from dpjax.weights.ordered.process import OrderBased
 
 _MEAN_POINTS = 20
 

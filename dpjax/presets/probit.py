@@ -29,5 +29,5 @@ def probit_sticks(
     points = np.sinh(spread_points(np.arcsinh(scaled.points), rank))
     # Distances between standardized rows grow as the root of their dimension.
     typical = np.full(np.shape(x)[1:], np.log(scaled.dimension) / 2)
-    prior = ProbitSticks(points, LogNormal(typical, 0.75), Uniform(0.0, 1.0), Gamma(4.0, 4.0))
+    prior = ProbitSticks(points, Gamma(4.0, 4.0), LogNormal(typical, 0.75), Uniform(0.0, 1.0))
     return scaled.mixture(prior, components)

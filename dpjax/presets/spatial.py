@@ -13,8 +13,8 @@ from dpjax.models.mixture import Mixture
 from dpjax.models.units import Units
 from dpjax.presets.exchangeable import dirichlet_mixture
 from dpjax.presets.scaling import robust_scaling
-from dpjax.weights.layouts import Lifetimes, Windows
-from dpjax.weights.spatial import SpatialGamma
+from dpjax.weights.spatial.layouts import Lifetimes, Windows
+from dpjax.weights.spatial.process import SpatialGamma
 
 _LAYOUTS = {"exponential": Lifetimes, "fixed": Windows}
 

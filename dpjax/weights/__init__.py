@@ -7,17 +7,17 @@ from dpjax.weights.elicit import with_expected_clusters
 from dpjax.weights.evolving import Evolving
 from dpjax.weights.gated import KernelSticks, LocalDirichlet
 from dpjax.weights.grouped import GroupedDirichlet
-from dpjax.weights.hierarchical_dirichlet import HierarchicalDirichlet
-from dpjax.weights.hierarchical_pitman_yor import HierarchicalPitmanYor
-from dpjax.weights.layouts import Cover, Lifetimes, Windows
+from dpjax.weights.hierarchical.dirichlet import HierarchicalDirichlet
+from dpjax.weights.hierarchical.pitman_yor import HierarchicalPitmanYor
 from dpjax.weights.measures import GeneralizedGamma
 from dpjax.weights.nested import Nested
 from dpjax.weights.normalized import Normalized
-from dpjax.weights.ordered import OrderBased
-from dpjax.weights.ordered_priors import BetaOdds, UniformCorrelation
+from dpjax.weights.ordered.priors import BetaOdds, UniformCorrelation
+from dpjax.weights.ordered.process import OrderBased
 from dpjax.weights.pitman_yor import Dirichlet, PitmanYor
 from dpjax.weights.probit import ProbitSticks
-from dpjax.weights.spatial import SpatialGamma
+from dpjax.weights.spatial.layouts import Cover, Lifetimes, Windows
+from dpjax.weights.spatial.process import SpatialGamma
 
 __all__ = [
     "BetaOdds",

@@ -48,7 +48,7 @@ class Weights(Learnable):
         """Shape [K], for one row's x."""
         raise NotImplementedError
 
-    def leftover(self, state: Any, x: Any) -> Array:
+    def _leftover(self, state: Any, x: Any) -> Array:
         """The mass at one row's x that the truncation leaves unassigned."""
         return jnp.exp(self.log_weights(state, x)[-1])
 
@@ -60,34 +60,34 @@ class Weights(Learnable):
         """A capacity at which about `leftover_rows` rows would fall in the last slot."""
         return 64
 
-    def leftover_allowed(self, num_rows: int) -> float:
+    def _leftover_allowed(self, num_rows: int) -> float:
         """How many rows the last slot may hold on average before the capacity counts as binding."""
         return 0.02
 
-    def overflow(self, state: Any, num_rows: int) -> Any:
+    def _overflow(self, state: Any, num_rows: int) -> Any:
         """What a full buffer of the weights' own adds to the count of rows in the last slot."""
         return 0
 
-    def component_requirements(self, components: Any) -> Iterable[Requirement]:
+    def _component_requirements(self, components: Any) -> Iterable[Requirement]:
         """Conditions on the components that these weights are mixed with."""
         return ()
 
-    def fit_requirements(self, x: Any) -> Iterable[Requirement]:
+    def _fit_requirements(self, x: Any) -> Iterable[Requirement]:
         """Conditions on the x of rows to be fitted, in the model's units, that new rows escape."""
         return ()
 
-    def simulation_requirements(self, x: Any) -> Iterable[Requirement]:
+    def _simulation_requirements(self, x: Any) -> Iterable[Requirement]:
         """Conditions on the x, in the model's units, at which the prior is drawn."""
         return ()
 
-    def slots_to_simulate(self, num_rows: int) -> int:
+    def _slots_to_simulate(self, num_rows: int) -> int:
         return min(num_rows + 1, 4096)
 
 
 class Restrictable(Weights):
     """Weights of which a few slots can be redrawn far more cheaply than all."""
 
-    def restricted(
+    def _restricted(
         self, key: Array, state: Any, slots: Array, labels: Array, x: Any
     ) -> Callable[[Array, Array], tuple[Any, Array]]:
         """A Gibbs update of the weights of ascending `slots` [M], while other rows keep `labels`.
@@ -139,20 +139,20 @@ class Urn(Restrictable):
         require([(whole, "sizes must be whole numbers of at least 0, and not all 0")])
         return _log_partition_probability(self, real(values))
 
-    def opening_weight(self, num_clusters: Array, latent: Array) -> Array:
+    def _opening_weight(self, num_clusters: Array, latent: Array) -> Array:
         raise NotImplementedError
 
-    def seating(self, state: UrnState) -> Seating:
+    def _seating(self, state: UrnState) -> Seating:
         urn = self.given(state.values)
-        return Seating(urn.discount, lambda clusters: urn.opening_weight(clusters, state.latent))
+        return Seating(urn.discount, lambda clusters: urn._opening_weight(clusters, state.latent))
 
-    def draw_weights(self, key: Array, sizes: Array, latent: Array) -> Array:
+    def _draw_weights(self, key: Array, sizes: Array, latent: Array) -> Array:
         """Log weights [K] given `sizes` [K], whose occupied slots come first."""
         raise NotImplementedError
 
-    def draw_for_slices(self, key: Array, sizes: Array, latent: Array) -> tuple[Array, Array]:
+    def _draw_for_slices(self, key: Array, sizes: Array, latent: Array) -> tuple[Array, Array]:
         """Log weights [K] of single atoms on any scale, and a bound on those of all others."""
-        log_weights = self.draw_weights(key, sizes, latent)
+        log_weights = self._draw_weights(key, sizes, latent)
         is_leftover = (jnp.arange(len(sizes)) == len(sizes) - 1) & (sizes == 0)
         return jnp.where(is_leftover, -jnp.inf, log_weights), log_weights[-1]
 
@@ -162,7 +162,7 @@ class Urn(Restrictable):
         labels, latent = self.given(values)._seat(label_key, num_rows)
         sizes = slot_sizes(labels, capacity)
         return labels, UrnState(
-            values, latent, self.given(values).draw_weights(weight_key, sizes, latent)
+            values, latent, self.given(values)._draw_weights(weight_key, sizes, latent)
         )
 
     def start(self, key: Array, labels: Array, x: Any, capacity: int) -> UrnState:
@@ -181,10 +181,10 @@ class Urn(Restrictable):
             state.values,
             lambda urn: urn._log_size_factor(sizes) + urn._log_count_factor(sizes, latent),
         )
-        log_weights = self.given(values).draw_weights(weight_key, sizes, latent)
+        log_weights = self.given(values)._draw_weights(weight_key, sizes, latent)
         return UrnState(values, latent, log_weights), order
 
-    def restricted(
+    def _restricted(
         self, key: Array, state: UrnState, slots: Array, labels: Array, x: Any
     ) -> Callable[[Array, Array], tuple[UrnState, Array]]:
         """The state is left as it is, since `update` does not read its weights."""
@@ -205,7 +205,7 @@ class Urn(Restrictable):
         return state.replace(log_weights=jnp.append(padded, state.log_weights[-1]))
 
     def slots_needed(self, num_rows: int, leftover_rows: float) -> int:
-        if (urn := self.typical()) is None:
+        if (urn := self._typical()) is None:
             return super().slots_needed(num_rows, leftover_rows)
         discount, (concentration, clusters) = float(urn.discount), urn._like_pitman_yor(num_rows)
         occupied = min(clusters + 3 * math.sqrt(clusters) + 2, num_rows)

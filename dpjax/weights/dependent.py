@@ -29,7 +29,7 @@ class Dependent(Weights):
         """A draw from the prior, learned settings included."""
         raise NotImplementedError
 
-    def explore(self, key: Array, state: Any, log_fits: Array, rows: Rows) -> tuple[Any, Array]:
+    def _explore(self, key: Array, state: Any, log_fits: Array, rows: Rows) -> tuple[Any, Array]:
         """A move with the labels summed out, made just before the rows are seated afresh.
 
         Given its rows, a cluster can hardly move or change places. Without them it can.
@@ -42,12 +42,12 @@ class Dependent(Weights):
         """
         return state, jnp.arange(len(log_fits), dtype=jnp.int32)
 
-    def reseat(
+    def _reseat(
         self, key: Array, state: Any, log_fits: Array, rows: Rows
     ) -> tuple[Any, Array, Array]:
         """What `explore` gives, and then new labels [N]; -1 where no slot is possible."""
         explore_key, seat_key = jax.random.split(key)
-        state, order = self.explore(explore_key, state, log_fits, rows)
+        state, order = self._explore(explore_key, state, log_fits, rows)
         log_weights = jax.vmap(lambda x: self.log_weights(state, x), out_axes=1)(rows.x)
         labels = choose(open_uniform(seat_key, (len(rows),)), log_weights + log_fits[order])
         return state, order, labels
@@ -58,13 +58,13 @@ class Dependent(Weights):
         log_weights = jax.vmap(lambda x: self.log_weights(state, x), out_axes=1)(x)
         return choose(open_uniform(label_key, (num_rows,)), log_weights), state
 
-    def leftover_allowed(self, num_rows: int) -> float:
+    def _leftover_allowed(self, num_rows: int) -> float:
         # Places at the edge are reached by few sticks, so a stricter limit would be dear. This one
         # is still far below the sampling error of any weight.
         return max(0.25, num_rows / 2000)
 
-    def slots_to_simulate(self, num_rows: int) -> int:
-        return min(4 * self.slots_needed(num_rows, self.leftover_allowed(num_rows) / 10), 4096)
+    def _slots_to_simulate(self, num_rows: int) -> int:
+        return min(4 * self.slots_needed(num_rows, self._leftover_allowed(num_rows) / 10), 4096)
 
 
 def relative_fits(log_fits: Array, rows: Rows) -> Array:

@@ -70,7 +70,7 @@ class Evolving(Weights):
             "x must hold each row's time, with the shape [rows]",
         )
 
-    def fit_requirements(self, x: Any) -> Iterable[Requirement]:
+    def _fit_requirements(self, x: Any) -> Iterable[Requirement]:
         yield False, _OWN_MODEL
 
     def simulate(self, key: Array, num_rows: int, x: Any, capacity: int) -> tuple[Array, Any]:
@@ -79,17 +79,17 @@ class Evolving(Weights):
     def log_weights(self, state: UrnState, x: Any) -> Array:
         return state.log_weights
 
-    def clock(self, x: Any) -> Any:
+    def _clock(self, x: Any) -> Any:
         """Times in the model's units as the urn counts them."""
         return (x + 0.5) // 1 if self.whole_steps else x
 
-    def log_survival(self, elapsed: Array) -> Array:
+    def _log_survival(self, elapsed: Array) -> Array:
         return jnp.where(elapsed > 0, elapsed * jnp.log(self.survival), 0)
 
-    def delete(self, key: Array, counts: Array, elapsed: Array) -> Array:
+    def _delete(self, key: Array, counts: Array, elapsed: Array) -> Array:
         """The living rows of each slot [K, ...] after some time; settings may have shape [...]."""
         if self.size_biased is None:
-            return thin(key, counts, self.log_survival(elapsed))
+            return thin(key, counts, self._log_survival(elapsed))
 
         def step(carry: tuple[Array, Array]) -> tuple[Array, Array]:
             done, old = carry
@@ -97,7 +97,7 @@ class Evolving(Weights):
             kind, pick = open_uniform(choice_key, (2, *old.shape[1:]))
             slots = lax.broadcasted_iota(jnp.int32, old.shape, 0)
             emptied = jnp.where(slots == choose(pick, jnp.log(real(old))), 0, old)
-            thinned = thin(thin_key, old, self.log_survival(real(1)))
+            thinned = thin(thin_key, old, self._log_survival(real(1)))
             new = jnp.where(kind < self.size_biased, emptied, thinned)
             return done + 1, jnp.where(done < elapsed, new, old)
 
@@ -106,7 +106,7 @@ class Evolving(Weights):
 
         return lax.while_loop(pending, step, (jnp.int32(0), counts))[1]
 
-    def between(
+    def _between(
         self, key: Array, counts: Array, later: Array, elapsed: Array, remaining: Array
     ) -> Array:
         """As `delete`, given that `later` [K] are alive once a further time, maybe infinite, ends.
@@ -114,8 +114,8 @@ class Evolving(Weights):
         With size-biased deletion that time must be infinite, or `elapsed` 0.
         """
         if self.size_biased is not None:
-            return self.delete(key, counts, elapsed)
-        first, second = self.log_survival(elapsed), self.log_survival(remaining)
+            return self._delete(key, counts, elapsed)
+        first, second = self._log_survival(elapsed), self._log_survival(remaining)
         # The chance that a row which is to die has not died yet.
         log_spared = first + jnp.log(jnp.expm1(second) / jnp.expm1(first + second))
         log_spared = jnp.where(first < 0, log_spared, 0)

@@ -34,11 +34,11 @@ class Gated(Sticks, Restrictable):
 
     locations: Any
 
-    def gate_at(self, x: Array, location: Array) -> Array:
+    def _gate_at(self, x: Array, location: Array) -> Array:
         """A number from 0 to 1, for two points [D]."""
         raise NotImplementedError
 
-    def beta_parameters(self) -> tuple[Any, Any]:
+    def _beta_parameters(self) -> tuple[Any, Any]:
         raise NotImplementedError
 
     def __post_init__(self) -> None:
@@ -62,23 +62,23 @@ class Gated(Sticks, Restrictable):
 
     def sample_sticks(self, key: Array, count: int) -> Array:
         stick_key, location_key = jax.random.split(key)
-        taken, passed = self.beta_parameters()
+        taken, passed = self._beta_parameters()
         logits = draw_sticks(stick_key, jnp.full(count, taken), passed)
         return jnp.column_stack([logits, self.locations.sample(location_key, (count,))])
 
     def log_stick_prior(self, stick: Array) -> Array:
-        taken, passed = self.beta_parameters()
+        taken, passed = self._beta_parameters()
         log_beta = taken * jax.nn.log_sigmoid(stick[0]) + passed * jax.nn.log_sigmoid(-stick[0])
         location = stick[1:].reshape(draw_shape(self.locations))
         return log_beta + self.locations.log_prob(location).sum()
 
     def share(self, shared: Any, stick: Array, x: Array) -> Array:
-        return jax.nn.sigmoid(stick[0]) * self.gate_at(jnp.atleast_1d(x), stick[1:])
+        return jax.nn.sigmoid(stick[0]) * self._gate_at(jnp.atleast_1d(x), stick[1:])
 
     def idle(self, stick: Array) -> Array:
         return stick.at[0].set(-1e4)
 
-    def exchanges(
+    def _exchanges(
         self, key: Array, count: int, shares_of: Callable[[Array], Array]
     ) -> Callable[..., tuple[Array, Array, Array]]:
         """Each stick keeps its total weight over the rows, and half of the time changes location.
@@ -88,7 +88,7 @@ class Gated(Sticks, Restrictable):
         fresh_key, choice_key = jax.random.split(key)
         fresh = self.sample_sticks(fresh_key, 2 * count).reshape(count, 2, -1)
         moving = open_uniform(choice_key, (count, 2, 1)) < 0.5
-        first, second = self.beta_parameters()
+        first, second = self._beta_parameters()
 
         def exchange(index: Array, pair: Array, shares: Array, left: Array) -> Any:
             new = jnp.where(moving[index], fresh[index], pair[::-1])
@@ -106,7 +106,7 @@ class Gated(Sticks, Restrictable):
 
         return exchange
 
-    def step_sizes(self) -> Array:
+    def _step_sizes(self) -> Array:
         reach = jnp.broadcast_to(real(getattr(self, self.shaping[0])), (self.dimension,))
         return jnp.append(2.0, reach)
 
@@ -118,7 +118,7 @@ class Gated(Sticks, Restrictable):
         points = x.reshape(len(labels), -1)
         own = jnp.pad(points[jnp.argmax(members, axis=1)], ((0, 0), (1, 0)))
         allowed = jax.vmap(self.given(values).log_stick_prior)(own) > -jnp.inf
-        return self.state_of(values, jnp.where((members.any(1) & allowed)[:, None], own, sticks))
+        return self._state_of(values, jnp.where((members.any(1) & allowed)[:, None], own, sticks))
 
     def update(
         self, key: Array, state: StickState, labels: Array, sizes: Array, x: Any
@@ -132,11 +132,11 @@ class Gated(Sticks, Restrictable):
         was_open = given._open_gates(gate_key, state.sticks, slots[:-1], labels, x)
         passed = jnp.sum(was_open & (labels > slots[:-1, None]), axis=1)
         values, logits = update_sticks(
-            stick_key, self, state.values, type(self).beta_parameters, sizes[:-1], passed
+            stick_key, self, state.values, type(self)._beta_parameters, sizes[:-1], passed
         )
         return state.replace(values=values, sticks=state.sticks.at[:, 0].set(logits)), slots
 
-    def restricted(
+    def _restricted(
         self, key: Array, state: StickState, slots: Array, labels: Array, x: Any
     ) -> Callable[[Array, Array], tuple[StickState, Array]]:
         """The chosen sticks' gates are drawn open or shut for each row, and stay so."""
@@ -145,10 +145,10 @@ class Gated(Sticks, Restrictable):
         is_other = (labels != slots[:, None]).all(0)
         passed_by_others = jnp.sum(is_open & is_other & (labels > slots[:, None]), axis=1)
         others_before = (every < slots[:, None]) & (every != slots[:, None]).all(0)
-        log_left = jnp.maximum(jnp.log(1 - given.shares(None, state.sticks, x)), LOG_FLOOR)
+        log_left = jnp.maximum(jnp.log(1 - given._shares(None, state.sticks, x)), LOG_FLOOR)
         reach = jnp.matmul(real(others_before), log_left, precision="highest")
         reach, ranks = jnp.where(is_open, reach, -jnp.inf), jnp.arange(len(slots))[:, None]
-        first, second = given.beta_parameters()
+        first, second = given._beta_parameters()
 
         def redraw(key: Array, places: Array) -> tuple[StickState, Array]:
             taken = real(places == ranks).sum(1)
@@ -163,7 +163,7 @@ class Gated(Sticks, Restrictable):
 
     def _open_gates(self, key: Array, sticks: Array, slots: Array, labels: Array, x: Any) -> Array:
         """A draw of which gates [sticks, N] are open, given the labels."""
-        gates = self.shares(None, sticks.at[:, 0].set(jnp.inf), x)
+        gates = self._shares(None, sticks.at[:, 0].set(jnp.inf), x)
         refused = jnp.where(labels > slots[:, None], jax.nn.sigmoid(-sticks[:, :1]), 1)
         return self._found_open(key, gates * refused, 1 - gates) | (labels == slots[:, None])
 
@@ -183,9 +183,9 @@ class Gated(Sticks, Restrictable):
 def _mean_shares(gated: Gated) -> Array:
     """The mean share of a stick at each of some points, under the central settings."""
     given = gated.given(gated.central_values())
-    taken, passed = given.beta_parameters()
+    taken, passed = given._beta_parameters()
     points = gated.locations.sample(jax.random.key(0), (_TRIAL_POINTS,)).reshape(_TRIAL_POINTS, -1)
-    gates = given.shares(None, jnp.pad(points, ((0, 0), (1, 0)), constant_values=jnp.inf), points)
+    gates = given._shares(None, jnp.pad(points, ((0, 0), (1, 0)), constant_values=jnp.inf), points)
     return gates.mean(0) * taken / (taken + passed)
 
 
@@ -201,8 +201,8 @@ class KernelSticks(Gated):
             of scaled distances to numbers from 0 to 1.
     """
 
-    bandwidth: Any = 1.0
     concentration: Any = 1.0
+    bandwidth: Any = 1.0
     shape: Any = 1.0
     gate: Profile = static(default="exponential")
 
@@ -219,10 +219,10 @@ class KernelSticks(Gated):
             tried = self.gate(jnp.linspace(0.0, 5.0, 51))
             yield (tried >= 0) & (tried <= 1), "the gate's values must lie from 0 to 1"
 
-    def gate_at(self, x: Array, location: Array) -> Array:
+    def _gate_at(self, x: Array, location: Array) -> Array:
         return real(closeness(self.gate, x, location, self.bandwidth))
 
-    def beta_parameters(self) -> tuple[Any, Any]:
+    def _beta_parameters(self) -> tuple[Any, Any]:
         return self.shape, self.concentration
 
 
@@ -236,32 +236,32 @@ class LocalDirichlet(Gated):
         radius: one number, or one for each coordinate of x.
     """
 
-    radius: Any = 1.0
     concentration: Any = 1.0
+    radius: Any = 1.0
 
     domains: ClassVar = {"radius": POSITIVE, "concentration": POSITIVE}
     shaping: ClassVar = ("radius",)
 
-    def fit_requirements(self, x: Any) -> Iterable[Requirement]:
+    def _fit_requirements(self, x: Any) -> Iterable[Requirement]:
         if "radius" not in self.priors and is_concrete(self, x):
             points = np.asarray(x).reshape(len(x), -1)
             gaps = points - np.clip(points, *map(np.asarray, self.locations.bounds))
             near = np.linalg.norm(gaps / np.asarray(self.radius), axis=1) < 1
             yield near, f"no stick can reach row {np.argmin(near)} of x; widen locations or radius"
 
-    def gate_at(self, x: Array, location: Array) -> Array:
+    def _gate_at(self, x: Array, location: Array) -> Array:
         return real(distance(x, location, self.radius) < 1)
 
-    def beta_parameters(self) -> tuple[Any, Any]:
+    def _beta_parameters(self) -> tuple[Any, Any]:
         return 1.0, self.concentration
 
     def _found_open(self, key: Array, refused: Array, shut: Array) -> Array:
         return shut == 0
 
-    def carrying(self, key: Array, sticks: Array, x: Array) -> Callable[[Any], tuple[Array, Any]]:
+    def _carrying(self, key: Array, sticks: Array, x: Array) -> Callable[[Any], tuple[Array, Any]]:
         """On a line, mostly hold still the edges that cut through the rows, which resist moving."""
         if self.dimension > 1:
-            return super().carrying(key, sticks, x)
+            return super()._carrying(key, sticks, x)
         low, middle, high = x.min(), x.mean(), x.max()
         chosen = (jnp.arange(len(sticks)) < 8) & (open_uniform(key, ()) < 0.75)
 

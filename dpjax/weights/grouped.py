@@ -73,7 +73,7 @@ class GroupedDirichlet(Dependent):
     def covariate_requirements(self, x: Any) -> Iterable[Requirement]:
         return needs_points(self, x, self.groups.dimension)
 
-    def component_requirements(self, components: Any) -> Iterable[Requirement]:
+    def _component_requirements(self, components: Any) -> Iterable[Requirement]:
         # Atoms that groups shared would give the slots an identity, which `update` ignores.
         ours, theirs = jax.tree.leaves(self.groups), jax.tree.leaves(vars(components).get("groups"))
         mismatch = "GroupedDirichlet weights need LinkedNormal components with the same groups"
@@ -81,7 +81,7 @@ class GroupedDirichlet(Dependent):
         for own, other in zip(ours, theirs, strict=True):
             yield own == other, mismatch
 
-    def fit_requirements(self, x: Any) -> Iterable[Requirement]:
+    def _fit_requirements(self, x: Any) -> Iterable[Requirement]:
         yield (
             _all_grouped(self.groups, x),
             "some rows of x are in no group; build the model from the x that it is fitted to",
@@ -167,7 +167,7 @@ class GroupedDirichlet(Dependent):
         def draw(key: Array, concentration: Array, sizes: Array) -> Array:
             # With no discount, this does not need the occupied slots to come first.
             urn = Dirichlet().replace(concentration=concentration)
-            return urn.draw_weights(key, sizes, real(0))
+            return urn._draw_weights(key, sizes, real(0))
 
         keys = jax.random.split(key, len(counts) + 1)
         log_weights = jax.vmap(draw)(keys[1:], self.given(values)._concentrations(), counts)

@@ -18,11 +18,11 @@ class Localized(Weights):
     The last slot holds the mass of the jumps that have no slot, and never any rows.
     """
 
-    def first_labels(self, labels: Array, x: Any, capacity: int) -> Array:
+    def _first_labels(self, labels: Array, x: Any, capacity: int) -> Array:
         """A possible partition that resembles `labels` [N]."""
         raise NotImplementedError
 
-    def reseat(
+    def _reseat(
         self, key: Array, state: Any, labels: Array, x: Any, log_fit: LogFit, slices: bool
     ) -> tuple[Any, Array, Array]:
         """Move all the rows at once, by the slice sampler or else the weights' own best way.
@@ -32,19 +32,19 @@ class Localized(Weights):
         """
         raise NotImplementedError
 
-    def redraw_latents(self, key: Array, state: Any, labels: Array, x: Any) -> Any:
+    def _redraw_latents(self, key: Array, state: Any, labels: Array, x: Any) -> Any:
         """Update what `seating` holds fixed. `reseat` does so by itself."""
         raise NotImplementedError
 
-    def seating(self, state: Any) -> Seating:
+    def _seating(self, state: Any) -> Seating:
         raise NotImplementedError
 
-    def require_seating_in_turn(self) -> None:
+    def _require_seating_in_turn(self) -> None:
         """Refuse sizes at which moving one row at a time would take too long."""
 
-    def slots_for_slices(self, num_rows: int) -> int:
+    def _slots_for_slices(self, num_rows: int) -> int:
         raise NotImplementedError
 
-    def fewest_slots(self) -> int:
+    def _fewest_slots(self) -> int:
         """The capacity below which `first_labels` cannot succeed."""
         raise NotImplementedError

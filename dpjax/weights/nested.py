@@ -61,8 +61,8 @@ class Nested(Dependent):
     def covariate_requirements(self, x: Any) -> Iterable[Requirement] | None:
         return self.outer.covariate_requirements(x)
 
-    def fit_requirements(self, x: Any) -> Iterable[Requirement]:
-        return self.outer.fit_requirements(x)
+    def _fit_requirements(self, x: Any) -> Iterable[Requirement]:
+        return self.outer._fit_requirements(x)
 
     def sample_state(self, key: Array, capacity: int) -> NestedState:
         outer_key, value_key, stick_key = jax.random.split(key, 3)
@@ -83,16 +83,16 @@ class Nested(Dependent):
         spare = jnp.full(state.capacity - 1 - len(inner), -jnp.inf, inner.dtype)
         return jnp.concatenate([inner, spare, outer[-1:]])
 
-    def leftover(self, state: NestedState, x: Any) -> Array:
+    def _leftover(self, state: NestedState, x: Any) -> Array:
         outer = self.outer.log_weights(state.outer, x)
         return jnp.exp(outer[-1]) + jnp.exp(outer[:-1] + state.log_inner[:, -1]).sum()
 
-    def explore(
+    def _explore(
         self, key: Array, state: NestedState, log_fits: Array, rows: Rows
     ) -> tuple[NestedState, Array]:
         by_stick = logsumexp(state.log_inner[..., None] + self._by_stick(log_fits), axis=1)
         log_fits = jnp.concatenate([by_stick, log_fits[-1:]])
-        return self._reordered(state, *self.outer.explore(key, state.outer, log_fits, rows))
+        return self._reordered(state, *self.outer._explore(key, state.outer, log_fits, rows))
 
     def update(
         self, key: Array, state: NestedState, labels: Array, sizes: Array, x: Any

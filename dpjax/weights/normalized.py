@@ -53,16 +53,16 @@ class Normalized(Urn):
         if not isinstance(self.discount, Distribution):
             yield (self.tilt > 0) | (self.discount > 0), "tilt and discount cannot both be 0"
 
-    def opening_weight(self, num_clusters: Array | None, latent: Array) -> Array:
+    def _opening_weight(self, num_clusters: Array | None, latent: Array) -> Array:
         return self._strength + self.discount * jnp.exp(latent)
 
-    def draw_weights(self, key: Array, sizes: Array, latent: Array) -> Array:
+    def _draw_weights(self, key: Array, sizes: Array, latent: Array) -> Array:
         """The unoccupied jumps come in the order in which further rows would find them.
 
         The total of those beyond the last slot is a gamma with the right mean and variance.
         """
         arrival_key, jump_key = jax.random.split(key)
-        opening, rest = self.opening_weight(None, latent), 1 - self.discount
+        opening, rest = self._opening_weight(None, latent), 1 - self.discount
         is_last = jnp.arange(len(sizes)) == len(sizes) - 1
         waits = -jnp.log(open_uniform(arrival_key, sizes.shape))
         arrivals = jnp.cumsum(jnp.where((sizes > 0) | is_last, 0, waits))
@@ -73,12 +73,12 @@ class Normalized(Urn):
         log_jumps = log_gamma(jump_key, jnp.where(sizes > 0, sizes - self.discount, shapes))
         return jax.nn.log_softmax(log_jumps + jnp.where(sizes > 0, 0, log_scales))
 
-    def draw_for_slices(self, key: Array, sizes: Array, latent: Array) -> tuple[Array, Array]:
+    def _draw_for_slices(self, key: Array, sizes: Array, latent: Array) -> tuple[Array, Array]:
         """The unoccupied jumps come largest first, as Griffin and Walker (2011) need."""
         arrival_key, jump_key = jax.random.split(key)
         waits, chances = -jnp.log(open_uniform(arrival_key, (2, len(sizes))))
         arrivals = jnp.cumsum(jnp.where(sizes > 0, 0, waits))
-        log_mass = jnp.log(self.opening_weight(None, latent))
+        log_mass = jnp.log(self._opening_weight(None, latent))
         log_fresh, kept = falling_jumps(arrivals, chances, log_mass, real(self.discount))
         log_occupied = log_gamma(jump_key, jnp.maximum(sizes, 1) - self.discount)
         log_jumps = jnp.where(sizes > 0, log_occupied, jnp.where(kept, log_fresh, -jnp.inf))
@@ -116,7 +116,7 @@ class Normalized(Urn):
         log_share = jnp.where(
             growth < 1, jnp.log(-jnp.expm1(-growth)), jnp.log1p(-jnp.exp(-growth))
         )
-        openings = (jnp.sum(sizes > 0) - 1) * jnp.log(self.opening_weight(None, latent))
+        openings = (jnp.sum(sizes > 0) - 1) * jnp.log(self._opening_weight(None, latent))
         return latent - exponent + (sizes.sum() - 1) * log_share + openings
 
     def _log_marginal_count_factor(self, sizes: Array) -> Array:

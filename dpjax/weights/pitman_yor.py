@@ -78,15 +78,15 @@ class PitmanYor(Urn):
         rows = require_size("num_rows", num_rows, high=2**53)
         return expected_clusters(float(self.concentration), float(self.discount), rows)
 
-    def opening_weight(self, num_clusters: Array, latent: Array) -> Array:
+    def _opening_weight(self, num_clusters: Array, latent: Array) -> Array:
         return jnp.where(num_clusters > 0, self.concentration + self.discount * num_clusters, 1)
 
-    def draw_weights(self, key: Array, sizes: Array, latent: Array) -> Array:
+    def _draw_weights(self, key: Array, sizes: Array, latent: Array) -> Array:
         # Given the partition, the occupied slots and the rest are Dirichlet, and the rest is a
         # Pitman-Yor process whose sticks start where the occupied slots end (Pitman 1996).
         occupied = sizes > 0
         taken, left = self.stick_parameters(len(sizes))
-        rest = self.opening_weight(occupied.sum(), latent)
+        rest = self._opening_weight(occupied.sum(), latent)
         shapes = jnp.stack(
             [jnp.where(occupied, sizes - self.discount, taken), left.at[-1].set(rest)]
         )

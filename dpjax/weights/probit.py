@@ -58,9 +58,9 @@ class ProbitSticks(Sticks):
     """
 
     points: Any
+    concentration: Any = 1.0
     length_scale: Any = 1.0
     nugget: Any = 0.1
-    concentration: Any = 1.0
     discount: Any = 0.0
     covariance: Profile = static(default="gaussian")
 
@@ -83,8 +83,8 @@ class ProbitSticks(Sticks):
                     f"{name} must be one number" + f", or {dimension} like a point" * each
                 )
         super().__post_init__()
-        if callable(self.covariance) and (typical := self.typical()) is not None:
-            sound = jnp.isfinite(typical.shared().whitener).all()
+        if callable(self.covariance) and (typical := self._typical()) is not None:
+            sound = jnp.isfinite(typical._shared().whitener).all()
             sound &= jnp.abs(self.covariance(jnp.zeros(1)) - 1) < 1e-6
             require([(sound, "covariance must be positive definite, and 1 at a distance of 0")])
 
@@ -105,10 +105,10 @@ class ProbitSticks(Sticks):
         require(self.covariate_requirements(x))
         require([(abs(x) < math.inf, "x must be finite")])
         given = self.given(self.central_values())
-        kept = jnp.sum(jax.vmap(given.shared().features)(real(x)) ** 2, axis=1)
+        kept = jnp.sum(jax.vmap(given._shared().features)(real(x)) ** 2, axis=1)
         return (1 - given.nugget) * jnp.maximum(1 - kept.min(), 0)
 
-    def shared(self) -> Basis:
+    def _shared(self) -> Basis:
         return Basis.of(self.points, self.length_scale, self.covariance)
 
     def sample_sticks(self, key: Array, count: int) -> Array:
@@ -122,16 +122,16 @@ class ProbitSticks(Sticks):
         taken, passed = self._urn.stick_parameters(1)
         return log_threshold_tilt(stick[0], taken[0], passed[0]) - jnp.sum(stick**2) / 2
 
-    def log_delay(self, stick: Array) -> Array:
+    def _log_delay(self, stick: Array) -> Array:
         return self.discount * log_normal_tails(stick[0])[1]
 
     def share(self, shared: Basis, stick: Array, x: Array) -> Array:
         return normal_cdf(mean_margins(stick, probit_design(shared.features(x), self.nugget)))
 
-    def shares(self, shared: Basis, sticks: Array, x: Array) -> Array:
-        return self.shares_at(shared, x)(sticks)
+    def _shares(self, shared: Basis, sticks: Array, x: Array) -> Array:
+        return self._shares_at(shared, x)(sticks)
 
-    def shares_at(self, shared: Basis, x: Array) -> Callable[[Array], Array]:
+    def _shares_at(self, shared: Basis, x: Array) -> Callable[[Array], Array]:
         design = self._design(shared, x)
         return lambda sticks: normal_cdf(mean_margins(sticks, design))
 
@@ -139,12 +139,12 @@ class ProbitSticks(Sticks):
         # This takes 1e-23. A lower threshold would swamp the update of the discount.
         return jnp.zeros_like(stick).at[0].set(-10)
 
-    def step_sizes(self) -> float:
+    def _step_sizes(self) -> float:
         return 1.5
 
     def slots_needed(self, num_rows: int, leftover_rows: float) -> int:
         """The mean leftover is the Pitman-Yor process's, at every x."""
-        if (typical := self.typical()) is None:
+        if (typical := self._typical()) is None:
             return super().slots_needed(num_rows, leftover_rows)
         concentration, discount = float(typical.concentration), float(typical.discount)
         passed = concentration + discount * np.arange(1, _MOST_FIRST_SLOTS - 1)
@@ -157,7 +157,7 @@ class ProbitSticks(Sticks):
         """Each layer's least-squares fit to margins that would settle its rows."""
         values, signs = self.central_values(), layer_signs(labels, capacity - 1)
         given = self.given(values)
-        basis = given.shared()
+        basis = given._shared()
         sticks = Regression.of(given._design(basis, x), 2 * signs, signs != 0).mean
         return StickState(values, sticks, basis)
 
@@ -204,7 +204,7 @@ class ProbitSticks(Sticks):
         """
 
         def regress(values: Values) -> tuple[StickState, Regression]:
-            new = self.state_of(values, state.sticks)
+            new = self._state_of(values, state.sticks)
             return new, Regression.of(self.given(values)._design(new.shared, x), margins, reached)
 
         priors = {name: prior for name, prior in self.priors.items() if name in self.shaping}

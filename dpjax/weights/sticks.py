@@ -52,11 +52,11 @@ class Sticks(Dependent):
         """Up to terms that are free of the stick and of the `shaping` settings."""
         raise NotImplementedError
 
-    def log_delay(self, stick: Array) -> Array:
+    def _log_delay(self, stick: Array) -> Array:
         """What each place further back adds to `log_stick_prior`, as a discount makes it do."""
         return jnp.zeros((), float)
 
-    def shared(self) -> Any:
+    def _shared(self) -> Any:
         """Whatever `share` needs that follows from the settings alone."""
         return None
 
@@ -68,16 +68,16 @@ class Sticks(Dependent):
         """The stick, changed so that it takes nothing anywhere."""
         raise NotImplementedError
 
-    def step_sizes(self) -> Any:
+    def _step_sizes(self) -> Any:
         """For each of a stick's S numbers, about the longest random walk step worth trying."""
         return 2.0
 
-    def carrying(self, key: Array, sticks: Array, x: Array) -> Callable[[Any], tuple[Array, Any]]:
+    def _carrying(self, key: Array, sticks: Array, x: Array) -> Callable[[Any], tuple[Array, Any]]:
         """From this part with other `shaping` settings: the sticks to go with them, and the log
         Jacobian of that change, or minus infinity if it could not be undone."""
         return lambda other: (sticks, 0.0)
 
-    def exchanges(
+    def _exchanges(
         self, key: Array, count: int, shares_of: Callable[[Array], Array]
     ) -> Callable[..., tuple[Array, Array, Array]] | None:
         """`count` proposals that swap two neighbours and change them to suit their new places.
@@ -88,13 +88,13 @@ class Sticks(Dependent):
         """
         return None
 
-    def state_of(self, values: Values, sticks: Array) -> StickState:
-        return StickState(values, sticks, self.given(values).shared())
+    def _state_of(self, values: Values, sticks: Array) -> StickState:
+        return StickState(values, sticks, self.given(values)._shared())
 
     def sample_state(self, key: Array, capacity: int) -> StickState:
         value_key, stick_key = jax.random.split(key)
         values = self.draw_values(value_key)
-        return self.state_of(values, self.given(values).sample_sticks(stick_key, capacity - 1))
+        return self._state_of(values, self.given(values).sample_sticks(stick_key, capacity - 1))
 
     def log_weights(self, state: StickState, x: Any) -> Array:
         given = self.given(state.values)
@@ -108,20 +108,20 @@ class Sticks(Dependent):
         spare = jnp.tile(self.idle(state.sticks[-1]), (capacity - 1 - len(state.sticks), 1))
         return state.replace(sticks=jnp.concatenate([state.sticks, spare]))
 
-    def shares(self, shared: Any, sticks: Array, x: Array) -> Array:
+    def _shares(self, shared: Any, sticks: Array, x: Array) -> Array:
         """Shape [sticks, N], for rows of x."""
         return jax.vmap(lambda stick: jax.vmap(lambda x: self.share(shared, stick, x))(x))(sticks)
 
-    def shares_at(self, shared: Any, x: Array) -> Callable[[Array], Array]:
+    def _shares_at(self, shared: Any, x: Array) -> Callable[[Array], Array]:
         """`shares` as a function of the sticks, so that work on the rows need be done only once."""
-        return lambda sticks: self.shares(shared, sticks, x)
+        return lambda sticks: self._shares(shared, sticks, x)
 
-    def explore(
+    def _explore(
         self, key: Array, state: StickState, log_fits: Array, rows: Rows
     ) -> tuple[StickState, Array]:
-        return self.reseat(key, state, log_fits, rows)[:2]
+        return self._reseat(key, state, log_fits, rows)[:2]
 
-    def reseat(
+    def _reseat(
         self, key: Array, state: StickState, log_fits: Array, rows: Rows
     ) -> tuple[StickState, Array, Array]:
         value_key, stick_key, seat_key = jax.random.split(key, 3)
@@ -138,13 +138,13 @@ class Sticks(Dependent):
         if not priors:
             return state
         carry_key, walk_key = jax.random.split(key)
-        carried = self.given(state.values).carrying(carry_key, state.sticks, x)
+        carried = self.given(state.values)._carrying(carry_key, state.sticks, x)
 
         def evaluate(settings: Values) -> tuple[Array, StickState]:
             given = self.given(state.values | settings)
             sticks, log_jacobian = carried(given)
-            new = self.state_of(state.values | settings, sticks)
-            densities = _onward(given.shares(new.shared, sticks, x), fits)[0]
+            new = self._state_of(state.values | settings, sticks)
+            densities = _onward(given._shares(new.shared, sticks, x), fits)[0]
             log_prior = jax.vmap(given.log_stick_prior)(sticks).sum() + log_jacobian
             return log_prior + jnp.log(densities).sum(), new
 
@@ -160,19 +160,19 @@ class Sticks(Dependent):
         """
         fresh_key, walk_key, choice_key, exchange_key, chance_key = jax.random.split(key, 5)
         (count, width), moves = state.sticks.shape, self.num_moves
-        shares_of = self.shares_at(state.shared, x)
+        shares_of = self._shares_at(state.shared, x)
         shares = shares_of(state.sticks)
         uniforms = open_uniform(choice_key, (count, moves, 3))
         normals = ndtri(open_uniform(walk_key, (count, moves, width)))
         # Half of the walks move one number, and half move them all.
         lone = jnp.floor(2 * width * uniforms[..., 1:2])
-        steps = normals * self.step_sizes() * 30 ** -uniforms[..., :1]
+        steps = normals * self._step_sizes() * 30 ** -uniforms[..., :1]
         steps *= (lone >= width) | (lone == jnp.arange(width))
         steps = steps.at[:, 0].set(self.sample_sticks(fresh_key, count))
         log_chances = jnp.log(uniforms[..., 2])
         swap_chances = jax.scipy.special.logit(uniforms[:, 0, 0])
         tries = jnp.asarray(np.cumsum(np.pad([0, 0, *_EXCHANGES], (0, count))), jnp.int32)
-        exchange = self.exchanges(exchange_key, sum(_EXCHANGES), shares_of)
+        exchange = self._exchanges(exchange_key, sum(_EXCHANGES), shares_of)
         exchange_chances = jnp.log(open_uniform(chance_key, (sum(_EXCHANGES),)))
 
         def visit(carry: Any, item: Any) -> tuple[Any, Any]:
@@ -190,7 +190,7 @@ class Sticks(Dependent):
                 new = jnp.where(index == 0, 0, stick) + steps[index]
                 new_share = shares_of(new[None])[0]
                 log_priors = jax.vmap(self.log_stick_prior)(pair := jnp.stack([stick, new]))
-                log_priors += slot * jax.vmap(self.log_delay)(pair)
+                log_priors += slot * jax.vmap(self._log_delay)(pair)
                 gain = jnp.where(index == 0, 0, log_priors[1] - log_priors[0])
                 gain += jnp.log(density(new_share) / density(share)).sum()
                 return select(log_chances[index] < gain, (new, new_share), current)
@@ -216,7 +216,7 @@ class Sticks(Dependent):
 
             if exchange is not None:
                 pair = lax.fori_loop(tries[slot], tries[slot + 1], try_exchange, pair)
-            swap_chance += jnp.diff(jax.vmap(self.log_delay)(jnp.stack([p[1] for p in pair])))[0]
+            swap_chance += jnp.diff(jax.vmap(self._log_delay)(jnp.stack([p[1] for p in pair])))[0]
             swap = (held_slot >= 0) & (swap_chance < log_gain(pair[::-1], pair))
             (slot, stick, share, fit), held = select(swap, pair[::-1], pair)
             through = before + left * share * fit

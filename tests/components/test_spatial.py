@@ -55,7 +55,7 @@ def test_the_formulas_match_a_multivariate_normal(precision):
         part = part.given({})
         totals = jax.tree.map(lambda leaf: leaf.sum(0), jax.vmap(part.statistics)(y[:2], None))
         third = part.log_predictive(part.posterior(totals), y[2], None)
-        return part.log_marginal(totals), third, part.log_prior_predictive(partial, None)
+        return part.log_marginal(totals), third, part._log_prior_predictive(partial, None)
 
     partial = np.where(PRESENT, Y, np.nan)[1]
     two, three = (log_density(Y[:count], *joint([0] * count)) for count in (2, 3))
@@ -95,9 +95,9 @@ def test_bad_input_is_refused(build, message):
 class Hiding(SpatialField):
     """Sees only the entries that are `PRESENT`."""
 
-    def completed(self, key, values, atoms, rows, labels):
+    def _completed(self, key, values, atoms, rows, labels):
         rows = rows.replace(y=jnp.where(PRESENT, rows.y, jnp.nan))
-        return super().completed(key, values, atoms, rows, labels)
+        return super()._completed(key, values, atoms, rows, labels)
 
 
 @long
@@ -118,9 +118,9 @@ class Gappy(SpatialField):
         lost = jax.random.bernoulli(jax.random.fold_in(key, 1), np.array([0.0, 0.7, 0.3, 0.0]))
         return jnp.where(lost, jnp.nan, super().sample(key, atom, x))
 
-    def completed(self, key, values, atoms, rows, labels):
-        atoms, whole = super().completed(key, values, atoms, rows, labels)
-        means = self.replace(**values).trend + atoms["field"][labels]
+    def _completed(self, key, values, atoms, rows, labels):
+        atoms, whole = super()._completed(key, values, atoms, rows, labels)
+        means = self.replace(**values)._trend + atoms["field"][labels]
         wrong = jnp.isnan(rows.y) & (self.slip > 0)
         return atoms, whole.replace(y=jnp.where(wrong, means, whole.y))
 

@@ -29,11 +29,15 @@ URNS = {
 }
 _places = distributions.Uniform(-3.0, 3.0)
 WEIGHTS = URNS | {
-    "kernel": weights.KernelSticks(_places, 8.0, 0.3),
-    "local": weights.LocalDirichlet(_places, 4.0, 0.3),
-    "nested": weights.Nested(weights.KernelSticks(_places, 8.0, 0.3), 0.1, width=4),
+    "kernel": weights.KernelSticks(_places, bandwidth=8.0, concentration=0.3),
+    "local": weights.LocalDirichlet(_places, radius=4.0, concentration=0.3),
+    "nested": weights.Nested(
+        weights.KernelSticks(_places, bandwidth=8.0, concentration=0.3), 0.1, width=4
+    ),
     "ordered": weights.OrderBased(-3.0, 3.0, 0.5, 0.5),
-    "probit": weights.ProbitSticks(np.linspace(-2.0, 2.0, 3), 1.0, 0.5, 0.5),
+    "probit": weights.ProbitSticks(
+        np.linspace(-2.0, 2.0, 3), length_scale=1.0, nugget=0.5, concentration=0.5
+    ),
 }
 _random = np.random.default_rng(0)
 _reals, _counts = _random.normal(size=(ROWS, 2)), _random.integers(3, size=(ROWS, 3)).astype(float)

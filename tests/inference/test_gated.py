@@ -67,9 +67,9 @@ def test_a_constant_gate_of_the_users(height, tie):
 @long
 def test_nested_atoms_divide_the_ties_and_are_no_dirichlet_process():
     x = np.array([0.25, 0.75])
-    nested = weights.Nested(weights.KernelSticks(UNIT, 0.5), 1.0, width=12)
+    nested = weights.Nested(weights.KernelSticks(UNIT, bandwidth=0.5), 1.0, width=12)
     assert_ties(np.asarray(prior_weights(nested, x, 385)), 0.29089 / 2, 0.20629 / 2)
-    found = prior_weights(nested.replace(outer=weights.KernelSticks(UNIT, 1e9)), x, 385)
+    found = prior_weights(nested.replace(outer=weights.KernelSticks(UNIT, bandwidth=1e9)), x, 385)
     assert_mean(np.sum(found[:, 0] ** 2, -1), 1 / 4)
     assert_mean(np.sum(found[:, 0] ** 3, -1), 1 / 9)
 
@@ -78,9 +78,9 @@ def test_nested_atoms_divide_the_ties_and_are_no_dirichlet_process():
 @pytest.mark.parametrize(
     ("prior", "x", "expected"),
     [
-        (weights.KernelSticks(UNIT, 0.5), [0.25, 0.75], 0.70917),
-        (weights.Nested(weights.KernelSticks(UNIT, 0.5)), [0.25, 0.75], 0.70917),
-        (weights.LocalDirichlet(UNIT, 0.2), [0.4, 0.6], 0.4),
+        (weights.KernelSticks(UNIT, bandwidth=0.5), [0.25, 0.75], 0.70917),
+        (weights.Nested(weights.KernelSticks(UNIT, bandwidth=0.5)), [0.25, 0.75], 0.70917),
+        (weights.LocalDirichlet(UNIT, radius=0.2), [0.4, 0.6], 0.4),
     ],
 )
 def test_correlations(prior, x, expected):
@@ -91,9 +91,11 @@ def test_correlations(prior, x, expected):
 
 
 def test_weights_match_a_plain_product_in_two_dimensions():
-    prior = weights.KernelSticks(Uniform(np.zeros(2), 1.0), np.array([0.3, 2.0]), gate="gaussian")
+    prior = weights.KernelSticks(
+        Uniform(np.zeros(2), 1.0), bandwidth=np.array([0.3, 2.0]), gate="gaussian"
+    )
     sticks, x = np.random.default_rng(0).normal(size=(6, 3)), np.array([0.2, 0.7])
-    found = jax.jit(prior.log_weights)(prior.state_of({}, sticks), x)
+    found = jax.jit(prior.log_weights)(prior._state_of({}, sticks), x)
     left, expected = 1.0, []
     for logit, *location in sticks:
         share = np.exp(-np.sum(((x - location) / [0.3, 2.0]) ** 2) / 2) / (1 + np.exp(-logit))
@@ -112,16 +114,31 @@ SPREAD, MASS = Gamma(4.0, 8.0), Gamma(3.0, 3.0)
 LINE = np.array([0.1, 0.2, 0.5, 0.9, 0.1])
 PLANE = np.column_stack([LINE, LINE[::-1] ** 2])
 LEARNED = {
-    "kernel": (weights.KernelSticks(UNIT, SPREAD, MASS, MASS), LINE, 6),
-    "local": (weights.LocalDirichlet(Uniform(-0.5, 1.5), SPREAD, MASS), LINE, 10),
+    "kernel": (
+        weights.KernelSticks(UNIT, bandwidth=SPREAD, concentration=MASS, shape=MASS),
+        LINE,
+        6,
+    ),
+    "local": (
+        weights.LocalDirichlet(Uniform(-0.5, 1.5), radius=SPREAD, concentration=MASS),
+        LINE,
+        10,
+    ),
     "plane": (
         weights.KernelSticks(
-            Blurred(PLANE[:3], 0.3), LogNormal(np.full(2, -1.0), 0.5), MASS, gate="gaussian"
+            Blurred(PLANE[:3], 0.3),
+            bandwidth=LogNormal(np.full(2, -1.0), 0.5),
+            concentration=MASS,
+            gate="gaussian",
         ),
         PLANE,
         8,
     ),
-    "nested": (weights.Nested(weights.KernelSticks(UNIT, SPREAD, MASS), MASS, 3), LINE, 14),
+    "nested": (
+        weights.Nested(weights.KernelSticks(UNIT, bandwidth=SPREAD, concentration=MASS), MASS, 3),
+        LINE,
+        14,
+    ),
 }
 
 
@@ -150,9 +167,9 @@ class EveryGateOpen(weights.KernelSticks):
 
 @long
 def test_the_joint_test_catches_a_planted_bug():
-    preserves_the_joint(EveryGateOpen(UNIT, 0.3, slip=0.0), LINE, 6)
+    preserves_the_joint(EveryGateOpen(UNIT, bandwidth=0.3, slip=0.0), LINE, 6)
     with pytest.raises(AssertionError, match="wrong about the joint"):
-        preserves_the_joint(EveryGateOpen(UNIT, 0.3, slip=1.0), LINE, 6)
+        preserves_the_joint(EveryGateOpen(UNIT, bandwidth=0.3, slip=1.0), LINE, 6)
 
 
 @long
@@ -165,7 +182,7 @@ def test_far_from_the_data_the_local_process_is_the_prior_and_single_p_is_not():
         at = jax.vmap(jax.vmap(lambda state: fit.model.weights.log_weights(state, place)))
         return np.exp(2 * np.asarray(at(fit.draws.weights), float)).sum(-1).mean(1)
 
-    local = dp.Mixture(weights.LocalDirichlet(Uniform(-0.5, 2.5), 0.5), atoms)
+    local = dp.Mixture(weights.LocalDirichlet(Uniform(-0.5, 2.5), radius=0.5), atoms)
     fit = dp.infer(KEY, local, y, x, 16, 100, 300, method=dp.inference.Blocked(64))
     assert_mean(squares(fit, 1.5), 0.5)
     assert squares(fit, 0.05).min() > 0.75
@@ -180,8 +197,8 @@ def test_far_from_the_data_the_local_process_is_the_prior_and_single_p_is_not():
         (lambda: weights.KernelSticks(1.0), "locations must be a distribution"),
         (lambda: weights.KernelSticks(UNIT, gate="box"), "gate must be a function or one of"),
         (lambda: weights.KernelSticks(UNIT, gate=lambda d: 2 - d), "must lie from 0 to 1"),
-        (lambda: weights.KernelSticks(UNIT, np.ones(2)), "bandwidth must be one number"),
-        (lambda: weights.LocalDirichlet(UNIT, -1.0), "radius must lie in"),
+        (lambda: weights.KernelSticks(UNIT, bandwidth=np.ones(2)), "bandwidth must be one number"),
+        (lambda: weights.LocalDirichlet(UNIT, radius=-1.0), "radius must lie in"),
         (lambda: weights.Nested(weights.Dirichlet()), "Nested takes"),
     ],
 )
@@ -205,7 +222,8 @@ def test_bad_covariates_are_refused():
 @pytest.mark.filterwarnings("ignore::dpjax.ConvergenceWarning")
 def test_a_row_in_the_last_slot_does_not_steer_far_predictions():
     model = dp.Mixture(
-        weights.KernelSticks(UNIT, 0.2, gate="gaussian"), components.Normal(0.0, 1.0, 5.0, 5.0)
+        weights.KernelSticks(UNIT, bandwidth=0.2, gate="gaussian"),
+        components.Normal(0.0, 1.0, 5.0, 5.0),
     )
     x = np.append(np.linspace(0, 1, 3999), 50.0)
     fit = dp.infer(KEY, model, 30.0 * (x > 1) + np.sin(x * 1e4), x, 2, 100, 200)

@@ -4,7 +4,7 @@ import pytest
 
 import dpjax as dp
 from dpjax import components, inference, weights
-from dpjax.inference import chains
+from dpjax.inference.mixtures import chains
 
 
 @pytest.mark.long
@@ -16,7 +16,7 @@ def test_samplers_that_truncate_grow_until_the_clusters_fit(method):
     model = dp.Mixture(weights.Dirichlet(0.5), components.Normal(70.0, 1e-4, 4.0, 1.0))
     fit = dp.infer(jax.random.key(0), model, y, None, 2, 600, 200, method=method(6, 1))
     assert fit.method.capacity > 8
-    assert fit.draws.overflow.mean() <= 2 * fit.method.tolerance(model, len(y))
+    assert fit.draws.overflow.mean() <= 2 * fit.method._tolerance(model, len(y))
     labels = fit.partition()
     np.testing.assert_array_equal(labels[:, None] == labels, truth[:, None] == truth)
 

@@ -14,9 +14,10 @@ from dpjax import Mixture, components, testing
 from dpjax.core.threefry import unrolled
 from dpjax.distributions import Gamma, Uniform
 from dpjax.inference import Blocked
-from dpjax.weights import Dirichlet, hierarchical
-from dpjax.weights.hierarchical_dirichlet import HierarchicalDirichlet
-from dpjax.weights.hierarchical_pitman_yor import HierarchicalPitmanYor
+from dpjax.weights import Dirichlet
+from dpjax.weights.hierarchical import base as hierarchical
+from dpjax.weights.hierarchical.dirichlet import HierarchicalDirichlet
+from dpjax.weights.hierarchical.pitman_yor import HierarchicalPitmanYor
 from tests.inference.checks import KEY, preserves_the_joint
 
 long = pytest.mark.long

@@ -9,7 +9,7 @@ from scipy import stats
 
 import dpjax as dp
 from dpjax import components, distributions, inference, weights
-from dpjax.inference import chains
+from dpjax.inference.mixtures import chains
 from tests.posterior import small
 
 pytestmark = pytest.mark.filterwarnings("ignore::dpjax.ConvergenceWarning")
@@ -86,7 +86,7 @@ def test_refusals(options, message):
 def test_growth_between_draws_keeps_the_earlier_ones():
     tight = small.run(130, concentration=1e-3 - small.DISCOUNT, method=inference.Collapsed(4))
     runner = chains.Chains(
-        tight.method, tight.model.for_compiling(), tight.rows, tight.keys, tight.state, False
+        tight.method, tight.model._for_compiling(), tight.rows, tight.keys, tight.state, False
     )
     runner.draws, runner.labels = [tight.draws], [tight.labels]
     assert runner._grow()
@@ -169,7 +169,7 @@ def test_more_clusters_than_the_prior_expects():
     y = 10.0 * truth + np.random.default_rng(0).normal(size=150) / 10
     model = dp.Mixture(weights.Dirichlet(1.0), components.Normal(250.0, 1e-6, 20.0, 0.2))
     fit = dp.infer(KEY, model, y, None, 2, 100, 50)
-    assert fit.method.capacity > inference.Collapsed().prepared(model, 150).capacity
+    assert fit.method.capacity > inference.Collapsed()._prepared(model, 150).capacity
     found = fit.partition()
     np.testing.assert_array_equal(found[:, None] == found, truth[:, None] == truth)
 

@@ -158,7 +158,7 @@ def test_the_preset_groups_x():
         sizes = np.bincount(found, minlength=count + 1)
         assert (groups.count, sizes[-1]) == (count, 0)
         assert sizes[:-1].min() > 0.5 * 1000 / count
-    assert linked_base(y, rng.normal(size=(1000, 3)), groups=8).weights.groups.count == 8
+    assert linked_base(y, rng.normal(size=(1000, 3)), max_groups=8).weights.groups.count == 8
 
 
 def test_a_concentration_function_takes_the_users_units():
@@ -174,7 +174,7 @@ def test_bad_input():
         "as many rows": lambda: linked_base(y, x[:5]),
         "one value a row": lambda: linked_base(np.column_stack([y, y]), x),
         '"linear" or "gp"': lambda: linked_base(y, x, mean="cubic"),
-        "from 1 to 128": lambda: linked_base(y, x, groups=129),
+        "from 1 to 128": lambda: linked_base(y, x, max_groups=129),
         "one positive number": lambda: linked_base(y, x, concentration=lambda x: x - 0.5),
         "in no group": lambda: dp.infer(KEY, linked_base(y, x), y, x + 0.3),
         "need LinkedNormal": lambda: Mixture(GroupedDirichlet(PAIR), components.Normal()),

@@ -14,9 +14,9 @@ from dpjax.core.threefry import unrolled
 from dpjax.distributions import Gamma
 from dpjax.inference import Blocked
 from dpjax.presets import order_based
-from dpjax.weights.ordered import OrderBased
-from dpjax.weights.ordered_moves import OrderedState
-from dpjax.weights.ordered_priors import BetaOdds, UniformCorrelation
+from dpjax.weights.ordered.moves import OrderedState
+from dpjax.weights.ordered.priors import BetaOdds, UniformCorrelation
+from dpjax.weights.ordered.process import OrderBased
 from tests.inference.checks import matches_enumeration, preserves_the_joint
 
 KEY = jax.random.key(0)
@@ -180,8 +180,8 @@ class EagerBirths(OrderBased):
 
     slip: Any = 0.0
 
-    def log_birth_odds(self, spare):
-        return super().log_birth_odds(spare) + self.slip
+    def _log_birth_odds(self, spare):
+        return super()._log_birth_odds(spare) + self.slip
 
 
 def learned(ordering, slip=0.0):

@@ -57,7 +57,9 @@ def assert_mean(draws, expected, bias=0.0):
     ],
 )
 def test_two_rows_share_a_stick_as_their_fields_correlate(x, nugget, first, tie):
-    weights = np.asarray(prior_weights(ProbitSticks(POINTS, 1.0, nugget), np.array(x)))
+    weights = np.asarray(
+        prior_weights(ProbitSticks(POINTS, length_scale=1.0, nugget=nugget), np.array(x))
+    )
     both = weights[:, 0] * weights[:, 1]
     # At a correlation of 1, the jitter's variance of 1e-4 acts through its square root.
     bias = 0.01 * (tie == 1)
@@ -66,7 +68,10 @@ def test_two_rows_share_a_stick_as_their_fields_correlate(x, nugget, first, tie)
 
 
 def test_the_mean_weights_are_pitman_yor_at_any_x():
-    weights = prior_weights(ProbitSticks(POINTS, 0.4, 0.1, 1.0, 0.5), np.array([0.6, 1e30]))
+    weights = prior_weights(
+        ProbitSticks(POINTS, length_scale=0.4, nugget=0.1, concentration=1.0, discount=0.5),
+        np.array([0.6, 1e30]),
+    )
     assert_mean(np.asarray(weights)[..., :2], [0.25, 0.15])
     np.testing.assert_allclose(np.sum(weights, -1), 1, atol=1e-5)
 
@@ -124,7 +129,7 @@ def test_the_covariance_error_is_the_largest_over_all_pairs():
 
     cross = covariance(POINTS, x)
     lost = covariance(x, x) - cross.T @ np.linalg.solve(covariance(POINTS, POINTS), cross)
-    error = ProbitSticks(POINTS, 0.7, 0.2).covariance_error(x)
+    error = ProbitSticks(POINTS, length_scale=0.7, nugget=0.2).covariance_error(x)
     assert error == pytest.approx(0.8 * np.abs(lost).max(), abs=1e-3)
 
 
@@ -167,12 +172,15 @@ def test_the_preset_suits_its_covariates():
 
 @long
 def test_without_data_each_place_keeps_its_own_prior():
-    weights, x = ProbitSticks(POINTS, 1.0, 0.3, 0.2, 0.6), np.zeros(1)
+    weights, x = (
+        ProbitSticks(POINTS, length_scale=1.0, nugget=0.3, concentration=0.2, discount=0.6),
+        np.zeros(1),
+    )
     rows = Rows(x, x, np.ones(1, bool), np.zeros(1, np.int32))
 
     def chain(key):
         def sweep(state, key):
-            return weights.explore(key, state, jnp.zeros((6, 1)), rows)[0], None
+            return weights._explore(key, state, jnp.zeros((6, 1)), rows)[0], None
 
         keys = jax.random.split(unrolled(key), 11)
         return jax.lax.scan(sweep, weights.sample_state(keys[0], 6), keys[1:])[0].sticks[:, 0]
@@ -183,7 +191,13 @@ def test_without_data_each_place_keeps_its_own_prior():
 
 @long
 def test_the_sampler_matches_enumeration():
-    weights = ProbitSticks(POINTS, LogNormal(0.0, 0.5), Uniform(0.0, 0.5), Gamma(3.0, 3.0), 0.3)
+    weights = ProbitSticks(
+        POINTS,
+        length_scale=LogNormal(0.0, 0.5),
+        nugget=Uniform(0.0, 0.5),
+        concentration=Gamma(3.0, 3.0),
+        discount=0.3,
+    )
     assert len(matches_enumeration(weights, np.array([0.0, 1.7, 0.3]), 5)) == 5
 
 
@@ -199,7 +213,7 @@ class LostJacobian(ProbitSticks):
 @long
 def test_the_joint_test_passes_and_catches_a_planted_bug():
     x = np.array([[0.0, 0.1], [1.5, -1.0], [0.4, 0.9], [0.4, 0.9], [0.2, 0.0]])
-    priors = LogNormal(np.zeros(2), 0.5), Uniform(0.0, 1.0), Gamma(3.0, 3.0), Uniform(0.0, 0.6)
+    priors = Gamma(3.0, 3.0), LogNormal(np.zeros(2), 0.5), Uniform(0.0, 1.0), Uniform(0.0, 0.6)
     assert "discount" in preserves_the_joint(LostJacobian(x[:3], *priors, slip=0.0), x, 5)
     with pytest.raises(AssertionError, match="wrong about the joint distribution"):
         preserves_the_joint(LostJacobian(x[:3], *priors, slip=1.0), x, 5)

@@ -18,8 +18,8 @@ from dpjax import Mixture, components, testing
 from dpjax.distributions import Gamma, LogNormal, Normal, Uniform
 from dpjax.inference import Blocked, Collapsed, Slice
 from dpjax.plot.timeline import cluster_weights
-from dpjax.weights.layouts import Cover, Lifetimes, Windows
-from dpjax.weights.spatial import SpatialGamma
+from dpjax.weights.spatial.layouts import Cover, Lifetimes, Windows
+from dpjax.weights.spatial.process import SpatialGamma
 from tests.inference.test_samplers import KnownVariance
 
 KEY = jax.random.key(0)
@@ -42,7 +42,7 @@ class Slipping(SpatialGamma):
 
 class SplitMergeAlone(Collapsed):
     def _seat(self, key, state, model, rows):
-        weights = model.weights.redraw_latents(key, state.weights, state.labels, rows.x)
+        weights = model.weights._redraw_latents(key, state.weights, state.labels, rows.x)
         return state.replace(weights=weights), jax.numpy.int32(0)
 
 
@@ -210,7 +210,7 @@ def test_sweeps_preserve_the_joint_distribution_unless_a_bug_is_planted(method, 
 def test_every_index_can_open_a_cluster_however_far_apart_the_tilts():
     weights = SpatialGamma(Cover(np.eye(2)), 0.01)
     state = weights.start(KEY, np.array([8, 9]), np.arange(2.0), 16)
-    seating = weights.seating(state.replace(log_latents=jax.numpy.array([0.0, 200.0])))
+    seating = weights._seating(state.replace(log_latents=jax.numpy.array([0.0, 200.0])))
     expected = np.log(0.01) - np.logaddexp(0, [0.0, 200.0])
     np.testing.assert_allclose(seating.describe(jax.numpy.zeros(2)), expected, rtol=1e-5)
 

@@ -13,13 +13,13 @@ from scipy import special, stats
 from dpjax import weights
 from dpjax.core.threefry import unrolled
 from dpjax.distributions import Gamma, LogNormal
-from dpjax.inference import topic_sweep
-from dpjax.inference.topic_merging import merging_gains
-from dpjax.inference.topic_sweep import EXACT, seed, sweep
-from dpjax.models.corpus import Corpus
-from dpjax.models.topics import TopicModel, TopicState
-from dpjax.weights.layouts import Cover, Lifetimes, Windows
-from dpjax.weights.spatial import SpatialGamma
+from dpjax.inference.topics import sweep as topic_sweep
+from dpjax.inference.topics.merging import merging_gains
+from dpjax.inference.topics.sweep import EXACT, seed, sweep
+from dpjax.models.topics.corpus import Corpus
+from dpjax.models.topics.model import TopicModel, TopicState
+from dpjax.weights.spatial.layouts import Cover, Lifetimes, Windows
+from dpjax.weights.spatial.process import SpatialGamma
 
 KEY = jax.random.key(0)
 CORPUS = Corpus.of([[2, 1, 0], [0, 1, 0], [0, 0, 0]], 3)

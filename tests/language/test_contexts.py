@@ -3,9 +3,9 @@ import collections
 import numpy as np
 import pytest
 
-from dpjax.models import contexts
-from dpjax.models.language import NGram, SequenceMemoizer
-from dpjax.models.texts import Text
+from dpjax.models.language import contexts
+from dpjax.models.language.model import NGram, SequenceMemoizer
+from dpjax.models.language.texts import Text
 from tests.language.plain import observations
 
 

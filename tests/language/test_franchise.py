@@ -5,11 +5,11 @@ import pytest
 from jax import lax
 
 from dpjax.distributions import Gamma, Uniform
-from dpjax.inference import census, franchise
-from dpjax.inference.franchise import Franchise
-from dpjax.inference.reseating import TokenSeating
-from dpjax.models.language import Edges, NGram, SequenceMemoizer
-from dpjax.models.texts import Text
+from dpjax.inference.language import census, franchise
+from dpjax.inference.language.franchise import Franchise
+from dpjax.inference.language.reseating import TokenSeating
+from dpjax.models.language.model import Edges, NGram, SequenceMemoizer
+from dpjax.models.language.texts import Text
 from dpjax.posterior import backoff
 from tests.language import plain
 

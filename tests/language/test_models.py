@@ -6,7 +6,7 @@ import pytest
 
 import dpjax as dp
 from dpjax.distributions import Normal, Uniform
-from dpjax.models.language import NGram, SequenceMemoizer
+from dpjax.models.language.model import NGram, SequenceMemoizer
 from tests.language import plain
 
 DRAWS = 40_000
@@ -42,7 +42,7 @@ def test_ties_within_and_between_contexts():
 def test_a_chain_collapses_to_the_product_of_its_discounts():
     model = SequenceMemoizer(2, 0.0, [0.5, 0.8])
     assert_rate(simulated(model, [1, 1])[1].depths[:, 1] >= 0, 0.6)
-    concentrations, discounts = np.exp(model.edges(np.array([-1, 0, 3]), np.array([1, 4, 5])))
+    concentrations, discounts = np.exp(model._edges(np.array([-1, 0, 3]), np.array([1, 4, 5])))
     np.testing.assert_allclose(discounts, [0.4, 0.8**4, 0.8**2], rtol=1e-6)
     assert not concentrations.any()
 

@@ -72,10 +72,10 @@ def test_moving_statistics_give_the_multivariate_t(float64):
     @jax.jit
     def log_marginal(part, y, gaps):
         def step(total, row):
-            return drifted(part, total, row[1]) + part.tally(row[0], None), None
+            return drifted(part, total, row[1]) + part._tally(row[0], None), None
 
         total = jax.lax.scan(step, np.zeros((1, 6)), (y, gaps))[0]
-        return part.log_marginal(part.from_tally(total[0]))
+        return part.log_marginal(part._from_tally(total[0]))
 
     random = np.random.default_rng(0)
     for _ in range(20):
@@ -121,6 +121,6 @@ def test_the_preset_ignores_the_units_of_time():
         clocks = []
         for times in x, 1.7e9 + 86_400 * x:
             model = polya_urn(y, times, moving=count == 50)
-            clocks.append(model.weights.clock(model.covariate_units.inward(times)))
+            clocks.append(model.weights._clock(model.covariate_units.inward(times)))
         np.testing.assert_allclose(*clocks, atol=1e-6)
         assert min(count, 200) <= len(np.unique(clocks[0])) <= 400

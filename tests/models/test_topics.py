@@ -8,11 +8,11 @@ from scipy import sparse, stats
 import dpjax as dp
 from dpjax import weights
 from dpjax.distributions import Gamma
-from dpjax.models.corpus import Corpus
-from dpjax.models.tokens import draw_labels
-from dpjax.models.topics import TopicModel
-from dpjax.weights.layouts import Cover, Windows
-from dpjax.weights.spatial import SpatialGamma
+from dpjax.models.topics.corpus import Corpus
+from dpjax.models.topics.model import TopicModel
+from dpjax.models.topics.tokens import draw_labels
+from dpjax.weights.spatial.layouts import Cover, Windows
+from dpjax.weights.spatial.process import SpatialGamma
 
 KEY = jax.random.key(0)
 

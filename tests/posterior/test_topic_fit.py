@@ -13,13 +13,13 @@ import dpjax as dp
 from dpjax import weights
 from dpjax.core.keys import plain
 from dpjax.distributions import Gamma, LogNormal
-from dpjax.inference.topic_gibbs import TopicGibbs
-from dpjax.models.corpus import Corpus
-from dpjax.models.topics import TopicModel
+from dpjax.inference.topics.gibbs import TopicGibbs
+from dpjax.models.topics.corpus import Corpus
+from dpjax.models.topics.model import TopicModel
 from dpjax.plot.topics import topics_over_time
 from dpjax.posterior import completion
-from dpjax.weights.layouts import Lifetimes, Windows
-from dpjax.weights.spatial import SpatialGamma
+from dpjax.weights.spatial.layouts import Lifetimes, Windows
+from dpjax.weights.spatial.process import SpatialGamma
 
 pytestmark = pytest.mark.filterwarnings("ignore::dpjax.ConvergenceWarning")
 
@@ -47,7 +47,7 @@ def test_recovers_planted_topics_from_many_more_seeds(fit):
     order, proportions = matched(fit), fit.proportions()
     assert TopicGibbs().sizes(fit.model, fit.corpus)[1] == 18
     assert proportions[:, :4].sum(1).mean() > 0.95
-    words = [sorted(fit.top_words(10)[topic]) for topic in order]
+    words = [sorted(fit.top_words()[topic]) for topic in order]
     assert words == np.arange(40).reshape(4, 10).tolist()
     # A share of 50 tokens has a standard error of at most 0.07.
     assert np.sqrt(np.mean(np.delete(proportions[:, order] - SHARES[:100], 7, 0) ** 2)) < 0.07
@@ -82,17 +82,19 @@ def test_short_chains_draw_a_warning(fit):
 
 def test_words_stay_text_in_the_summary_and_the_plot(fit):
     vocabulary = [f"$\\w{index}$" for index in range(41)]
-    assert vocabulary[fit.top_words(1, distinctive=True)[0][0]] in fit.summary(vocabulary)
+    assert vocabulary[fit.top_words(num_words=1, distinctive=True)[0][0]] in fit.summary(vocabulary)
     figure = Figure()
-    ax = topics_over_time(fit, vocabulary, x=np.arange(100) // 10, count=4, ax=figure.subplots())
+    ax = topics_over_time(
+        fit, vocabulary, x=np.arange(100) // 10, num_topics=4, ax=figure.subplots()
+    )
     figure.draw_without_rendering()
     assert len(ax.collections) == len(ax.get_yticklabels()) == 4
 
 
 def test_bad_requests_are_named(fit):
     for call, message in [
-        (lambda: fit.top_words(3, ["a"]), "41 words"),
-        (lambda: fit.top_words(3, dict.fromkeys(range(41))), "in the order"),
+        (lambda: fit.top_words(["a"]), "41 words"),
+        (lambda: fit.top_words(dict.fromkeys(range(41))), "in the order"),
         (lambda: fit.log_prob(NEW[:, :5]), r"\[documents, 41\]"),
         (lambda: fit.log_prob(NEW, given=NEW[:3]), "two parts of the same"),
         (lambda: fit.log_prob(([0], [41], [1])), "outside the vocabulary"),
@@ -204,4 +206,4 @@ def test_documents_draw_on_their_periods_topics(layout, tmp_path):
     scores = fit.log_prob(np.tile(counts[:1], (3, 1)), [1901, 1910, 3000])
     assert scores[0] > max(scores[1:]) > -np.inf
     assert fit.proportions()[-1] @ fit.topics[:, 20:].sum(1) > 0.9
-    assert len(topics_over_time(fit, count=4, ax=Figure().subplots()).lines) == 4
+    assert len(topics_over_time(fit, num_topics=4, ax=Figure().subplots()).lines) == 4

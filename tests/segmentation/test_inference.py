@@ -12,10 +12,10 @@ from scipy import integrate, special, stats
 import dpjax as dp
 from dpjax import components, weights
 from dpjax.inference import ExpectationPropagation, LayerVariational
-from dpjax.inference.layered import variational
-from dpjax.inference.layered.categories import grouped, log_stick_evidence
-from dpjax.inference.layered.propagation import propagate
-from dpjax.inference.layered.scoring import Scorer
+from dpjax.inference.segmentation import variational
+from dpjax.inference.segmentation.categories import grouped, log_stick_evidence
+from dpjax.inference.segmentation.propagation import propagate
+from dpjax.inference.segmentation.scoring import Scorer
 
 KEY, long = jax.random.key(0), pytest.mark.long
 ATOMS = components.Normal(0.0, 0.1, 2.0, 1.0)
@@ -68,7 +68,7 @@ def test_propagation_has_the_known_value_and_is_exact_for_one_site():
 
 @long
 def test_the_search_finds_the_likeliest_layering_and_nearly_its_probability():
-    data = SMALL.read(Y, X)
+    data = SMALL._read(Y, X)
     design, scorer = np.asarray(data.design[0], float), Scorer(SMALL, data, 0, 1e-4)
     found = {}
     for labels in map(np.array, itertools.product(range(3), repeat=4)):
@@ -112,7 +112,7 @@ def plain_bound(factors, design):
 
 @long
 def test_the_bound_rises_to_its_plain_value_below_the_evidence():
-    method, data = LayerVariational(3, learning_rate=0.01), SMALL.read(Y, X)
+    method, data = LayerVariational(3, learning_rate=0.01), SMALL._read(Y, X)
     state, bounds = jax.lax.scan(
         lambda s, _: method.step(s, SMALL, data), method.init(KEY, SMALL, data), length=2000
     )
@@ -138,7 +138,7 @@ def test_grouping_finds_the_likeliest_categories():
         SMALL.replace(categories=weights.PitmanYor(1.0, 0.3)),
         np.array([[0.0, 1], [9, 10], [0, 0], [1, 0.5], [9, 9.5]]),
     )
-    tallies = np.asarray(jax.vmap(jax.vmap(lambda y: ATOMS.tally(y, None)))(parts)).sum(1)
+    tallies = np.asarray(jax.vmap(jax.vmap(lambda y: ATOMS._tally(y, None)))(parts)).sum(1)
     assert jax.jit(grouped)(shared, tallies, np.arange(5) != 2).tolist() == [0, 1, 2, 0, 1]
 
 
@@ -157,7 +157,7 @@ def agreement(labels, together):
 @long
 def test_both_approximations_agree_with_the_gibbs_sampler():
     (y, x, truth), atoms = stripes(0, [-3.0, 0.0, 3.0]), components.Normal(0.0, 0.1, 20.0, 20.0)
-    sticks = weights.ProbitSticks(np.linspace(0, 1, 12), 0.3, 0.01)
+    sticks = weights.ProbitSticks(np.linspace(0, 1, 12), length_scale=0.3, nugget=0.01)
     with warnings.catch_warnings(action="ignore", category=dp.ConvergenceWarning):
         together = dp.infer(KEY, dp.Mixture(sticks, atoms), y, x).co_clustering()
     model = dp.Segmentation(weights.Dirichlet(1.0), atoms, 0.3, 0.01, rank=12)

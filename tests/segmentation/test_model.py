@@ -75,14 +75,14 @@ def test_loadings_give_the_plain_covariance_with_edges(seed):
     strengths = random.random(len(pairs))
     squares = np.sum((positions - positions[:, None]) ** 2, -1)
     expected = np.exp(-squares / 8) * (1 - plain_joins(12, pairs, strengths))
-    scene, present = dp.Scene(positions, pairs, strengths).padded(14), np.arange(14) < 12
+    scene, present = dp.Scene(positions, pairs, strengths)._padded(14), np.arange(14) < 12
     full, low = (np.asarray(LOADINGS(scene, present, "gaussian", 2.0, rank)) for rank in (12, 4))
     np.testing.assert_allclose(full.T @ full, np.pad(expected, (0, 2)), atol=2e-4)
     best = np.linalg.eigvalsh(expected)[-4:].sum()
     assert np.sum(low**2) == pytest.approx(best, rel=1e-3)
 
 
-LOADINGS = jax.jit(dp.Scene.loadings, static_argnums=(2, 4))
+LOADINGS = jax.jit(dp.Scene._loadings, static_argnums=(2, 4))
 
 
 def test_the_covariance_error_falls_with_the_rank():
@@ -106,11 +106,11 @@ def test_the_covariance_error_falls_with_the_rank():
         (lambda: dp.Segmentation(weights.Normalized(), components.Normal()), "PitmanYor"),
         (lambda: dp.Segmentation(weights.Dirichlet(Gamma(1.0)), components.Normal()), "learns no"),
         (lambda: dp.Segmentation(weights.Dirichlet(), components.Normal(), nugget=2), "nugget"),
-        (lambda: model(0.5).read([1.0, 2.0], [1.0]), "y has 2 rows"),
-        (lambda: model(0.5).read([1.0, np.nan], [1.0, 2.0]), "row 1 of y is NaN"),
-        (lambda: model(0.5).read([1.0], None), "pass x"),
-        (lambda: model(0.5).read([[1.0]], [dp.Scene([0.0])] * 2), "lists of as many"),
-        (lambda: model(0.5).read([[1.0]] * 2, [dp.Scene([0]), dp.Scene([[0, 0]])]), "coordinates"),
+        (lambda: model(0.5)._read([1.0, 2.0], [1.0]), "y has 2 rows"),
+        (lambda: model(0.5)._read([1.0, np.nan], [1.0, 2.0]), "row 1 of y is NaN"),
+        (lambda: model(0.5)._read([1.0], None), "pass x"),
+        (lambda: model(0.5)._read([[1.0]], [dp.Scene([0.0])] * 2), "lists of as many"),
+        (lambda: model(0.5)._read([[1.0]] * 2, [dp.Scene([0]), dp.Scene([[0, 0]])]), "coordinates"),
         (lambda: model(0.5).simulate(KEY, 3, [1.0]), "num_rows must be"),
     ],
 )

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
-from dpjax.weights.regions import cover_regions, lifetime_regions, window_regions
+from dpjax.weights.spatial.regions import cover_regions, lifetime_regions, window_regions
 
 SHARED = {
     window_regions: lambda apart, window: np.maximum(0, 1 - apart / window),

@@ -11,9 +11,10 @@ from dpjax import components
 from dpjax.distributions import Gamma
 from dpjax.inference import Blocked
 from dpjax.presets.spatial import spatial_gamma
-from dpjax.weights import spatial_measure, spatial_moves
-from dpjax.weights.layouts import Cover, Lifetimes, Windows
-from dpjax.weights.spatial import SpatialGamma
+from dpjax.weights.spatial import measure as spatial_measure
+from dpjax.weights.spatial import moves as spatial_moves
+from dpjax.weights.spatial.layouts import Cover, Lifetimes, Windows
+from dpjax.weights.spatial.process import SpatialGamma
 
 KEY = jax.random.key(0)
 long = pytest.mark.long
@@ -38,7 +39,7 @@ def test_simulated_rows_tie_with_the_known_probabilities(name):
     @jax.jit
     def labels(weights, keys):
         index = weights.layout.index(jnp.array([0.0, 1.0, 0.0]))
-        fixed = weights.regions(), weights.discount, index, 2, 12
+        fixed = weights._regions(), weights.discount, index, 2, 12
         return jax.vmap(lambda key: spatial_measure.draw_clusters(key, *fixed)[0])(keys)
 
     for discount, (across, within, _) in TIES.items():
@@ -67,7 +68,7 @@ def test_simulated_measures_have_the_known_ties_and_correlation(precision):
 
 @long
 def test_the_totals_of_the_jumps_have_the_tilted_mean_and_variance():
-    regions = SpatialGamma(Lifetimes([0.0, 1.0, 3.0]), 1.5, 2.0).regions()
+    regions = SpatialGamma(Lifetimes([0.0, 1.0, 3.0]), 1.5, 2.0)._regions()
     tilts = 1 + np.asarray(regions.cover) @ [3.0, 0.0, 20.0]
 
     def total(key, discount):
@@ -89,12 +90,12 @@ def test_the_totals_of_the_jumps_have_the_tilted_mean_and_variance():
 @pytest.mark.parametrize("layout", [Lifetimes, Windows])
 def test_any_time_sees_the_whole_mass_in_lives_or_as_unseen(layout):
     line, window, mass = layout([0.0, 0.4, 3.0]), np.array([[0.5], [2.0]]), np.array([[1.0], [0.7]])
-    regions, x = line.regions(window, mass), np.array([-3, -0.3, 0, 0.1, 0.4, 1, 2.8, 3.2, 4.5])
+    regions, x = line._regions(window, mass), np.array([-3, -0.3, 0, 0.1, 0.4, 1, 2.8, 3.2, 4.5])
     random, total = np.random.default_rng(0), float(regions.masses.sum())
     chances = np.asarray(regions.masses, float)
     drawn = random.choice(len(chances), 100_000, p=chances / chances.sum())
-    lives = line.lives(regions, drawn, window, random.random((2, len(drawn))))
-    alive, _, unseen = jax.vmap(lambda x: line.seen_from(x, lives, np.zeros(3), window, mass))(x)
+    lives = line._lives(regions, drawn, window, random.random((2, len(drawn))))
+    alive, _, unseen = jax.vmap(lambda x: line._seen_from(x, lives, np.zeros(3), window, mass))(x)
     np.testing.assert_array_equal(alive[np.array([2, 4])].T, regions.covers(drawn)[:, :2])
     assert_mean(total * alive.T + unseen, 1.7, rounding=1e-6)
 

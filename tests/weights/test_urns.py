@@ -49,7 +49,7 @@ def simulated(urn):
 
 @jax.jit
 def drawn(urn, latent):
-    return jax.vmap(lambda key: urn.draw_weights(key, SIZES, latent))(KEYS)
+    return jax.vmap(lambda key: urn._draw_weights(key, SIZES, latent))(KEYS)
 
 
 @jax.jit
@@ -164,7 +164,7 @@ def test_normalized_weights_given_a_partition(discount):
 @pytest.mark.long
 def test_jumps_for_slices_are_a_poisson_process(discount):
     sizes, opening = np.pad(SIZES, (0, 32)), 1.5 + 2 * discount
-    draw = jax.vmap(Normalized(1.5, discount).draw_for_slices, (0, None, None))
+    draw = jax.vmap(Normalized(1.5, discount)._draw_for_slices, (0, None, None))
     log_jumps, log_bound = jax.device_get(jax.jit(draw)(KEYS, sizes, np.log(2.0)))
     assert stats.kstest(np.exp(log_jumps[:, 0]), stats.gamma(3 - discount).cdf).pvalue > 1e-4
     assert np.all((log_jumps[:, 2:] >= log_bound[:, None]) | np.isneginf(log_jumps[:, 2:]))

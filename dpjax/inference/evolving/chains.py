@@ -41,7 +41,7 @@ class UrnChain(Pytree):
         if self.capacity is not None:
             self._assign(capacity=require_size("capacity", self.capacity, 2, MOST_SLOTS))
 
-    def require_support(self, model: PolyaUrn) -> None:
+    def _require_support(self, model: PolyaUrn) -> None:
         pass
 
     def _step(

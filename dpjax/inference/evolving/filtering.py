@@ -100,7 +100,7 @@ def observe(
     def options(values: Values, posteriors: Any) -> tuple[Array, Array, Array]:
         components = model.components.given(values)
         fits = jax.vmap(lambda each: components.log_predictive(each, y, None))(posteriors)
-        return fits, components.log_prior_predictive(y, None), components.tally(y, None)
+        return fits, components._log_prior_predictive(y, None), components._tally(y, None)
 
     fits, new_fit, tally = jax.vmap(options, (0, 1), (1, 0, 0))(
         state.component_values, state.posteriors
@@ -166,7 +166,7 @@ def _posteriors(model: PolyaUrn, values: Values, tallies: Array) -> Any:
 
     def posterior(values: Values, tally: Array) -> Any:
         components = model.components.given(values)
-        return components.posterior(components.from_tally(tally))
+        return components.posterior(components._from_tally(tally))
 
     return jax.vmap(posterior)(values, tallies)
 
@@ -188,7 +188,7 @@ def _resampled(uniform: Array, state: ParticleState) -> tuple[ParticleState, Arr
 
 def _aged(key: Array, state: ParticleState, model: PolyaUrn, elapsed: Array) -> ParticleState:
     state = state.replace(
-        counts=model.weights.given(state.values).delete(key, state.counts, elapsed)
+        counts=model.weights.given(state.values)._delete(key, state.counts, elapsed)
     )
     if not isinstance(model.components, MovingNormal):
         return state

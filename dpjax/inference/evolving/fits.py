@@ -47,17 +47,17 @@ def _fit(model: PolyaUrn, key: Array, y: Any, x: Any, options: Options) -> UrnFi
     if not is_concrete(key, model, rows):
         # The fit will carry its units out through the transform.
         for each in filter(None, (model.units, units)):
-            each.require_traceable()
+            each._require_traceable()
 
     method = _choose(options.method, model, np.ptp(times[present]))
     if isinstance(method, Particle):
         chain = _choose(None, model, np.ptp(times[present]))
         return _reported(_filtered(key, method, chain, model, rows, status, series, options))
-    method.require_support(model)
+    method._require_support(model)
     if isinstance(method, UrnGibbs) and _outliving(model, np.ptp(times[present])) == 1:
         raise ValueError("at a survival of 1, UrnGibbs cannot move earlier rows; drop method=")
     num_chains, num_warmup, num_draws, thin = options.sizes(*method.default_sizes)
-    running = UrnChains.started(key, method, model.for_compiling(), series, num_chains)
+    running = UrnChains.started(key, method, model._for_compiling(), series, num_chains)
     running.run(num_warmup, num_draws, thin, options.progress)
     return _reported(_gathered(model, rows, status, running, thin))
 
@@ -69,7 +69,7 @@ def _extend(fit: UrnFit, num_draws: int, progress: bool | None) -> UrnFit:
     assert fit.keys is not None
     model: Any = fit.model
     series = arranged(model, fit.rows.y, fit.rows.x, fit.rows.mask)
-    running = UrnChains(fit.method, model.for_compiling(), series, fit.keys, fit.state)
+    running = UrnChains(fit.method, model._for_compiling(), series, fit.keys, fit.state)
     running.kept = [(fit.draws, fit.labels, np.zeros(fit.draws.overflow.shape, np.int32))]
     running.run(0, num_draws, fit.thin, progress)
     return _reported(_gathered(model, fit.rows, fit.status, running, fit.thin))
@@ -109,7 +109,7 @@ def _filtered(
 ) -> UrnFit:
     """Draws from the filter's genealogy or, if too few ancestors remain, from one chain."""
     _, num_warmup, num_draws, thin = options.sizes(1, chain.default_sizes[1], 500, 2)
-    bare, (filter_key, draw_key) = model.for_compiling(), jax.random.split(key)
+    bare, (filter_key, draw_key) = model._for_compiling(), jax.random.split(key)
     on_host = is_concrete(key, method, bare, series)
     while True:
         chains.require_history(series, method.num_particles, method.capacity)
@@ -121,7 +121,7 @@ def _filtered(
         method = method.replace(capacity=min(2 * method.capacity, chains.MOST_SLOTS))
     state = checked(traced.state)
     if model.units is not None:
-        volume = model.units.log_volume(rows.y) * rows.mask
+        volume = model.units._log_volume(rows.y) * rows.mask
         state = state.replace(log_evidence=state.log_evidence - volume.sum())
     if on_host and (fewest := np.min(traced.effective_size)) < _FEWEST_PARTICLES:
         row = np.argmax(np.asarray(series.place) == np.argmin(traced.effective_size))

@@ -34,7 +34,7 @@ class UrnGibbs(UrnChain):
 
     default_sizes: ClassVar = 4, 500, 250, 10
 
-    def require_support(self, model: PolyaUrn) -> None:
+    def _require_support(self, model: PolyaUrn) -> None:
         if model.weights.size_biased is not None:
             raise ValueError("size-biased deletion needs inference.ParticleMetropolis or Particle")
 

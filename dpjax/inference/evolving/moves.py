@@ -37,7 +37,7 @@ class Odds(NamedTuple):
 
 def odds_of(urn: Evolving, series: Series) -> Odds:
     # Floors keep 0 times a log finite, at probabilities that could never be told from 0.
-    lives = jnp.maximum(urn.log_survival(series.gaps), _FLOOR)
+    lives = jnp.maximum(urn._log_survival(series.gaps), _FLOOR)
     return Odds(lives, jnp.maximum(jnp.log(-jnp.expm1(lives)), _FLOOR))
 
 

@@ -82,7 +82,7 @@ class Particle(Pytree):
         rows, status = read_rows(model, y, x, mask, may_be_empty=True)
         if is_concrete(rows, state):
             require(_in_order(model, *jax.device_get((rows, state.time))))
-        volume = 0.0 if model.units is None else model.units.log_volume(rows.y)
+        volume = 0.0 if model.units is None else model.units._log_volume(rows.y)
         advance = tuned_jit(_step, is_concrete(self, key, state, bare, rows))
         return checked(advance(self, key, state, bare, rows, status, volume))
 
@@ -97,11 +97,11 @@ class Particle(Pytree):
 def _bare(model: PolyaUrn) -> PolyaUrn:
     if not isinstance(model, PolyaUrn):
         raise TypeError(f"the particle filter takes a dpjax.PolyaUrn; got {type(model).__name__}")
-    return model.for_compiling()
+    return model._for_compiling()
 
 
 def _in_order(model: PolyaUrn, rows: Rows, now: Any) -> Iterable[Requirement]:
-    times = model.weights.clock(rows.x.reshape(len(rows)))
+    times = model.weights._clock(rows.x.reshape(len(rows)))
     small, message = countable(times)
     yield small | ~rows.mask, message
     yield (times >= now) | ~rows.mask, "the filter has passed this time; give it rows in order"
@@ -123,7 +123,7 @@ def _step(
     log_volume: Any,
 ) -> tuple[ParticleState, FilterInfo]:
     status |= flag_unmet(_in_order(model, rows, state.time))
-    times = jnp.where(rows.mask, model.weights.clock(rows.x.reshape(len(rows))), -jnp.inf)
+    times = jnp.where(rows.mask, model.weights._clock(rows.x.reshape(len(rows))), -jnp.inf)
     order = jnp.argsort(times, stable=True)
     ordered = jax.tree.map(lambda leaf: leaf[order], rows.replace(x=times))
     state, log_probs, sizes = filter_rows(unrolled(key), state, model, method.threshold, ordered)
@@ -143,8 +143,8 @@ def _forecast(key: Array, state: ParticleState, model: PolyaUrn, count: int) -> 
         atom_key, rest_key = jax.random.split(key)
         values = jax.tree.map(lambda leaf: leaf[pick], (state.values, state.component_values))
         components, counts = model.components.given(values[1]), state.counts[None, :, pick]
-        statistics = jax.vmap(components.from_tally)(state.tallies[:, pick])
-        atoms = components.sample_posteriors(atom_key, statistics)
+        statistics = jax.vmap(components._from_tally)(state.tallies[:, pick])
+        atoms = components._sample_posteriors(atom_key, statistics)
         cells = jax.tree.map(lambda leaf: leaf[None], atoms)
         history = cells, state.time[None], counts, 0 * counts
         return UrnDraws.of(rest_key, model, values[0], values[1], *history)

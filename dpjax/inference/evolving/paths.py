@@ -166,7 +166,9 @@ def futures(components: Conjugate, series: Series, path: UrnPath) -> tuple[Array
     """Tallies [T, K, 1 + S] of each cell's own rows, and of its cluster's from then on."""
     count, capacity = path.survivors.shape
     cells = jnp.where(series.rows.mask, series.period * capacity + path.slots, -1)
-    own = series.rows.totals(components.tally, cells, count * capacity).reshape(count, capacity, -1)
+    own = series.rows.totals(components._tally, cells, count * capacity).reshape(
+        count, capacity, -1
+    )
 
     def back(ahead: Array, cell: Any) -> tuple[Array, Array]:
         tallies, survivors, gap = cell
@@ -178,17 +180,17 @@ def futures(components: Conjugate, series: Series, path: UrnPath) -> tuple[Array
 
 
 def log_marginals(components: Conjugate, tallies: Array) -> Array:
-    return jax.vmap(lambda tally: components.log_marginal(components.from_tally(tally)))(tallies)
+    return jax.vmap(lambda tally: components.log_marginal(components._from_tally(tally)))(tallies)
 
 
 def sample_atoms(key: Array, components: Conjugate, series: Series, path: UrnPath) -> Any:
     """Each cell's atom [T, K, ...] given the path; an empty cell's is from the prior."""
     birth_key, move_key = jax.random.split(key)
     shape, (_, ahead) = path.survivors.shape, futures(components, series, path)
-    flat = jax.vmap(components.from_tally)(ahead.reshape(-1, ahead.shape[-1]))
+    flat = jax.vmap(components._from_tally)(ahead.reshape(-1, ahead.shape[-1]))
     statistics, fresh = jax.tree.map(
         lambda leaf: leaf.reshape(*shape, *leaf.shape[1:]),
-        (flat, components.sample_posteriors(birth_key, flat)),
+        (flat, components._sample_posteriors(birth_key, flat)),
     )
 
     def forward(atoms: Any, cell: Any) -> tuple[Any, Any]:

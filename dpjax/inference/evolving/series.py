@@ -54,7 +54,7 @@ def arranged(model: PolyaUrn, y: Any, x: Any, present: Any) -> Series:
     """From the rows of `y`, their known times `x` in the model's units, and which are real."""
     kind, present = jnp.result_type(float), np.asarray(present)
     real_rows = np.flatnonzero(present)
-    clock = model.weights.clock(np.asarray(x, kind).reshape(-1)[real_rows])
+    clock = model.weights._clock(np.asarray(x, kind).reshape(-1)[real_rows])
     require([countable(clock)])
     times, stepwise = np.unique(clock), model.weights.size_biased is not None
     count = int(times[-1] - times[0]) + 1 if stepwise else len(times)

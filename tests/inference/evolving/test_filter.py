@@ -120,8 +120,8 @@ def test_refusals(options):
 class Clinging(Evolving):
     """Planted bug: one unit of time passes, however long the gap."""
 
-    def delete(self, key, counts, elapsed):
-        return super().delete(key, counts, 1.0 + 0 * elapsed)
+    def _delete(self, key, counts, elapsed):
+        return super()._delete(key, counts, 1.0 + 0 * elapsed)
 
 
 @jax.jit

@@ -81,7 +81,7 @@ def test_a_fit_is_saved_and_extended(tmp_path):
 
 def test_lives_gives_each_cluster_a_lane():
     fit = shuffled_fit()
-    ax = lives(fit, partition=[0, -1, 0, 1, 2, 0], most=2, ax=Figure().subplots())
+    ax = lives(fit, partition=[0, -1, 0, 1, 2, 0], num_clusters=2, ax=Figure().subplots())
     assert [label.get_text() for label in ax.get_yticklabels()] == ["0", "1", "1 other"]
     assert [each.get_segments()[0][:, 0].tolist() for each in ax.collections] == [[0, 3], [1, 1]]
     top, _, bottom = ax.patches[0].get_data()

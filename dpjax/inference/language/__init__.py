@@ -1,0 +1,1 @@
+"""Inference for the language models: Gibbs sampling in a Chinese restaurant franchise."""

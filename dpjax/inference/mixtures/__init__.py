@@ -1,0 +1,1 @@
+"""Inference for `Mixture`: three Markov chains that share one sweep, and variational Bayes."""

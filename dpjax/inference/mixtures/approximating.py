@@ -1,0 +1,97 @@
+"""Run the variational method, and turn its result into draws like a chain's."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from dpjax.core.compiling import compiling, hasty_jit
+from dpjax.core.numerics import real
+from dpjax.core.progress import progress_bar
+from dpjax.core.pytree import is_concrete
+from dpjax.core.rows import Rows, in_chunks, slot_sizes
+from dpjax.core.threefry import unrolled
+from dpjax.core.variates import log_gamma
+from dpjax.inference.mixtures.method import start
+from dpjax.inference.mixtures.variational import (
+    Variational,
+    VariationalState,
+    counted_rows,
+    log_expected,
+    stick_counts,
+)
+from dpjax.posterior.draws import Draws
+from dpjax.weights.base import UrnState
+from dpjax.weights.pitman_yor import log_stick_weights, split_logs
+
+_CHUNK, _MOST_SLOTS = 200, 1024
+
+
+def approximate(
+    key: Array, method: Variational, model: Any, rows: Rows, num_draws: int, progress: bool | None
+) -> tuple[Variational, VariationalState, Draws, Array]:
+    """The method as used, its final state, draws [1, num_draws, ...] and labels [1, 1, N]."""
+    on_host = is_concrete(key, model, rows)
+    advance, draw = hasty_jit(_advance, on_host), hasty_jit(_draws, on_host, static_argnums=5)
+    while True:
+        assert method.capacity is not None
+        if on_host:
+            with compiling() as ahead:
+                shapes = start.trace(method, key, model, rows).out_info
+                _, crowded = ahead(advance, method, key, shapes, model, rows, np.int32(0))
+                ahead(draw, key, shapes, model, rows, crowded, num_draws)
+                ahead(start, method, key, model, rows)
+        state, steps = (
+            start(method, key, model, rows),
+            method._steps_wanted(method.capacity, len(rows)),
+        )
+        size = _CHUNK if on_host else steps
+        with progress_bar(steps, "steps", on_host and progress) as bar:
+            for done in range(0, steps, size):
+                count = min(size, steps - done)
+                state, overflow = advance(method, key, state, model, rows, np.int32(count))
+                bar.update(jax.block_until_ready((count, state))[0])
+        if not on_host or not overflow or method.capacity >= _MOST_SLOTS:
+            draws, labels = draw(key, state, model, rows, overflow, num_draws)
+            return method, state, draws, labels
+        method = method.replace(capacity=2 * method.capacity)
+
+
+def _advance(
+    method: Variational, key: Array, state: VariationalState, model: Any, rows: Rows, count: Array
+) -> tuple[VariationalState, Array]:
+    def step(_: Array, carry: tuple[VariationalState, Array]) -> tuple[VariationalState, Array]:
+        state, info = method._step(
+            jax.random.fold_in(unrolled(key), carry[0].sweep), carry[0], model, rows
+        )
+        return state, info.overflow
+
+    return lax.fori_loop(0, count, step, (state, jnp.int32(0)))
+
+
+def _draws(
+    key: Array, state: VariationalState, model: Any, rows: Rows, overflow: Array, count: int
+) -> tuple[Draws, Array]:
+    def likeliest(chunk: Any) -> Array:
+        counted = counted_rows(model, rows.replace(y=chunk[0], x=chunk[1]))
+        return jnp.argmax(log_expected(model, state, counted), axis=0).astype(jnp.int32)
+
+    capacity = len(state.totals)
+    labels = lax.map(likeliest, in_chunks((rows.y, rows.x), 4096)).reshape(-1)[: len(rows)]
+    labels = jnp.where(rows.mask, labels, -1)
+    statistics = jax.vmap(model.components._from_tally)(state.totals)
+    prior = jnp.stack(model.weights.given(state.values).stick_parameters(capacity - 1))
+    shapes = prior + jnp.stack(stick_counts(state.totals[:, 0]))
+    # A slot that has a share of the rows is a cluster, even if it is no row's likeliest.
+    sizes = jnp.maximum(slot_sizes(labels, capacity), state.totals[:, 0] >= 0.5)
+
+    def draw(key: Array) -> Draws:
+        stick_key, atom_key = jax.random.split(key)
+        log_weights = log_stick_weights(*split_logs(*log_gamma(stick_key, shapes)))
+        atoms = model.components._sample_posteriors(atom_key, statistics)
+        return Draws(sizes, atoms, UrnState(state.values, real(0), log_weights), {}, overflow)
+
+    draws = jax.vmap(draw)(jax.random.split(jax.random.fold_in(unrolled(key), 2**31), count))
+    return jax.tree.map(lambda leaf: leaf[None], draws), labels.astype(jnp.int16)[None, None]

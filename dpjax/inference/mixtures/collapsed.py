@@ -1,0 +1,112 @@
+"""Collapsed Gibbs sampling (Neal 2000, algorithm 3; Favaro and Teh 2013 for normalized weights)."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from dpjax.core.rows import Rows
+from dpjax.core.variates import choose, open_uniform
+from dpjax.inference.mixtures.gibbs import ChainState, Gibbs
+from dpjax.models.mixture import Mixture
+from dpjax.weights.localized import Localized
+
+
+class Collapsed(Gibbs):
+    """Seat one row at a time, with the weights and atoms integrated out. Nothing is truncated.
+
+    It needs urn or `SpatialGamma` weights, whose regions it sums out too, and conjugate components.
+    `overflow` counts rows that found no empty slot.
+    """
+
+    def _require_support(self, model: Mixture) -> None:
+        super()._require_support(model)
+        self._require_urn(model)
+        self._require_conjugate(model)
+        if isinstance(model.weights, Localized):
+            model.weights._require_seating_in_turn()
+
+    def _slots_wanted(self, model: Mixture, num_rows: int) -> int:
+        if isinstance(model.weights, Localized):
+            return model.weights.slots_needed(num_rows, num_rows)
+        # Spare slots are cheap here, and growing would mean compiling again.
+        return min(max(2 * model.weights.slots_needed(num_rows, num_rows), 40), num_rows + 8)
+
+    def _seat(
+        self, key: Array, state: ChainState, model: Mixture, rows: Rows
+    ) -> tuple[ChainState, Array]:
+        prior = model.weights
+        if not isinstance(prior, Localized):
+            labels, crowded = seat_in_turn(key, state, model, rows)
+            return state.replace(labels=labels), crowded
+        latent_key, seat_key, settle_key = jax.random.split(key, 3)
+        weights = prior._redraw_latents(latent_key, state.weights, state.labels, rows.x)
+        labels, crowded = seat_in_turn(seat_key, state.replace(weights=weights), model, rows)
+        slots = jnp.arange(state.capacity)
+        weights = prior._seating(weights).settled(settle_key, weights, labels, rows.x, slots)
+        crowded += prior._overflow(weights, len(rows))
+        return state.replace(labels=labels, weights=weights), crowded
+
+
+def seat_in_turn(
+    key: Array, state: ChainState, model: Any, rows: Rows, power: Any = 1.0
+) -> tuple[Array, Array]:
+    """One pass over the rows. Only the two clusters that a move touches are recomputed.
+
+    The target is the posterior raised to `power`.
+    """
+    seating = model.weights._seating(state.weights)
+    components = model.components.given(state.component_values)
+    empty, unravel_posterior = ravel_pytree(components.posterior(components.no_statistics()))
+    split = 1 + len(ravel_pytree(components.no_statistics())[0])
+
+    def tally(y: Any, x: Any) -> Array:
+        return jnp.concatenate([components._tally(y, x), seating.tally(x)])
+
+    def describe(total: Array) -> Array:
+        """A cluster as one vector, so that a move is a single write."""
+        # An emptied slot must not keep the rounding of the rows that it held.
+        total = jnp.where(total[0] > 0, total, 0)
+        posterior = ravel_pytree(components.posterior(components._from_tally(total[:split])))[0]
+        return jnp.concatenate([total, posterior, seating.describe(total[split:])])
+
+    totals = rows.totals(tally, state.labels, state.capacity)
+    width, end = totals.shape[1], totals.shape[1] + len(empty)
+
+    def moved(table: Array, slot: Array, change: Array) -> Array:
+        changed = table[slot, :width] + change
+        return table.at[slot].set(describe(changed), mode="promise_in_bounds")
+
+    def seat(table: Any, row: Any) -> tuple[Any, Any]:
+        y, x, present, old, uniform = row
+        change = present * tally(y, x)
+        table = moved(table, old, -change)
+        sizes, slots = table[:, 0], jnp.arange(len(table))
+        vacant = jnp.where(sizes == 0, slots, len(table)).min()
+        clusters = jnp.sum(sizes > 0)
+        if seating.reserved:
+            vacant = jnp.where(clusters < len(table) - 1 - seating.reserved, vacant, len(table))
+        opening = seating.opening_weight(clusters)
+        priors = jnp.where(
+            sizes > 0, sizes - seating.discount, jnp.where(slots == vacant, opening, 0)
+        )
+        fits = jax.vmap(lambda each: components.log_predictive(unravel_posterior(each), y, x))(
+            table[:, width:end]
+        )
+        fits += seating.log_reach(table[:, end:], x)
+        new = choose(uniform, power * (jnp.log(priors) + fits))
+        new = jnp.where(new < 0, old, new)
+        return moved(table, new, change), (new, present & (vacant == len(table)))
+
+    table = jax.vmap(describe)(totals)
+    inputs: Any = (
+        rows.y,
+        rows.x,
+        rows.mask,
+        jnp.maximum(state.labels, 0),
+        open_uniform(key, (len(rows),)),
+    )
+    labels, crowded = jax.lax.scan(seat, table, inputs)[1]
+    return jnp.where(rows.mask, labels, -1), crowded.sum()

@@ -1,0 +1,102 @@
+"""What all inference methods share: their public steps, and their size."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+from jax import Array
+
+from dpjax.components import Conjugate
+from dpjax.core.pytree import Pytree, require, require_size, static
+from dpjax.core.rows import Rows
+from dpjax.core.status import flag_invalid, flag_unmet
+from dpjax.core.threefry import unrolled
+from dpjax.models.mixture import Mixture
+from dpjax.models.reading import read_rows
+
+MOST_SLOTS = 2**14
+
+
+class Info(NamedTuple):
+    """What a step reports, apart from its state.
+
+    Attributes:
+        overflow: how often the slots ran out; see each method.
+        log_evidence: the variational method's lower bound; otherwise None.
+    """
+
+    num_clusters: Array
+    overflow: Array
+    log_evidence: Array | None = None
+
+
+class Method(Pytree):
+    """A way to fit a mixture.
+
+    Args:
+        capacity: the number of slots for clusters. The default follows from the prior and the rows.
+    """
+
+    capacity: int | None = static(default=None)
+
+    def __post_init__(self) -> None:
+        if self.capacity is not None:
+            self._assign(capacity=require_size("capacity", self.capacity, 2, MOST_SLOTS))
+        super().__post_init__()
+
+    def init(self, key: Array, model: Mixture, y: Any, x: Any = None, *, mask: Any = None) -> Any:
+        """A starting state."""
+        rows, status = read_rows(model, y, x, mask)
+        require(model.weights._fit_requirements(rows.x))
+        state = start(self._prepared(model, len(rows)), key, model, rows)
+        return state.replace(status=state.status | status)
+
+    def step(
+        self, key: Array, state: Any, model: Mixture, y: Any, x: Any = None, *, mask: Any = None
+    ) -> tuple[Any, Info]:
+        """One sweep or update: the new state, and its diagnostics."""
+        self._require_support(model)
+        return _step(self, key, state, model, read_rows(model, y, x, mask)[0])
+
+    def _prepared(self, model: Mixture, num_rows: int) -> Self:
+        """This method with every default settled, having checked that it suits the model."""
+        self._require_support(model)
+        if self.capacity is not None:
+            return self
+        wanted = self._slots_wanted(model, num_rows)
+        return self.replace(capacity=min(wanted + -wanted % 8, MOST_SLOTS))
+
+    def _tolerance(self, model: Mixture, num_rows: int) -> float:
+        """The mean `overflow` of a step above which the capacity counts as binding."""
+        return 0.0
+
+    def _require_support(self, model: Mixture) -> None:
+        if not isinstance(model, Mixture):
+            raise TypeError(f"the model must be a dpjax.Mixture; got {type(model).__name__}")
+
+    def _require_conjugate(self, model: Mixture) -> None:
+        if not isinstance(model.components, Conjugate):
+            raise ValueError(
+                f"{type(self).__name__} integrates the atoms out, which "
+                f'{type(model.components).__name__} components do not allow; use method="blocked"'
+            )
+
+    def _slots_wanted(self, model: Mixture, num_rows: int) -> int:
+        raise NotImplementedError
+
+    def _start(self, key: Array, model: Mixture, rows: Rows) -> Any:
+        raise NotImplementedError
+
+    def _step(self, key: Array, state: Any, model: Mixture, rows: Rows) -> tuple[Any, Info]:
+        raise NotImplementedError
+
+
+@jax.jit
+def start(method: Method, key: Array, model: Mixture, rows: Rows) -> Any:
+    state = method._start(unrolled(key), model, rows)
+    misplaced = flag_unmet(model.weights._fit_requirements(rows.x))
+    return state.replace(status=flag_invalid(model) | misplaced)
+
+
+@jax.jit
+def _step(method: Method, key: Array, state: Any, model: Mixture, rows: Rows) -> tuple[Any, Info]:
+    return method._step(key, state, model, rows)

@@ -1,0 +1,1 @@
+"""Inference for `TopicModel`: blocked Gibbs sampling of all tokens at once."""

@@ -1,0 +1,1 @@
+"""Language models, and the trees of contexts that they are built on."""

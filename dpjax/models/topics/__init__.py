@@ -1,0 +1,1 @@
+"""The topic model, and its documents."""

@@ -1,0 +1,1 @@
+"""Weights for groups that share their clusters."""

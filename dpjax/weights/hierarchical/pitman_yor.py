@@ -1,0 +1,154 @@
+"""The hierarchical Pitman-Yor process (Teh 2006), with no truncation within groups.
+
+A group's weights are not Dirichlet, but they are a normalized generalized gamma process of random
+strength z (Pitman and Yor 1997, proposition 21). Given z the slots are independent: one with n rows
+has t tables with weight S(n, t) (z top) ** t, and its mass is Gamma(n - discount t) for those
+tables plus a tilted stable variate of mean z top for all others. Given a group's T tables,
+z / discount is Gamma(concentration / discount + T).
+"""
+
+import math
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from dpjax.core.discounted_tables import draw_discounted_tables, log_seatings
+from dpjax.core.numerics import real
+from dpjax.core.pytree import Requirement
+from dpjax.core.special import log_rising
+from dpjax.core.tilted_stable import LEAST_INDEX, log_tilted_stable
+from dpjax.core.variates import choose, log_gamma, open_uniform
+from dpjax.distributions.learnable import Values
+from dpjax.distributions.walking import walk
+from dpjax.weights.hierarchical.base import Hierarchical, HierarchyState, distinct, log_arrivals
+from dpjax.weights.pitman_yor import PitmanYor
+
+
+class HierarchicalPitmanYor(Hierarchical):
+    """G_0 ~ PY(top_discount, top_concentration), and G_j ~ PY(discount, concentration, G_0).
+
+    A distribution in place of any of the four numbers is its prior. See `Hierarchical`.
+    """
+
+    discount: Any = 0.0
+    top_discount: Any = 0.0
+
+    domains: ClassVar = {
+        "concentration": (-1.0, math.inf),
+        "discount": (0.0, 1.0),
+        "top_concentration": (-1.0, math.inf),
+        "top_discount": (0.0, 1.0),
+    }
+    may_be_zero: ClassVar = ("discount", "top_discount")
+
+    def requirements(self) -> Iterable[Requirement]:
+        yield from super().requirements()
+        yield from self._within().requirements()
+        for met, _ in self._top().requirements():
+            yield met, "top_concentration must be above -top_discount"
+
+    def start(self, key: Array, labels: Array, x: Any, capacity: int) -> HierarchyState:
+        state = super().start(key, labels, x, capacity)
+        part = self.given(state.values)
+        strength = real(part.concentration + part.discount)
+        return state.replace(log_strengths=jnp.full(self.num_groups, jnp.log(strength)))
+
+    def simulate(self, key: Array, num_rows: int, x: Any, capacity: int) -> tuple[Array, Any]:
+        """By the restaurant franchise, since a group's strength depends on its tables."""
+        top_key, seat_key, strength_key, group_key = jax.random.split(key, 4)
+        values, log_top = self._sample_top(top_key, capacity)
+        part = self.given(values)
+
+        def seat(seated: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+            group, uniform = row
+            counts, tables = seated[group]
+            opening = part._within()._opening_weight(tables.sum(), real(0))
+            log_joining = jnp.log(counts - part.discount * tables)
+            choice = choose(uniform, jnp.append(log_joining, jnp.log(opening) + log_top))
+            opens, slot = jnp.divmod(choice, capacity)
+            # The spare last restaurant stays empty, for the rows of new groups.
+            change = jnp.stack([1, opens]) * (group < self.num_groups)
+            return seated.at[group, :, slot].add(change), slot
+
+        rows = jax.vmap(self._group)(x), open_uniform(seat_key, (num_rows,))
+        seated = jnp.zeros((self.num_groups + 1, 2, capacity), jnp.int32)
+        seated, labels = lax.scan(seat, seated, rows)
+        counts, tables = seated[:-1, 0], seated[:-1, 1]
+        log_strengths = part._draw_strengths(strength_key, tables)
+        return labels, self._draw(group_key, values, log_top, log_strengths, tables, counts)
+
+    def _top(self) -> PitmanYor:
+        return PitmanYor().replace(concentration=self.top_concentration, discount=self.top_discount)
+
+    def _within(self) -> PitmanYor:
+        return PitmanYor().replace(concentration=self.concentration, discount=self.discount)
+
+    def _draw_tables(self, key: Array, log_priors: Array, counts: Array, most: int) -> Array:
+        cells, sizes = _crowded(counts, most)
+        weights = jnp.exp(log_priors[cells])
+        tables = draw_discounted_tables(key, sizes, weights, real(self.discount), most)
+        return jnp.minimum(counts, 1).at[cells].set(tables, mode="drop")
+
+    def _update_settings(
+        self, key: Array, values: Values, counts: Array, tables: Array, most: int
+    ) -> Values:
+        walk_key, lattice_key = jax.random.split(key)
+        rows, (opened, times) = distinct(counts.sum(1), most), distinct(tables.sum(1), most)
+        cells, sizes = _crowded(counts, most)
+        crowded_tables = tables.at[cells].get(mode="fill", fill_value=0)
+
+        def log_openings(part: HierarchicalPitmanYor) -> Array:
+            step = jnp.maximum(part.discount, LEAST_INDEX)
+            each = log_rising(part.concentration / step + 1, opened - 1)
+            each += (opened - 1) * jnp.log(step)
+            return jnp.sum(times * each) - log_arrivals(part.concentration, *rows)
+
+        def evaluate(discount: Values) -> tuple[Array, None]:
+            part = self.given(values | discount)
+            seatings = log_seatings(sizes, crowded_tables, part.discount, most)
+            return log_openings(part) + seatings.sum(), None
+
+        # Every discount tried needs its own Stirling numbers, so it gets a walk, not a lattice.
+        discount: Values = {}
+        if "discount" in values:
+            prior = {"discount": self.priors["discount"]}
+            discount = walk(walk_key, prior, values, evaluate, (), 0.2, least_steps=3)[0]
+        rest = {name: value for name, value in values.items() if name != "discount"}
+        return discount | self.given(discount).update_values(lattice_key, rest, log_openings)
+
+    def _draw_masses(self, key: Array, log_priors: Array, counts: Array, tables: Array) -> Array:
+        old_key, new_key = jax.random.split(key)
+        old = log_gamma(old_key, counts - self.discount * tables)
+        return jnp.logaddexp(old, log_tilted_stable(new_key, log_priors, real(self.discount)))
+
+    def _draw_strengths(self, key: Array, tables: Array) -> Array:
+        step = jnp.maximum(real(self.discount), LEAST_INDEX)
+        shapes = self.concentration / step + jnp.maximum(tables.sum(1), 1)
+        return jnp.log(step) + log_gamma(key, shapes)
+
+    def _draw(
+        self,
+        key: Array,
+        values: Values,
+        log_top: Array,
+        log_strengths: Array | None,
+        tables: Array,
+        counts: Array,
+    ) -> HierarchyState:
+        """An empty group seats an imaginary row, which allows any concentration above -discount."""
+        slot_key, mass_key = jax.random.split(key)
+        slots = choose(open_uniform(slot_key, (len(counts),)), log_top[:, None])
+        extra = ~counts.any(1, keepdims=True) & (slots[:, None] == jnp.arange(len(log_top)))
+        return super()._draw(
+            mass_key, values, log_top, log_strengths, tables + extra, counts + extra
+        )
+
+
+def _crowded(counts: Array, most: int) -> tuple[tuple[Array, ...], Array]:
+    """The cells of `counts` [G, K] that could have several tables, and their counts; then zeros."""
+    size = min(counts.size, most // 2 + 1)
+    cells = jnp.nonzero(counts > 1, size=size, fill_value=counts.shape)
+    return cells, counts.at[cells].get(mode="fill", fill_value=0)

@@ -1,0 +1,1 @@
+"""Sticks whose order changes with x (Griffin and Steel 2006)."""

@@ -1,0 +1,1 @@
+"""Normalized measures whose jumps each exist at only some x (Rao and Teh 2009)."""
