@@ -1,4 +1,8 @@
-"""The `dpjax` command."""
+"""The `dpjax` command.
+
+`arguments` parses the options and `tables` reads the input. Each command is a module or package of
+its own name with a `run(options)`, and answers through `report` and `outputs`.
+"""
 
 import importlib
 import os
@@ -6,7 +10,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
-from dpjax.cli.arguments import parse
+from dpjax.cli.arguments.parser import parse
 from dpjax.cli.errors import InputError
 
 
@@ -35,9 +39,6 @@ def _run(options: Namespace) -> None:
     with configured_jax():
         command = importlib.import_module(f"dpjax.cli.{options.command}")
         try:
-            if options.command == "demo":
-                command.run(options.replications, options.json)
-            else:
-                command.run(options)
+            command.run(options)
         except StatusError as error:
             raise InputError(str(error)) from error

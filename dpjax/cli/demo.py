@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import sys
+from argparse import Namespace
 from collections.abc import Iterator
 
 import jax
@@ -10,7 +11,6 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from dpjax.cli.errors import InputError
 from dpjax.core.status import check
 from dpjax.studies import paper
 from dpjax.studies.estimates import Estimate, summarize
@@ -18,7 +18,6 @@ from dpjax.studies.replicate import replicate
 
 STOPPING_RUNS = 200
 TRACKING_RUNS = 32
-MOST_RUNS = 10_000
 
 STOPPING_TITLE = "6.1  When to stop sampling a Student t with mean 20"
 TRACKING_TITLE = f"6.2  Tracking a drifting mean over {paper.NUM_INTERVALS} intervals"
@@ -60,18 +59,13 @@ class Row:
         )
 
 
-def run(num_replications: int | None = None, as_json: bool = False) -> None:
-    """Run both studies, each `num_replications` times if given, and print the comparison."""
-    if num_replications is not None and not 2 <= num_replications <= MOST_RUNS:
-        raise InputError(
-            f"the demo takes 2 to {MOST_RUNS:,} replications, since a standard error needs two; "
-            f"got {num_replications}"
-        )
+def run(options: Namespace) -> None:
+    """Run both studies and print the comparison."""
     studies = [
-        ("stopping", STOPPING_TITLE, _stopping_rows, num_replications or STOPPING_RUNS),
-        ("tracking", TRACKING_TITLE, _tracking_rows, num_replications or TRACKING_RUNS),
+        ("stopping", STOPPING_TITLE, _stopping_rows, options.replications or STOPPING_RUNS),
+        ("tracking", TRACKING_TITLE, _tracking_rows, options.replications or TRACKING_RUNS),
     ]
-    if not as_json:
+    if not options.json:
         print("Quinn and Kárný (2007), Learning for non-stationary Dirichlet processes\n")
     report = {}
     for index, (name, title, study, count) in enumerate(studies):
@@ -79,9 +73,9 @@ def run(num_replications: int | None = None, as_json: bool = False) -> None:
             print(f"Compiling and running the {name} study...", file=sys.stderr)
         rows = list(study(jax.random.key(index), count))
         report[name] = {"num_replications": count, "rows": [dataclasses.asdict(r) for r in rows]}
-        if not as_json:
+        if not options.json:
             print(f"{title} ({count:,} runs)\n{_table(rows)}\n", flush=True)
-    print(json.dumps(report, indent=2) if as_json else NOTES)
+    print(json.dumps(report, indent=2) if options.json else NOTES)
 
 
 def _stopping_rows(key: Array, count: int) -> Iterator[Row]:

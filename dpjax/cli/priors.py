@@ -100,9 +100,7 @@ def choose_base(values: np.ndarray) -> Base:
     none. A wider base would drag the posterior's mean and tails. The parameters are rounded so that
     the text repeats the run exactly.
     """
-    low, high = np.quantile(values, [0.1, 0.9])
-    if high > low:
-        values = np.clip(values, low - 2 * (high - low), high + 2 * (high - low))
+    values = np.clip(values, *fences(values, 2))
     first, reach = float(values[0]), float(np.ptp(values))
     if reach == 0:
         return Base(
@@ -116,6 +114,17 @@ def choose_base(values: np.ndarray) -> Base:
     if values.min() >= 0 and mean < 4 * spread:
         return Base("gamma", (_rounded((mean / spread) ** 2), _rounded(mean / spread**2)))
     return Base("normal", (_rounded(mean, spread), _rounded(spread)))
+
+
+def fences(values: np.ndarray, reach: float) -> tuple[float, float]:
+    """The outer deciles, each moved out by `reach` times their gap; infinite if there is none."""
+    low, high = np.quantile(values, [0.1, 0.9])
+    margin = reach * (high - low) or math.inf
+    return low - margin, high + margin
+
+
+def too_large(value: float) -> str:
+    return f"{value:g} is beyond the limit of {LARGEST:g}; correct it, or rescale the data"
 
 
 def _rounded(value: float, scale: float | None = None) -> float:

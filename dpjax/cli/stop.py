@@ -11,13 +11,13 @@ from jax import Array
 
 from dpjax import DirichletProcess, Learner, plot, stopping
 from dpjax.cli import report
+from dpjax.cli.arguments.common import SAMPLE_LIMIT
 from dpjax.cli.errors import InputError
-from dpjax.cli.feeds import Column, Feed, Pipe
-from dpjax.cli.figures import check_plot, saved_figure
-from dpjax.cli.options import SAMPLE_LIMIT
+from dpjax.cli.outputs import check_outputs, saved_figure
 from dpjax.cli.priors import OPENING, Prior, choose_base, opening_length
 from dpjax.cli.report import counted, finite, percent
 from dpjax.cli.runtime import padded, padded_size
+from dpjax.cli.tables.feeds import Column, Feed, Pipe
 from dpjax.core.progress import progress_bar
 from dpjax.sequential.learner import Run
 from dpjax.sequential.predictive import quantile_levels
@@ -27,7 +27,7 @@ _LONGEST_CONSTANT_START = 1000
 
 
 def run(options: Namespace) -> None:
-    check_plot(options.plot)
+    check_outputs({"--plot": options.plot}, [("FILE", options.file)])
     piped = options.file == "-"
     feed: Feed = Pipe(options.decimal, options.skip_lines) if piped else Column(options)
     limit = options.max_samples or SAMPLE_LIMIT

@@ -1,16 +1,16 @@
 import json
 import subprocess
 import sys
+from argparse import Namespace
 
 import numpy as np
 import pytest
 
 from dpjax.cli import demo
-from dpjax.cli.errors import InputError
 
 
 def test_text_and_json_report_the_same_runs_beside_the_paper(float64, capsys):
-    demo.run(4, as_json=True)
+    demo.run(Namespace(replications=4, json=True))
     report = json.loads(capsys.readouterr().out)
     assert [study["num_replications"] for study in report.values()] == [4, 4]
     rows = {row["quantity"]: row for study in report.values() for row in study["rows"]}
@@ -31,7 +31,7 @@ def test_text_and_json_report_the_same_runs_beside_the_paper(float64, capsys):
     for quantity, (mean, spread) in expected.items():
         assert abs(rows[quantity]["mean"] - mean) <= 4 * spread * np.sqrt(1 / 4 + 1 / 60), quantity
 
-    demo.run(4)
+    demo.run(Namespace(replications=4, json=False))
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     for row in rows.values():
         assert " ".join(" ".join(demo.Row(**row).cells()).split()) in lines
@@ -43,11 +43,9 @@ def test_a_row_shows_its_error_to_two_figures():
     assert demo.Row.of("samples", None, [98, 98]).cells()[1:4] == ("", "98", "in every run")
 
 
-@pytest.mark.parametrize("count", [-1, 0, 1, demo.MOST_RUNS + 1])
-def test_a_count_out_of_range_is_refused_before_any_output(count, capsys):
-    with pytest.raises(InputError, match="2 to 10,000 replications"):
-        demo.run(count)
-    assert capsys.readouterr().out == ""
+@pytest.mark.parametrize("count", [-1, 0, 1, 10_001])
+def test_a_count_out_of_range_is_refused_before_any_output(count, cli):
+    assert "from 2 to 10,000" in cli.error("demo", "--replications", count)
 
 
 def test_the_demo_imports_no_extra():

@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dpjax as dp
-from dpjax.cli.arguments import parse
-from dpjax.cli.columns import Columns
-from dpjax.cli.fit_arguments import CONDITIONAL_MODELS, GROUP_MODELS, MODELS, TIME_MODELS
+from dpjax.cli.arguments.fit import CONDITIONAL_MODELS, GROUP_MODELS, MODELS, TIME_MODELS
+from dpjax.cli.arguments.parser import parse
+from dpjax.cli.fit.columns import Columns
 
 # The tests of plots and of ArviZ fit the same shapes, and so share the compiled programs.
 Y = 1e6 + 100 * np.random.default_rng(0).normal(np.repeat([0.0, 30.0], [25, 15]))
@@ -154,7 +154,7 @@ def test_dates_become_days(write, cells, options, days):
     ],
 )
 def test_covariates_are_refused_before_the_work(cli, write, monkeypatch, options, message):
-    monkeypatch.setattr(importlib.import_module("dpjax.cli.fit"), "infer", pytest.fail)
+    monkeypatch.setattr(importlib.import_module("dpjax.cli.fit.command"), "infer", pytest.fail)
     file = write(
         "y,n,group,typo,blank,apart,huge,day,iso\n"
         "1,1,,1,,,1e200,01/02/2024,2024-01-01\n"
@@ -195,7 +195,7 @@ def test_every_model_is_a_preset():
 )
 def test_refusals_come_before_the_work(cli, write, tmp_path, monkeypatch, options, message):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(importlib.import_module("dpjax.cli.fit"), "infer", pytest.fail)
+    monkeypatch.setattr(importlib.import_module("dpjax.cli.fit.command"), "infer", pytest.fail)
     write("a,b\n1,\n2,\n,3\n")
     write("c\n1\n", "other.csv")
     write("a,b\n1,1\n,1\n1e130,1\n", "far.csv")

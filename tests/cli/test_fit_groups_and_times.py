@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import dpjax as dp
-from dpjax.cli.arguments import parse
-from dpjax.cli.columns import Columns
+from dpjax.cli.arguments.parser import parse
+from dpjax.cli.fit.columns import Columns
 
 SHORT = ["--warmup", 100, "--draws", 20]
 LATE = np.arange(60) >= 35

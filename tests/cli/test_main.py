@@ -17,7 +17,7 @@ def test_help_and_usage_errors_import_nothing_heavy(arguments, status):
     done = subprocess.run(command, capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == status
-    assert "dpjax.cli.arguments" in imported
+    assert "dpjax.cli.arguments.parser" in imported
     assert not imported & {"jax", "duckdb", "matplotlib"}
 
 
@@ -40,6 +40,8 @@ def test_help_and_usage_errors_import_nothing_heavy(arguments, status):
         ("stop f --prior normal:nan,1", "MEAN must be a number"),
         ("stop f --prior uniform:1,1", "LOW must be below HIGH"),
         ("stop f --plot out.csv", ".png"),
+        ("stop f.svg --plot f.svg", "would overwrite FILE"),
+        ("track f --batch 5 --state s.png --plot s.png", "would overwrite --state"),
         ("stop - --column x", "drop --column"),
         ("stop absent.csv", "absent.csv: No such file"),
         ("track f", "--batch --by"),
@@ -57,7 +59,9 @@ def test_bad_options(cli, arguments, message):
 def test_demo_gets_its_options_and_float64_only_while_it_runs(monkeypatch):
     calls = []
     monkeypatch.setattr(
-        demo, "run", lambda *given: calls.append((*given, jax.config.jax_enable_x64))
+        demo,
+        "run",
+        lambda given: calls.append((given.replications, given.json, jax.config.jax_enable_x64)),
     )
     assert main(["demo"]) == main(["demo", "--replications", "7", "--json"]) == 0
     assert calls == [(None, False, True), (7, True, True)]

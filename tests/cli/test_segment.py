@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import dpjax as dp
-from dpjax.cli.pictures import read_image
+from dpjax.cli.segment.pictures import read_image
 
 ROWS, COLUMNS = np.indices((40, 60))
 DISC = (ROWS - 20) ** 2 + (COLUMNS - 30) ** 2 < 12**2
@@ -95,7 +95,7 @@ def test_arrays_that_are_no_images_are_refused(image):
     ],
 )
 def test_refusals_come_before_the_work(cli, picture, write, monkeypatch, arguments, message):
-    monkeypatch.setattr(importlib.import_module("dpjax.cli.segment"), "infer", pytest.fail)
+    monkeypatch.setattr(importlib.import_module("dpjax.cli.segment.command"), "infer", pytest.fail)
     monkeypatch.chdir((file := picture(GREY)).parent)
     write("words", "text.png")
     file.with_name("cut.png").write_bytes(file.read_bytes()[:200])

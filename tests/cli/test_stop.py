@@ -6,7 +6,8 @@ import pytest
 from scipy import stats
 
 import dpjax as dp
-from dpjax.cli import feeds, stop
+from dpjax.cli import stop
+from dpjax.cli.tables import feeds
 
 NORMAL = np.random.default_rng(0).normal(size=4096)
 LINES = [f"{value!r}\n" for value in NORMAL.tolist()]

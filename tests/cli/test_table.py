@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from dpjax.cli.errors import InputError
-from dpjax.cli.table import read_table
+from dpjax.cli.tables.table import read_table
 
 CLEAN = "day,value\nmon,1.5\ntue,\nwed,-1234.25\n"
 VALUES = [1.5, np.nan, -1234.25]
@@ -185,5 +185,5 @@ def test_without_duckdb_the_message_gives_the_install_line(save, monkeypatch):
 
 
 def test_importing_loads_neither_jax_nor_duckdb():
-    code = "import sys, dpjax.cli.grouping; print({'jax', 'duckdb'} & set(sys.modules))"
+    code = "import sys, dpjax.cli.tables.grouping; print({'jax', 'duckdb'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

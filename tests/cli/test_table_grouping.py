@@ -3,8 +3,8 @@ from datetime import datetime
 import pytest
 
 from dpjax.cli.errors import InputError
-from dpjax.cli.grouping import group_rows
-from dpjax.cli.table import read_table
+from dpjax.cli.tables.grouping import group_rows
+from dpjax.cli.tables.table import read_table
 
 
 @pytest.fixture

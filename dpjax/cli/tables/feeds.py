@@ -14,8 +14,8 @@ from typing import Protocol
 import numpy as np
 
 from dpjax.cli.errors import InputError
-from dpjax.cli.priors import LARGEST
-from dpjax.cli.table import MISSING_MARKERS, DecimalMark, parse_number, read_table
+from dpjax.cli.priors import LARGEST, too_large
+from dpjax.cli.tables.table import MISSING_MARKERS, DecimalMark, parse_number, read_table
 
 _LONGEST_LINE = 1000
 _PAUSE_SECONDS = 0.02
@@ -49,7 +49,7 @@ class Column:
         self.cells = self.table.numbers(self.name)
         for row in np.flatnonzero(np.abs(self.cells) > LARGEST)[:1]:
             place = self.table.place(int(row), self.name)
-            raise InputError(f"{place}: {_too_large(self.cells[row])}")
+            raise InputError(f"{place}: {too_large(self.cells[row])}")
         self.rows = np.flatnonzero(~np.isnan(self.cells))
         self.values = self.cells[self.rows]
 
@@ -127,7 +127,7 @@ class Pipe:
         elif text.lower() in MISSING_MARKERS:
             self._gaps.append(len(self._values))
         elif value is not None and np.isfinite(value):
-            return _too_large(value)
+            return too_large(value)
         else:
             return f"{text[:60]!r} is not a finite number; {self._remedy(text)}"
         return None
@@ -139,7 +139,3 @@ class Pipe:
         if not self._values:
             return f"{remedy}, or pass --skip-lines {self._line_number} if it is a header"
         return remedy
-
-
-def _too_large(value: float) -> str:
-    return f"{value:g} is beyond the limit of {LARGEST:g}; correct it, or rescale the samples"

@@ -7,10 +7,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from dpjax.cli.errors import InputError
-from dpjax.cli.feeds import Column
-from dpjax.cli.intervals import Batch, row_order
 from dpjax.cli.report import counted, plain
-from dpjax.cli.state import Saved, Seen
+from dpjax.cli.tables.feeds import Column
+from dpjax.cli.track.intervals import Batch, row_order
+from dpjax.cli.track.state import Saved, Seen
 
 _TAIL = 64
 _REMEMBERED = 1000

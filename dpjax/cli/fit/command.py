@@ -1,28 +1,37 @@
-"""`dpjax fit`: fit a preset mixture to columns of a table."""
+"""The steps of `dpjax fit`, from its options to its output."""
 
-import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from dpjax import ConvergenceWarning, Mixture, infer, plot, presets, save
-from dpjax.cli import fit_conditional, fit_groups, fit_report, report
-from dpjax.cli.columns import Columns
+from dpjax import Mixture, infer, plot, presets, save
+from dpjax.cli import report
+from dpjax.cli.arguments.fit import TIME_MODELS
 from dpjax.cli.errors import InputError
-from dpjax.cli.figures import check_plot, saved_figure
-from dpjax.cli.fit_arguments import TIME_MODELS
-from dpjax.io.archive import require_writable
+from dpjax.cli.fit import conditional, groups, summary
+from dpjax.cli.fit.columns import Columns
+from dpjax.cli.outputs import check_outputs, saved_figure, writing
+from dpjax.cli.runtime import convergence_notes
 from dpjax.models.reading import read_rows
 from dpjax.posterior.fit import Fit
 
+_REMEDIES = {
+    "variational": "try another --seed, or drop --method",
+    "particle": "raise --draws, or drop --method",
+}
+_AS_FLAGS = {
+    'method="blocked"': "--method blocked",
+    "Round them, as to weeks or months": "Round them; for dates, pass --period",
+}
+
 
 def run(options: Namespace) -> None:
-    _check_outputs(options)
+    inputs = [("FILE", options.file), ("--test", options.test)]
+    check_outputs({"--plot": options.plot, "--save": options.save}, inputs)
     data = Columns(options.file, options)
     test = None if options.test is None else Columns(options.test, options, data.groups)
     preset = getattr(presets, options.model.replace("-", "_"))
@@ -34,31 +43,18 @@ def run(options: Namespace) -> None:
     with _blaming(data):
         fit, doubts = _infer(model, data, options)
         labels = fit.partition()
-    result = fit_report.describe(fit, labels, data, options)
+    result = summary.describe(fit, labels, data, options)
     result["converged"] = None if fit.keys is None else not doubts
     result["test"] = test and _score(fit, test)
     result["notes"] = [*data.notes(), *(test.notes() if test else ()), *_constants(data), *doubts]
     if data.groups:
-        result["notes"] += fit_groups.notes(data, test)
+        result["notes"] += groups.notes(data, test)
     if options.save:
-        with _saving():
+        with writing("--save", options.save):
             save(options.save, fit)
     if options.plot:
         _draw(fit, labels, data, options)
-    report.emit(result, fit_report.readable(result), options.json)
-
-
-def _check_outputs(options: Namespace) -> None:
-    files = {"FILE": options.file, "--test": options.test}
-    for flag, path in [("--plot", options.plot), ("--save", options.save)]:
-        for other, taken in files.items():
-            if path and taken and path.resolve() == Path(taken).resolve():
-                raise InputError(f"{flag} {path} would overwrite {other}; name another file")
-        files[flag] = path
-    check_plot(options.plot)
-    if options.save:
-        with _saving():
-            require_writable(options.save)
+    report.emit(result, summary.readable(result), options.json)
 
 
 def _check_test(test: Columns, data: Columns, model: Mixture) -> None:
@@ -73,30 +69,21 @@ def _check_test(test: Columns, data: Columns, model: Mixture) -> None:
 
 
 @contextmanager
-def _saving() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"--save: {error}") from error
-
-
-@contextmanager
 def _blaming(data: Columns) -> Iterator[None]:
     """Report the library's refusal as a fault in this file."""
     try:
         yield
     except ValueError as error:
-        cause = data.located(str(error)).replace('method="blocked"', "--method blocked")
-        cause = cause.replace(
-            "Round them, as to weeks or months", "Round them; for dates, pass --period"
-        )
+        cause = data.located(str(error))
+        for in_python, in_flags in _AS_FLAGS.items():
+            cause = cause.replace(in_python, in_flags)
         raise InputError(f"{data.table.path}: {cause}") from error
 
 
 def _infer(model: Mixture, data: Columns, options: Namespace) -> tuple[Fit, list[str]]:
     """The fit, and a note for each of its convergence warnings."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", ConvergenceWarning)
+    remedy = _REMEDIES.get(options.method, "raise --draws, --thin or --warmup")
+    with convergence_notes(remedy) as doubts:
         fit = infer(
             jax.random.key(options.seed),
             model,
@@ -108,19 +95,7 @@ def _infer(model: Mixture, data: Columns, options: Namespace) -> tuple[Fit, list
             method=options.method,
             thin=options.thin,
         )
-    remedy = "raise --draws, --thin or --warmup"
-    if options.method == "variational":
-        remedy = "try another --seed, or drop --method"
-    elif options.method == "particle":
-        remedy = "raise --draws, or drop --method"
-    doubts = []
-    for each in caught:
-        if issubclass(each.category, ConvergenceWarning):
-            # What follows the semicolon is advice for Python.
-            doubts.append(f"{data.located(str(each.message).partition('; ')[0])}; {remedy}")
-        else:
-            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
-    return fit, doubts
+    return fit, [data.located(doubt) for doubt in doubts]
 
 
 def _score(fit: Fit, test: Columns) -> dict[str, Any]:
@@ -153,12 +128,12 @@ def _draw(fit: Fit, labels: np.ndarray, data: Columns, options: Namespace) -> No
             plot.chains(fit, ax=right).set_ylabel("occupied clusters")
             right.set_title(report.counted(len(fit.num_clusters), "chain"), loc="left")
         if data.groups:
-            fit_groups.draw(fit, labels, data, left)
+            groups.draw(fit, labels, data, left)
         elif options.model in TIME_MODELS:
             picture = plot.lives if options.model == "polya-urn" else plot.cluster_weights
-            fit_conditional.label_axis(data, picture(fit, partition=labels, ax=left))
+            conditional.label_axis(data, picture(fit, partition=labels, ax=left))
         elif data.covariates:
-            fit_conditional.draw(fit, data, left)
+            conditional.draw(fit, data, left)
         elif len(names) == 1:
             plot.density(fit, ax=left).set_xlabel(names[0], parse_math=False)
         else:

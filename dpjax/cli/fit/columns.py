@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from dpjax.cli.arguments.fit import GROUP_MODELS
 from dpjax.cli.errors import InputError
-from dpjax.cli.fit_arguments import GROUP_MODELS
-from dpjax.cli.grouping import dates_by_row, label_number, period_start
-from dpjax.cli.priors import LARGEST
+from dpjax.cli.priors import LARGEST, too_large
 from dpjax.cli.report import counted, plain
-from dpjax.cli.table import read_table
+from dpjax.cli.tables.grouping import dates_by_row, label_number, period_start
+from dpjax.cli.tables.table import read_table
 
 Group = str | float
 _EPOCH, _DAY = datetime.datetime(1970, 1, 1), datetime.timedelta(days=1)
@@ -63,11 +63,8 @@ class Columns:
         if options.period and not self.dated:
             raise InputError(f"{file}: --period rounds dates, but no --x column has any; drop it")
         for row, column in np.argwhere(np.abs(cells) > LARGEST)[:1]:
-            raise InputError(
-                f"{self.table.place(row, (self.names + self.covariates)[column])}: "
-                f"{cells[row, column]:g} is beyond "
-                f"the limit of {LARGEST:g}; correct it, or rescale the column"
-            )
+            place = self.table.place(row, (self.names + self.covariates)[column])
+            raise InputError(f"{place}: {too_large(cells[row, column])}")
         self.rows = np.flatnonzero(~np.isnan(cells).any(axis=1))
         if not len(self.rows):
             flags = "--y or --x" if self.covariates else "--y"

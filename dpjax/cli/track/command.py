@@ -1,4 +1,4 @@
-"""`dpjax track`: follow a drifting distribution from interval to interval."""
+"""The steps of `dpjax track`, from its options to its output."""
 
 import datetime
 from argparse import Namespace
@@ -9,28 +9,28 @@ import numpy as np
 
 from dpjax import Tracker, plot
 from dpjax.cli import report
-from dpjax.cli.arguments import complete_track
-from dpjax.cli.factor import choose_factor
-from dpjax.cli.feeds import Column
-from dpjax.cli.figures import check_plot, saved_figure
-from dpjax.cli.following import FIELDS, TARGET_CDF_ERROR, follow, start
-from dpjax.cli.intervals import Batch, require_within_limit, split
-from dpjax.cli.joining import join
-from dpjax.cli.overlap import admit
+from dpjax.cli.arguments.track import complete
+from dpjax.cli.outputs import check_outputs, saved_figure
 from dpjax.cli.priors import Prior, choose_base, opening_length
 from dpjax.cli.report import counted, finite, percent
-from dpjax.cli.state import Saved, StateFile, inherit, require_same_column, settings_of
+from dpjax.cli.tables.feeds import Column
+from dpjax.cli.track.factor import choose_factor
+from dpjax.cli.track.following import FIELDS, TARGET_CDF_ERROR, follow, start
+from dpjax.cli.track.intervals import Batch, require_within_limit, split
+from dpjax.cli.track.joining import join
+from dpjax.cli.track.overlap import admit
+from dpjax.cli.track.state import Saved, StateFile, inherit, require_same_column, settings_of
 
 _ROWS_SHOWN = 20
 _PATIENCE = 1000
 
 
 def run(options: Namespace) -> None:
-    check_plot(options.plot)
+    check_outputs({"--plot": options.plot}, [("FILE", options.file), ("--state", options.state)])
     file = StateFile(options.state) if options.state else None
     saved = file.saved if file else Saved()
     inherit(options, saved)
-    complete_track(options)
+    complete(options)
     column = Column(options, saved.settings.get("column"))
     require_same_column(column.name, saved, options.state)
     new, notes = split(column, options, saved.num_samples)

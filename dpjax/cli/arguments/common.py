@@ -1,9 +1,12 @@
-"""Options and value types that the commands share. Nothing here may import JAX or DuckDB."""
+"""Options and value types that the commands share."""
 
 import argparse
 import math
 from collections.abc import Callable
 from pathlib import Path
+
+from dpjax.cli.errors import InputError
+from dpjax.cli.priors import FORMS, parse_base
 
 SAMPLE_LIMIT = 2**24
 """The most samples that the library takes in one run or interval."""
@@ -59,3 +62,49 @@ def _plot_file(text: str) -> Path:
     if Path(text).suffix.lower() not in _PLOT_SUFFIXES:
         raise argparse.ArgumentTypeError(f"{text!r} must end in one of {', '.join(_PLOT_SUFFIXES)}")
     return Path(text)
+
+
+def input_options(parser: argparse.ArgumentParser, file_help: str) -> None:
+    parser.add_argument("file", metavar="FILE", help=file_help)
+    group = parser.add_argument_group("input")
+    group.add_argument("--column", metavar="NAME", help="needed if several columns hold numbers")
+    reading_options(group)
+
+
+def prior_options(parser: argparse.ArgumentParser, default_weight: str) -> None:
+    group = parser.add_argument_group("prior")
+    group.add_argument(
+        "--prior",
+        type=parse_base,
+        metavar="FAMILY:A,B",
+        help=f"one of {FORMS} (by default chosen from the first samples)",
+    )
+    group.add_argument(
+        "--concentration",
+        type=number("a number of at least 0", lambda value: value >= 0),
+        metavar="WEIGHT",
+        help=f"the prior's weight, in samples ({default_weight})",
+    )
+
+
+def output_options(parser: argparse.ArgumentParser, picture: str) -> None:
+    group = parser.add_argument_group("output")
+    group.add_argument(
+        "--probabilities",
+        type=lambda text: sorted({probability(part) for part in text.split(",")}),
+        default="0.05,0.25,0.5,0.75,0.95",
+        metavar="P,P",
+        help="of the quantiles to report (default %(default)s)",
+    )
+    result_options(group, picture)
+
+
+def seed_option(group: argparse._ArgumentGroup) -> None:
+    group.add_argument(
+        "--seed", type=count(0, 2**32 - 1), default=0, metavar="N", help="(default 0)"
+    )
+
+
+def refuse_pipe(command: str, *files: str | None) -> None:
+    if "-" in files:
+        raise InputError(f"{command} cannot read a pipe; save the table and give the file's name")

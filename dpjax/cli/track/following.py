@@ -14,7 +14,7 @@ from dpjax import Learner, Tracker, check, stopping
 from dpjax.cli.priors import Prior
 from dpjax.cli.report import finite
 from dpjax.cli.runtime import padded, padded_size
-from dpjax.cli.state import Saved
+from dpjax.cli.track.state import Saved
 from dpjax.core.progress import progress_bar
 from dpjax.sequential.divergence_rules import Evidence
 from dpjax.sequential.interval import LearnerState
@@ -54,7 +54,7 @@ def start(
         max_vertices=padded_size(max(factor * peak_weight, carried) + 1, 4096) if rule else None,
         change_probability=options.change_probability,
     )
-    fresh = tracker.init().resized(0)
+    fresh = tracker.init()._resized(0)
     return tracker, fresh if state is None else _moved_into(fresh, state)
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from dpjax.cli import fit_conditional, fit_groups
-from dpjax.cli.columns import Columns
-from dpjax.cli.fit_arguments import CONDITIONAL_MODELS, TIME_MODELS
+from dpjax.cli.arguments.fit import CONDITIONAL_MODELS, TIME_MODELS
+from dpjax.cli.fit import conditional, groups
+from dpjax.cli.fit.columns import Columns
 from dpjax.cli.report import aligned, counted, finite, number_format, plain
 from dpjax.posterior.fit import Fit
 
@@ -36,8 +36,8 @@ def describe(fit: Fit, labels: np.ndarray, data: Columns, options: Namespace) ->
         "num_warmup": options.warmup if sampled else None,
         "num_draws": num_draws,
         "thin": fit.thin if sampled else None,
-        "conditional": fit_conditional.describe(fit, data) if curves else None,
-        "groups": fit_groups.describe(labels, data) if data.groups else None,
+        "conditional": conditional.describe(fit, data) if curves else None,
+        "groups": groups.describe(labels, data) if data.groups else None,
         "log_evidence": filtered and finite(filtered.log_evidence),
         "clusters": [_cluster(label, labels == label, data, timed) for label in np.unique(labels)],
         "num_clusters": {
@@ -101,9 +101,9 @@ def _findings(result: dict[str, Any]) -> Iterator[Iterable[str]]:
     if not result["covariates"]:
         yield _count_lines(result["num_clusters"])
     if result["groups"]:
-        yield fit_groups.lines(result)
+        yield groups.lines(result)
     if result["conditional"]:
-        yield fit_conditional.lines(result)
+        yield conditional.lines(result)
     if result["log_evidence"] is not None:
         yield [f"Log evidence: {result['log_evidence']:.2f}"]
 
@@ -122,7 +122,7 @@ def _cluster_lines(result: dict[str, Any]) -> Iterator[str]:
         columns.append(["sd", *("-" if value is None else show(value) for value in spreads)])
     if clusters[0]["life"]:
         for end, name in enumerate(["first", "last"]):
-            columns.append([name, *(fit_conditional.as_text(c["life"][end]) for c in clusters)])
+            columns.append([name, *(conditional.as_text(c["life"][end]) for c in clusters)])
     yield f"The best single partition has {counted(len(result['clusters']), 'cluster')}:"
     yield from aligned(list(zip(*columns, strict=True)))
     if hidden := result["clusters"][_CLUSTERS_SHOWN:]:

@@ -11,8 +11,8 @@ import numpy as np
 
 from dpjax import load, save
 from dpjax.cli.errors import InputError
-from dpjax.cli.intervals import Batch
 from dpjax.cli.priors import Prior, parse_base
+from dpjax.cli.track.intervals import Batch
 from dpjax.io.archive import require_writable
 from dpjax.sequential.interval import LearnerState
 

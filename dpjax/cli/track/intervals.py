@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from dpjax.cli.arguments.common import SAMPLE_LIMIT
 from dpjax.cli.errors import InputError
-from dpjax.cli.feeds import Column
-from dpjax.cli.grouping import date_columns, dates_at, group_rows, label_number
-from dpjax.cli.options import SAMPLE_LIMIT
+from dpjax.cli.tables.feeds import Column
+from dpjax.cli.tables.grouping import date_columns, dates_at, group_rows, label_number
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,10 @@ from argparse import Namespace
 import numpy as np
 
 from dpjax import Learner, Tracker, tune
-from dpjax.cli.arguments import DEFAULT_FACTOR
-from dpjax.cli.priors import Prior
+from dpjax.cli.arguments.track import DEFAULT_FACTOR
+from dpjax.cli.priors import Prior, fences
 from dpjax.cli.runtime import padded_size
-from dpjax.cli.state import Saved
+from dpjax.cli.track.state import Saved
 
 _MOST_INTERVALS = 4096
 _MOST_CELLS = 2**20
@@ -43,10 +43,8 @@ def _tuned(batches: list[np.ndarray], prior: Prior) -> tuple[float, list[str]]:
         return DEFAULT_FACTOR, [f"{cause}, so --forgetting auto used {DEFAULT_FACTOR}, the default"]
 
     table, lengths, scale = _packed(batches)
-    low, high = np.quantile(values, [0.1, 0.9])
-    if high > low:
-        # One wild value would make the score a measure of how little weight that value gets.
-        table = np.clip(table, low - 10 * (high - low), high + 10 * (high - low))
+    # One wild value would make the score a measure of how little weight that value gets.
+    table = np.clip(table, *fences(values, 10))
     prior = dataclasses.replace(prior, concentration=scale * prior.concentration)
     tuned = tune(Tracker(Learner(prior.process()), DEFAULT_FACTOR), table, lengths, num_steps=50)
     factor = round(float(tuned.tracker.forgetting), 4)

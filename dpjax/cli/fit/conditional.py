@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dpjax import plot
-from dpjax.cli.columns import Columns, as_dates
+from dpjax.cli.fit.columns import Columns, as_dates
 from dpjax.cli.report import aligned, by_probability, finite, number_format, percent, plain
 from dpjax.plot.canvas import date_axis
 from dpjax.plot.regression import medians, thinned

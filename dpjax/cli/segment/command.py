@@ -1,7 +1,6 @@
-"""`dpjax segment`: cut images into segments, with categories of appearance that they share."""
+"""The steps of `dpjax segment`, from its options to its output."""
 
 import importlib
-import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from dpjax import ConvergenceWarning, infer, plot
+from dpjax import infer, plot
 from dpjax.cli import report
 from dpjax.cli.errors import InputError
-from dpjax.cli.figures import check_plot, saved_figure
-from dpjax.io.archive import require_writable
+from dpjax.cli.outputs import check_outputs, saved_figure, writing
+from dpjax.cli.runtime import convergence_notes
 from dpjax.posterior.segments import SegmentationFit
 
 if TYPE_CHECKING:
@@ -24,12 +23,13 @@ _MOST_LABELS = 2**28
 
 
 def run(options: Namespace) -> None:
-    _check_outputs(options)
+    inputs = [("an image", path) for path in options.images]
+    check_outputs({"--labels": options.labels, "--plot": options.plot}, inputs)
     try:
         images = importlib.import_module("dpjax.images")
     except ImportError as error:
         raise InputError(str(error)) from error
-    from dpjax.cli.pictures import read_image
+    from dpjax.cli.segment.pictures import read_image
 
     parts = [images.superpixels(read_image(path), options.superpixels) for path in options.images]
     frame = np.max([part.shape for part in parts], axis=0)
@@ -37,8 +37,7 @@ def run(options: Namespace) -> None:
         raise InputError(f"--labels may hold at most {_MOST_LABELS:,} pixels; give fewer images")
     method = options.method.replace("-", "_")
     # The fit needs no more than float32.
-    with jax.enable_x64(False), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", ConvergenceWarning)
+    with jax.enable_x64(False), convergence_notes("drop --method") as doubts:
         fit = infer(
             jax.random.key(options.seed), *images.segmentation(parts, options.detail), method=method
         )
@@ -52,11 +51,7 @@ def run(options: Namespace) -> None:
             {"file": str(path), **_describe(fit, index, parts[index], pieces[index])}
             for index, path in enumerate(options.images)
         ],
-        "notes": [
-            str(each.message).partition("; ")[0] + "; drop --method"
-            for each in caught
-            if each.category is ConvergenceWarning
-        ],
+        "notes": doubts,
     }
     result["notes"] += [
         f"{report.plain(str(path), 200)} is nearly black; if it holds 12-bit colour, rescale it"
@@ -68,18 +63,6 @@ def run(options: Namespace) -> None:
     if options.plot:
         _draw(fit, parts, options)
     report.emit(result, "\n".join(_lines(result)), options.json)
-
-
-def _check_outputs(options: Namespace) -> None:
-    for flag, path in ("--labels", options.labels), ("--plot", options.plot):
-        if path and path.resolve() in [image.resolve() for image in options.images]:
-            raise InputError(f"{flag} {path} would overwrite an image; name another file")
-    check_plot(options.plot)
-    if options.labels:
-        try:
-            require_writable(options.labels)
-        except OSError as error:
-            raise InputError(f"--labels: {error}") from error
 
 
 def _describe(
@@ -129,11 +112,8 @@ def _save_labels(
     labels = np.full((len(parts), *frame), -1, np.int32)
     for own, part, each in zip(labels, parts, pieces, strict=True):
         own[: part.shape[0], : part.shape[1]] = part.pixels(each.astype(np.int32))
-    try:
-        with path.open("wb") as file:
-            np.save(file, labels[0] if len(parts) == 1 else labels)
-    except OSError as error:
-        raise InputError(f"--labels {path}: {error.strerror}") from error
+    with writing("--labels", path), path.open("wb") as file:
+        np.save(file, labels[0] if len(parts) == 1 else labels)
 
 
 def _draw(fit: SegmentationFit, parts: list["Superpixels"], options: Namespace) -> None:

@@ -1,11 +1,17 @@
-"""The options of `dpjax fit`. Nothing here may import JAX or DuckDB."""
+"""The options of `dpjax fit`."""
 
 import argparse
 from pathlib import Path
 
+from dpjax.cli.arguments.common import (
+    count,
+    reading_options,
+    refuse_pipe,
+    result_options,
+    seed_option,
+)
 from dpjax.cli.errors import InputError
-from dpjax.cli.grouping import PERIODS
-from dpjax.cli.options import count, reading_options, result_options
+from dpjax.cli.tables.grouping import PERIODS
 
 MODELS = ("dirichlet-mixture", "pitman-yor-mixture", "normalized-mixture")
 """What `fit --model` takes without `--x`: the presets' names, with dashes."""
@@ -27,7 +33,7 @@ _UNUSED_BY = {"variational": ("chains", "warmup", "thin"), "particle": ("chains"
 _MOST_CHAINS, _MOST_DRAWS = 64, 200_000
 
 
-def fit_options(parser: argparse.ArgumentParser) -> None:
+def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a CSV, TSV or Parquet file")
     group = parser.add_argument_group("input")
     group.add_argument(
@@ -71,17 +77,14 @@ def fit_options(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="sweeps for each draw (default 1; more for polya-urn)",
     )
-    group.add_argument(
-        "--seed", type=count(0, 2**32 - 1), default=0, metavar="N", help="(default 0)"
-    )
+    seed_option(group)
     group = parser.add_argument_group("output")
     result_options(group, "the density, the clusters or the change with --x")
     group.add_argument("--save", type=Path, metavar="FILE", help="write the fit, for dpjax.load")
 
 
-def check_fit(options: argparse.Namespace) -> None:
-    if "-" in (options.file, options.test):
-        raise InputError("fit cannot read a pipe; save the table and give the file's name")
+def check(options: argparse.Namespace) -> None:
+    refuse_pipe("fit", options.file, options.test)
     _choose_model(options)
     _check_columns(options)
     _check_method(options)

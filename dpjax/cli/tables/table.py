@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 
 from dpjax.cli.errors import InputError
-from dpjax.cli.table_files import read_parquet_cells, read_text_cells
+from dpjax.cli.tables.files import read_parquet_cells, read_text_cells
 
 DecimalMark = Literal[".", ","] | None
 

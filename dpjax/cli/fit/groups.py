@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dpjax import plot
-from dpjax.cli.columns import Columns
+from dpjax.cli.fit.columns import Columns
 from dpjax.cli.report import aligned, counted, plain
 from dpjax.posterior.fit import Fit
 

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from dpjax.cli.errors import InputError
-from dpjax.cli.table import DecimalMark, Table, parse_number
+from dpjax.cli.tables.table import DecimalMark, Table, parse_number
 
 Period = Literal["day", "week", "month", "year"]
 PERIODS: tuple[Period, ...] = ("day", "week", "month", "year")
