@@ -51,7 +51,7 @@ class DivergenceRule(Rule):
         if not isinstance(self.partition, Partition | None):
             raise TypeError("partition must be stopping.DataVertices(), FixedCells or Refining()")
         if self.min_samples is None:
-            self._assign(min_samples=self.smoother.default_min_samples)
+            self._assign(min_samples=self.smoother._default_min_samples)
         self._make_real("threshold", "min_samples")
         super().__post_init__()
 
@@ -69,12 +69,12 @@ class DivergenceRule(Rule):
         )
 
     def init(self, prior: DirichletProcess, max_vertices: int) -> Evidence:
-        measuring = self.partition.init(prior, max_vertices) if self.partition else None
-        return Evidence(measuring, self.smoother.init(), real(0))
+        measuring = self.partition._init(prior, max_vertices) if self.partition else None
+        return Evidence(measuring, self.smoother._init(), real(0))
 
     def score(self, state: Evidence, block: Block) -> Scores:
         realized, measuring_after = self._measure(state.measuring, block)
-        smoothed = self.smoother.smooth(
+        smoothed = self.smoother._smooth(
             state.smoothing, realized, block.numbers, real(self.threshold), state.points
         )
         points = state.points + prefix_sums(real(smoothed.scored))
@@ -91,18 +91,18 @@ class DivergenceRule(Rule):
     ) -> tuple[Evidence, Array]:
         if self.partition is None:
             return state, jnp.int32(0)
-        measuring, status = self.partition.forget(state.measuring, interval, factor)
+        measuring, status = self.partition._forget(state.measuring, interval, factor)
         return state._replace(measuring=measuring), status
 
     @property
-    def short_block_limit(self) -> float:
-        return self.partition.short_block_limit if self.partition else math.inf
+    def _short_block_limit(self) -> float:
+        return self.partition._short_block_limit if self.partition else math.inf
 
     def _measure(self, state: Any, block: Block) -> Measured:
         """Each sample's divergence, and the `state_after` of whatever measures it."""
         if self.partition is None:
             raise ValueError(f"{type(self).__name__} needs a partition")
-        counts, state_after = self.partition.counts(state, block)
+        counts, state_after = self.partition._counts(state, block)
         return self._of_cell(counts, block.weight_before), state_after
 
     def _of_cell(self, count: Count, before: Array) -> Array:
@@ -165,7 +165,7 @@ class LookAhead(DivergenceRule):
 
     def _measure(self, state: Any, block: Block) -> Measured:
         assert isinstance(self.partition, FixedCells)
-        log_base, running = self.partition.running_counts(state, block)
+        log_base, running = self.partition._running_counts(state, block)
         risk = divergences.look_ahead_risk(jnp.exp(log_base) + running[1:], self.horizon)
         return risk, lambda count: running[count]
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from dpjax.core.sticks import log_stick_weights
 from dpjax.distributions import Discrete
 from dpjax.distributions.discrete import choose
 from dpjax.sequential.base_measure import BaseMeasure
@@ -38,8 +39,7 @@ def random_measure(
     # 1 - V ~ Beta(v0, 1) is a power of a uniform; in logs it survives any concentration.
     waits = jax.random.exponential(stick_key, (num_sticks - 1,))
     log_left = jnp.where(base.total > 0, -waits / base.total, -jnp.inf)
-    log_sticks = jnp.pad(jnp.log(-jnp.expm1(log_left)), (0, 1))
-    log_sticks += jnp.pad(jnp.cumsum(log_left), (1, 0))
+    log_sticks = log_stick_weights(jnp.log(-jnp.expm1(log_left)), log_left)
 
     base = never_empty(base, weights.sum())
     counts = jnp.concatenate([base.total[None], weights])

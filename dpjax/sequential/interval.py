@@ -58,7 +58,7 @@ class LearnerState(Pytree):
     interval: Array
 
     @classmethod
-    def opening(cls, prior: DirichletProcess, rule_state: Any, status: Array) -> Self:
+    def _opening(cls, prior: DirichletProcess, rule_state: Any, status: Array) -> Self:
         """A state with no samples and no room for any yet."""
         zero = jnp.int32(0)
         progress = Progress(zero, jnp.asarray(False), real(jnp.inf), zero, rule_state, status)
@@ -89,11 +89,11 @@ class LearnerState(Pytree):
         """The process after the samples so far."""
         return _posterior(self)
 
-    def flagged(self, status: Array) -> Self:
+    def _flagged(self, status: Array) -> Self:
         """With more failure flags, any of which ends the interval."""
         return self.replace(progress=self.progress._replace(status=self.progress.status | status))
 
-    def resized(self, size: int) -> Self:
+    def _resized(self, size: int) -> Self:
         """With room for `size` samples in all."""
         padding = [(0, max(size - len(self.samples), 0))] + [(0, 0)] * (self.samples.ndim - 1)
         return self.replace(samples=jnp.pad(self.samples, padding)[:size])
@@ -123,7 +123,7 @@ def search_stored(
     """Run a fresh interval on the first `length` of `samples` [N, ...]."""
     samples, available, status = usable_prefix(samples, length)
     # A bad length is wrong from the start; a bad sample only if the rule gets that far.
-    state = state.replace(samples=samples).flagged(status & Status.INVALID_SETTING.value)
+    state = state.replace(samples=samples)._flagged(status & Status.INVALID_SETTING.value)
     progress, _, traced = _search(rule, state, None, available, status, trace)
     return state.replace(progress=progress), traced
 
@@ -157,8 +157,8 @@ def _search(
 ) -> tuple[Progress, Array, Trace | None]:
     """Score blocks until the rule is met or `limit` samples are used, then flagging `beyond`."""
     total = len(state.samples)
-    stages = list(_stages(total, rule.short_block_limit)) if total else []
-    samples = state.resized(stages[-1][0] if stages else 0).samples
+    stages = list(_stages(total, rule._short_block_limit)) if total else []
+    samples = state._resized(stages[-1][0] if stages else 0).samples
     traced = Trace(*[jnp.full(len(samples), jnp.inf, float)] * 2) if trace else None
     stored, progress = samples, state.progress
 

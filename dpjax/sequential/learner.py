@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from dpjax.core.keys import read_key
 from dpjax.core.pytree import Pytree, Requirement, as_real, is_concrete, require_size, static
 from dpjax.core.status import checked, flag_invalid
 from dpjax.sequential import interval, sources
@@ -75,13 +76,13 @@ class Learner(Pytree):
     def requirements(self) -> Iterable[Requirement]:
         return self.rule.requirements_on(self.prior)
 
-    def learn(self, key: Array, source: Any, *, trace: bool = False) -> Run:
+    def learn(self, key: Array | int, source: Any, *, trace: bool = False) -> Run:
         """Draw from a distribution, or a function `(key, shape)`, until the rule is met.
 
         Samples are drawn in whole blocks, so more than N are made. If each is costly, use
         `learn_online`. A function is traced anew at each call: `jit` the caller to compile it once.
         """
-        source = sources.as_source(source)
+        key, source = read_key(key), sources.as_source(source)
         if sources.is_function(source):
             return checked(jax.jit(lambda self, key: _learn(self, key, source, trace))(self, key))
         return checked(_learn_compiled(self, key, source, trace))
@@ -100,7 +101,7 @@ class Learner(Pytree):
 
     def init(self) -> LearnerState:
         """The state before any sample, for `observe`."""
-        return self._opening(self.prior, 0).resized(self._buffer_size)
+        return self._opening(self.prior, 0)._resized(self._buffer_size)
 
     def observe(self, state: LearnerState, sample: ArrayLike) -> tuple[LearnerState, Trace]:
         """Take one sample; return the new state and the rule's statistic.
@@ -118,7 +119,7 @@ class Learner(Pytree):
 
     def _opening(self, prior: DirichletProcess, max_vertices: int) -> LearnerState:
         rule_state = self.rule.init(jax.lax.stop_gradient(self.prior), max_vertices)
-        return LearnerState.opening(prior, rule_state, flag_invalid(self))
+        return LearnerState._opening(prior, rule_state, flag_invalid(self))
 
     def _search_stored(
         self, state: LearnerState, samples: Array, length: Array, trace: bool
@@ -131,7 +132,7 @@ class Learner(Pytree):
     def _search_source(
         self, state: LearnerState, key: Array, source: Any, trace: bool
     ) -> tuple[LearnerState, Trace | None]:
-        state = state.flagged(flag_invalid(source)).resized(self._buffer_size)
+        state = state._flagged(flag_invalid(source))._resized(self._buffer_size)
         draw = sources.drawing(key, source, self.prior.sample_shape)
         return interval.search_source(self.rule, state, draw, trace)
 

@@ -22,18 +22,18 @@ Counted = tuple[Count, Callable[[Array], Any]]
 class Partition(Pytree):
     """A partition schedule. Its methods mirror a `Rule`'s."""
 
-    def init(self, prior: DirichletProcess, max_vertices: int) -> Any:
+    def _init(self, prior: DirichletProcess, max_vertices: int) -> Any:
         raise NotImplementedError
 
-    def counts(self, state: Any, block: Block) -> Counted:
+    def _counts(self, state: Any, block: Block) -> Counted:
         """The count [size] of each sample's cell before it arrives, and `state_after`."""
         raise NotImplementedError
 
-    def forget(self, state: Any, interval: Block, factor: Array) -> tuple[Any, Array]:
+    def _forget(self, state: Any, interval: Block, factor: Array) -> tuple[Any, Array]:
         raise NotImplementedError
 
     @property
-    def short_block_limit(self) -> float:
+    def _short_block_limit(self) -> float:
         return math.inf
 
 
@@ -46,11 +46,11 @@ class DataVertices(Partition):
 
     axis: int = static(default=0)
 
-    def init(self, prior: DirichletProcess, max_vertices: int) -> Vertices:
+    def _init(self, prior: DirichletProcess, max_vertices: int) -> Vertices:
         prior = scalar_process(prior, self.axis)
         return Vertices.of(prior.atoms, prior.weights > 0, max_vertices)
 
-    def counts(self, state: Vertices, block: Block) -> Counted:
+    def _counts(self, state: Vertices, block: Block) -> Counted:
         codes = to_ordered(coordinate(block.samples, self.axis))
         above, ties = find_neighbours(
             state.codes, state.count, codes, block.start, block.size, block.room
@@ -59,12 +59,12 @@ class DataVertices(Partition):
         log_mass = base.log_mass(coordinate(block.values, self.axis), from_ordered(above))
         return Count.of(log_mass, ties), lambda count: state
 
-    def forget(self, state: Vertices, interval: Block, factor: Array) -> tuple[Vertices, Array]:
+    def _forget(self, state: Vertices, interval: Block, factor: Array) -> tuple[Vertices, Array]:
         values = coordinate(interval.samples, self.axis)
         return state.thinned(values, interval.numbers <= interval.room, factor)
 
     @property
-    def short_block_limit(self) -> float:
+    def _short_block_limit(self) -> float:
         # About where comparing with every earlier sample starts to cost more than sorting.
         return 8192
 
@@ -81,24 +81,24 @@ class FixedCells(Partition):
     def requirements(self) -> Iterable[Requirement]:
         return edge_requirements(self.edges)
 
-    def init(self, prior: DirichletProcess, max_vertices: int) -> Array:
+    def _init(self, prior: DirichletProcess, max_vertices: int) -> Array:
         cells = cell_index(self.edges, scalar_process(prior, self.axis).atoms)
         return jnp.zeros(len(self.edges) + 1, float).at[cells].add(prior.weights)
 
-    def running_counts(self, state: Array, block: Block) -> tuple[Array, Array]:
+    def _running_counts(self, state: Array, block: Block) -> tuple[Array, Array]:
         """The base's log count in each cell [K + 1], and the samples' [size + 1, K + 1]."""
         hits = self._cells(block)[:, None] == jnp.arange(len(state))
         running = state + jnp.pad(jnp.cumsum(hits, axis=0), ((1, 0), (0, 0)))
         base = scalar_process(block.prior, self.axis).measure
         return base.log_mass(*cell_bounds(self.edges)), running
 
-    def counts(self, state: Array, block: Block) -> Counted:
-        log_base, running = self.running_counts(state, block)
+    def _counts(self, state: Array, block: Block) -> Counted:
+        log_base, running = self._running_counts(state, block)
         cells = self._cells(block)
         held = running[jnp.arange(block.size), cells]
         return Count.of(log_base[cells], held), lambda count: running[count]
 
-    def forget(self, state: Array, interval: Block, factor: Array) -> tuple[Array, Array]:
+    def _forget(self, state: Array, interval: Block, factor: Array) -> tuple[Array, Array]:
         return factor * state, jnp.int32(0)
 
     def _cells(self, block: Block) -> Array:
@@ -122,12 +122,12 @@ class Refining(Partition):
     def requirements(self) -> Iterable[Requirement]:
         yield (self.rate > 0) & (self.rate < 1), "rate must lie strictly between 0 and 1"
 
-    def init(self, prior: DirichletProcess, max_vertices: int) -> Vertices:
+    def _init(self, prior: DirichletProcess, max_vertices: int) -> Vertices:
         prior = scalar_process(prior, self.axis)
         live = prior.weights > 0
         return Vertices.of(prior.atoms, live & self._is_vertex(jnp.cumsum(live)), max_vertices)
 
-    def counts(self, state: Vertices, block: Block) -> Counted:
+    def _counts(self, state: Vertices, block: Block) -> Counted:
         prior = scalar_process(block.prior, self.axis)
         samples = coordinate(block.samples, self.axis)
         numbers = jnp.arange(1, len(samples) + 1)
@@ -151,7 +151,7 @@ class Refining(Partition):
         low, high, held = lax.map(cell, block.numbers, batch_size=min(block.size, 8))
         return Count.of(prior.measure.log_mass(low, high), held), lambda count: state
 
-    def forget(self, state: Vertices, interval: Block, factor: Array) -> tuple[Vertices, Array]:
+    def _forget(self, state: Vertices, interval: Block, factor: Array) -> tuple[Vertices, Array]:
         live = self._is_vertex(interval.prior.moments.weight + interval.numbers)
         values = coordinate(interval.samples, self.axis)
         return state.thinned(values, live & (interval.numbers <= interval.room), factor**self.rate)

@@ -1,7 +1,7 @@
 """What a tracker reports."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 from jax import Array
 
@@ -57,13 +57,13 @@ class Path(Summary):
     posterior: DirichletProcess
     state: LearnerState
 
-    @classmethod
-    def of(cls, summaries: Summary, posterior: DirichletProcess, state: LearnerState) -> Self:
-        fields = vars(summaries.replace(status=state.status))
-        return cls(**fields, posterior=posterior, state=state)
+
+def path_of(summaries: Summary, posterior: DirichletProcess, state: LearnerState) -> Path:
+    fields = vars(summaries.replace(status=state.status))
+    return Path(**fields, posterior=posterior, state=state)
 
 
-def summarize(
+def summary_of(
     progress: Progress,
     posterior: DirichletProcess,
     factor: Array,

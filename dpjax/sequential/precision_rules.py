@@ -144,7 +144,7 @@ class QuantilePrecision(Rule):
         return factor * (state + interval.room), jnp.int32(0)
 
     @property
-    def short_block_limit(self) -> float:
+    def _short_block_limit(self) -> float:
         return 0
 
     def _widths(self, block: Block, numbers: Array, probability: Array) -> Array:

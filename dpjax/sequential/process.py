@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from dpjax.core.keys import read_key
 from dpjax.core.numerics import real
 from dpjax.core.pytree import (
     Requirement,
@@ -32,7 +33,7 @@ from dpjax.distributions.base import draw_shape
 from dpjax.sequential import draws
 from dpjax.sequential.base_measure import BaseMeasure, weighted_sum
 from dpjax.sequential.moments import Moments, per_row
-from dpjax.sequential.samples import read_samples, usable_prefix
+from dpjax.sequential.samples import as_samples, is_data, read_samples, usable_prefix
 from dpjax.sequential.summaries import Summaries
 
 _MOST_ATOMS = 2**24
@@ -70,6 +71,11 @@ class DirichletProcess(Summaries):
         capacity: int | None = None,
         tracked: Callable[[Array], Any] | None = None,
     ) -> None:
+        if is_data(base):
+            raise TypeError(
+                "the base is a distribution, such as distributions.Normal(0.0, 1.0); "
+                "give samples to .update(samples)"
+            )
         base = as_distribution(base)
         weight = as_real(concentration, "concentration")
         require(concentration_requirements(weight))
@@ -104,7 +110,7 @@ class DirichletProcess(Summaries):
     def update(self, samples: ArrayLike, length: ArrayLike | None = None) -> Self:
         """The posterior after one sample or a batch [N, ...], of which `length` are real (8)."""
         self._require_single("update")
-        values = as_real(samples, "samples")
+        values = as_samples(samples, self.sample_shape)
         if np.shape(values) == self.sample_shape:
             values = np.asarray(values)[None] if is_concrete(values) else values[None]
         values, length = read_samples(values, length, self.sample_shape)
@@ -158,13 +164,15 @@ class DirichletProcess(Summaries):
             tracked_sum=None,
         )
 
-    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Array | int, sample_shape: tuple[int, ...] = ()) -> Array:
         """Independent draws from the predictive, so a posterior can serve as a source."""
         self._require_single("sample")
         shape = tuple(np.atleast_1d(sample_shape).tolist())
-        return draws.predictive_samples(key, self.measure, self.atoms, self.weights, shape)
+        return draws.predictive_samples(
+            read_key(key), self.measure, self.atoms, self.weights, shape
+        )
 
-    def draw(self, key: Array, num_sticks: int | None = None) -> Discrete:
+    def draw(self, key: Array | int, num_sticks: int | None = None) -> Discrete:
         """One draw of F itself.
 
         The last of the base's `num_sticks` atoms takes the mass that is left, on average
@@ -178,7 +186,9 @@ class DirichletProcess(Summaries):
                 )
             num_sticks = math.ceil(14 * float(np.sum(np.asarray(self.measure.weights))) + 15)
         num_sticks = require_size("num_sticks", num_sticks)
-        return draws.random_measure(key, self.measure, self.atoms, self.weights, num_sticks)
+        return draws.random_measure(
+            read_key(key), self.measure, self.atoms, self.weights, num_sticks
+        )
 
     def _resized(self, capacity: int) -> Self:
         """With a longer or shorter buffer; the caller sees to it that the atoms in use fit."""

@@ -90,7 +90,7 @@ class Rule(Pytree):
         return ()
 
     @property
-    def short_block_limit(self) -> float:
+    def _short_block_limit(self) -> float:
         """How far into an interval short blocks serve best; blocks then grow geometrically."""
         return math.inf
 
@@ -103,7 +103,7 @@ class Never(Rule):
         return Scores(undefined, no, undefined, no, lambda count: state)
 
     @property
-    def short_block_limit(self) -> float:
+    def _short_block_limit(self) -> float:
         return 0
 
 

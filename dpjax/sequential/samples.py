@@ -1,6 +1,7 @@
 """The one place where users' samples become arrays."""
 
 import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,6 +12,55 @@ from dpjax.core.numerics import real
 from dpjax.core.pytree import as_real, is_concrete
 from dpjax.core.status import Status, flag
 from dpjax.sequential.moments import per_row
+
+_SPLIT = "split a series into batches, as with reshape or groupby"
+
+
+def is_data(value: Any) -> bool:
+    """Whether `value` holds samples. Those of pandas have a `sample` method, as sources do."""
+    # A named tuple may be a user's distribution.
+    plain = type(value) in (list, tuple) or isinstance(value, Iterator)
+    return plain or hasattr(value, "__array__") or _is_grouped(value)
+
+
+def as_samples(samples: Any, shape: tuple[int, ...] | None) -> Any:
+    """Floats, with NaN for missing entries. A table's one column gives samples of `shape` ()."""
+    if _is_grouped(samples):
+        raise TypeError("these samples are grouped; pass one group, or all to Tracker.track_from")
+    if isinstance(samples, Iterator):
+        raise TypeError("an iterator may never end; pass list(samples), or use an _online method")
+    if _is_table(samples):
+        columns = [_column(column, f"column {name!r}") for name, column in samples.items()]
+        return columns[0] if shape == () and len(columns) == 1 else np.transpose(columns)
+    return as_real(samples, "samples")
+
+
+def each_sample(samples: Any, shape: tuple[int, ...]) -> Iterable[Any]:
+    """`samples` one by one, where a table would give the names of its columns."""
+    if _is_table(samples) or _is_grouped(samples):
+        return as_samples(samples, shape)
+    if not np.iterable(samples):
+        raise TypeError(f"expected an iterable of samples; got {samples!r}. To track, {_SPLIT}")
+    return samples
+
+
+def each_batch(batches: Any) -> Iterable[Any]:
+    """The groups of a `groupby`, the values of a mapping, the rows of a table, or the items."""
+    if _is_grouped(batches):
+        return (group for _, group in batches)
+    if isinstance(batches, Mapping):
+        return batches.values()
+    return as_samples(batches, None) if _is_table(batches) else batches
+
+
+def read_batches(batches: Any, lengths: Any, shape: tuple[int, ...]) -> tuple[Any, Any]:
+    """As `read_samples` for [intervals, samples, ...], padding batches that come one by one."""
+    if _is_grouped(batches) or isinstance(batches, Mapping) or _is_nested(batches):
+        rows = [as_samples(batch, shape) for batch in each_batch(batches)]
+        batches = rows
+        if is_concrete(rows) and rows and all(map(np.ndim, rows)):
+            batches, lengths = _padded(rows, lengths, shape)
+    return read_samples(batches, lengths, shape, ("intervals", "samples"))
 
 
 def read_samples(
@@ -24,12 +74,13 @@ def read_samples(
         shape: the shape of one sample.
         axes: the names of the leading axes, for messages.
     """
-    samples = as_real(samples, "samples")
+    samples = as_samples(samples, shape if len(axes) == 1 else None)
     actual = np.shape(samples)
     if len(actual) != len(axes) + len(shape) or actual[len(axes) :] != shape:
         expected = ", ".join([*axes, *map(str, shape)])
         raise ValueError(
             f"expected samples of shape [{expected}] to match the base measure; got {list(actual)}"
+            + (f"; {_SPLIT}" if len(actual) < len(axes) == 2 else "")
         )
     *leading, width = actual[: len(axes)]
     if lengths is None:
@@ -44,6 +95,41 @@ def read_samples(
     return samples, lengths.astype(np.int32)
 
 
+def _is_grouped(value: Any) -> bool:
+    return hasattr(type(value), "ngroups")
+
+
+def _is_table(value: Any) -> bool:
+    return hasattr(value, "columns") and hasattr(value, "items")
+
+
+def _is_nested(value: Any) -> bool:
+    """Whether this is a sequence of separate objects, which may differ in length."""
+    holds_objects = getattr(getattr(value, "dtype", None), "kind", None) == "O"
+    return holds_objects or isinstance(value, list | tuple)
+
+
+def _column(column: Any, name: str) -> np.ndarray:
+    # A whole table would become objects, among which NumPy cannot convert pandas' NA.
+    numeric = column.dtype.kind in "biuf"
+    return as_real(column.to_numpy(float, na_value=np.nan) if numeric else column, name)
+
+
+def _padded(rows: list[Any], lengths: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, Any]:
+    sizes = np.array([len(row) for row in rows])
+    if lengths is not None and np.ptp(sizes):
+        raise ValueError("these batches differ in length, so they need no lengths; drop that")
+    table = np.zeros((len(rows), sizes.max(), *shape))
+    for index, row in enumerate(rows):
+        if len(row) and row.shape[1:] != shape:
+            raise ValueError(
+                f"batch {index} has samples of shape {row.shape[1:]}, the base measure {shape}; "
+                "of a table, select the columns to track"
+            )
+        table[index, : len(row)] = np.reshape(row, (len(row), *shape))
+    return table, sizes if lengths is None else lengths
+
+
 def _check_values(samples: np.ndarray, in_use: np.ndarray) -> None:
     values = samples[in_use]
     working = np.dtype(jnp.result_type(float))
@@ -52,16 +138,17 @@ def _check_values(samples: np.ndarray, in_use: np.ndarray) -> None:
         row = np.argwhere(bad)[0, 0]
         raise ValueError(
             f"sample {np.argwhere(in_use)[row].tolist()} is {values[row]}, which is not a finite "
-            f"{working}; remove it, or pass a length if it is padding"
+            f"{working}; drop it, as with dropna(), or pass a length if it is padding"
         )
     if len(values) > 1 and values.dtype.itemsize > working.itemsize:
         rounding = np.abs(values - values.astype(working)).max(axis=0)
         spread = np.ptp(values, axis=0)
         if np.any((spread > 0) & (rounding > 1e-2 * spread)):
+            # Batches come through one more call than samples do.
             warnings.warn(
                 "float32 is too coarse for these samples' spread; subtract their offset, or call "
                 'jax.config.update("jax_enable_x64", True)',
-                stacklevel=4,
+                stacklevel=3 + in_use.ndim,
             )
 
 

@@ -22,12 +22,12 @@ class Smoothed(NamedTuple):
 class Smoother(Pytree):
     """Turns divergences into a statistic. Its state carries over from interval to interval."""
 
-    default_min_samples: ClassVar[int] = 30
+    _default_min_samples: ClassVar[int] = 30
 
-    def init(self) -> Any:
+    def _init(self) -> Any:
         return None
 
-    def smooth(
+    def _smooth(
         self, state: Any, divergences: Array, numbers: Array, threshold: Array, points: Array
     ) -> Smoothed:
         """Judge `divergences` [N] of the samples `numbers` [N], after `points` scored samples."""
@@ -37,9 +37,9 @@ class Smoother(Pytree):
 class Realized(Smoother):
     """Stop at the first divergence below the threshold (15). One lucky sample is enough."""
 
-    default_min_samples: ClassVar[int] = 1
+    _default_min_samples: ClassVar[int] = 1
 
-    def smooth(
+    def _smooth(
         self, state: Any, divergences: Array, numbers: Array, threshold: Array, points: Array
     ) -> Smoothed:
         scored = jnp.isfinite(divergences)
@@ -52,10 +52,10 @@ class Modelled(Smoother):
     A divergence of zero or infinity has no logarithm, and stays out of the fit.
     """
 
-    def init(self) -> tuple[LongSum, ...]:
+    def _init(self) -> tuple[LongSum, ...]:
         return LongSum.of(0), LongSum.of(0)
 
-    def smooth(
+    def _smooth(
         self, state: Any, divergences: Array, numbers: Array, threshold: Array, points: Array
     ) -> Smoothed:
         scored = (divergences > 0) & (divergences < jnp.inf)
@@ -88,8 +88,8 @@ class Adaptive(Modelled):
     The rule's own threshold is not used. This is lax: it tends to stop at `min_samples`.
     """
 
-    def init(self) -> tuple[LongSum, ...]:
-        return *super().init(), LongSum.of(0)
+    def _init(self) -> tuple[LongSum, ...]:
+        return *super()._init(), LongSum.of(0)
 
     def _terms(self, x: Array, y: Array) -> list[Array]:
         return [*super()._terms(x, y), y * y]

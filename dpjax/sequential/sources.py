@@ -19,7 +19,7 @@ from dpjax.sequential.interval import Draw, LearnerState, Trace
 from dpjax.sequential.neighbours import SHORT_BLOCK
 from dpjax.sequential.process import DirichletProcess
 from dpjax.sequential.rule import Never, Rule
-from dpjax.sequential.samples import read_samples
+from dpjax.sequential.samples import each_sample, is_data, read_samples
 
 _FIRST_BUFFER = 1024
 _LARGEST_BUFFER = 2**24
@@ -33,7 +33,7 @@ def as_source(source: Any) -> Any:
     """A function `(key, shape)` as it is; anything else as a pytree with `sample`."""
     if is_function(source) or isinstance(source, DirichletProcess):
         return source
-    if hasattr(source, "__next__") or isinstance(source, list | np.ndarray | Array):
+    if is_data(source):
         raise TypeError(
             "a source is a distribution or a function (key, shape); for stored samples use the "
             "_from method, and for an iterator the _online one"
@@ -73,7 +73,7 @@ def consume(
     """Run a fresh interval on an iterable, taking from it only the samples that are used."""
     shape = state.prior.sample_shape
     most = limit or _LARGEST_BUFFER
-    stream = itertools.islice(samples, most)
+    stream = itertools.islice(each_sample(samples, shape), most)
     if isinstance(rule, Never):
         values = as_real(list(stream) or np.zeros((0, *shape)), "samples")
         values, length = read_samples(values, None, shape)
@@ -81,7 +81,7 @@ def consume(
         padded = np.pad(values, [(0, size - len(values))] + [(0, 0)] * len(shape))
         return _search_stored(rule, state, padded, length, trace)
 
-    state = state.resized(min(most, _FIRST_BUFFER))
+    state = state._resized(min(most, _FIRST_BUFFER))
     steps = []
     for index, sample in enumerate(stream):
         value = np.asarray(as_real(sample, f"sample {index}"))
@@ -90,13 +90,13 @@ def consume(
         ):
             raise ValueError(f"sample {index} is {sample!r}; expected finite, of shape {shape}")
         if index == len(state.samples):
-            state = state.resized(min(most, 4 * index))
+            state = state._resized(min(most, 4 * index))
         state, step, finished = _observe(rule, state, value)
         if trace:
             steps.append(np.asarray(step))
         if finished:
             break
-    state = state.resized(limit or len(state.samples))
+    state = state._resized(limit or len(state.samples))
     if not trace:
         return state, None
     table = np.full((len(state.samples), 2), np.inf)

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from dpjax.core.keys import read_key
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, Requirement, is_concrete, require_size, static
 from dpjax.core.settings import factor_requirements
@@ -17,9 +18,9 @@ from dpjax.core.status import checked
 from dpjax.sequential import sources, tracking
 from dpjax.sequential.interval import LearnerState, Trace
 from dpjax.sequential.learner import Learner
-from dpjax.sequential.path import Path, Summary
+from dpjax.sequential.path import Path, Summary, path_of
 from dpjax.sequential.process import DirichletProcess
-from dpjax.sequential.samples import read_samples
+from dpjax.sequential.samples import each_batch, read_batches
 from dpjax.sequential.scoring import PredictiveScore, predictive_score
 from dpjax.sequential.tracking import Record
 
@@ -74,7 +75,7 @@ class Tracker(Pytree):
 
     def track(
         self,
-        key: Array,
+        key: Array | int,
         source: Any,
         num_intervals: int | None = None,
         *,
@@ -87,11 +88,12 @@ class Tracker(Pytree):
         Args:
             source: a function from the interval's index to a source, or a distribution whose
                 parameters have a leading interval axis.
-            num_intervals: needed with a function.
+            num_intervals: needed unless the source's parameters have that axis.
             state: an earlier `path.state` to continue from. Interval indices continue too.
             record: a function of each interval's posterior, whose results become `path.recorded`.
             trace: whether to keep the rule's statistic at every sample.
         """
+        key = read_key(key)
         if sources.is_function(source):
             count = require_size("num_intervals", num_intervals)
             loop = functools.partial(tracking.from_source, source=source, count=count)
@@ -111,7 +113,7 @@ class Tracker(Pytree):
 
     def track_from(
         self,
-        batches: ArrayLike,
+        batches: Any,
         lengths: ArrayLike | None = None,
         *,
         state: LearnerState | None = None,
@@ -120,17 +122,18 @@ class Tracker(Pytree):
     ) -> Path:
         """Read stored batches [intervals, samples, ...], of which `lengths` [intervals] are real.
 
-        The other arguments are as for `track`.
+        Batches of unequal length may also come as a list, a mapping or a pandas `groupby`, in its
+        own order. The other arguments are as for `track`.
         """
         shape = self.learner.prior.sample_shape
-        batches, lengths = read_samples(batches, lengths, shape, ("intervals", "samples"))
+        batches, lengths = read_batches(batches, lengths, shape)
         tracker = self._covering(require_size("the number of intervals", len(batches)), state)
         run = _compiled(tracking.from_batches, record, trace=trace)
         return checked(run(tracker, state, batches, lengths))
 
     def track_online(
         self,
-        intervals: Iterable[Iterable[Any]],
+        batches: Iterable[Iterable[Any]],
         *,
         state: LearnerState | None = None,
         record: Record = None,
@@ -139,16 +142,16 @@ class Tracker(Pytree):
         learner, summaries = self.learner, []
         close = _compiled(tracking.close, record)
         state = checked(tracking.resume(self, state))
-        for samples in intervals:
+        for samples in each_batch(batches):
             state, _ = sources.consume(learner.rule, state, samples, learner.max_samples, False)
             state, posterior, summary = checked(close(self._covering(1, state), state))
             summaries.append(jax.device_get(summary))
         if not summaries:
             raise ValueError("there were no intervals to track")
         stacked = jax.tree.map(lambda *rows: jnp.asarray(np.stack(rows)), *summaries)
-        return Path.of(stacked, posterior, state)
+        return path_of(stacked, posterior, state)
 
-    def score(self, batches: ArrayLike, lengths: ArrayLike | None = None) -> PredictiveScore:
+    def score(self, batches: Any, lengths: ArrayLike | None = None) -> PredictiveScore:
         """The CRPS of each batch [intervals, samples] under the predictive made before it.
 
         It is differentiable in the factor, the concentrations and the bases' parameters. Every
@@ -156,14 +159,14 @@ class Tracker(Pytree):
         """
         if self.learner.prior.sample_shape or self.change_probability is not None:
             raise ValueError("score is for scalar samples and a tracker with no change_probability")
-        batches, lengths = read_samples(batches, lengths, (), ("intervals", "samples"))
+        batches, lengths = read_batches(batches, lengths, ())
         if is_concrete(lengths) and not np.any(lengths):
             raise ValueError("there are no samples to score")
         return checked(predictive_score(self._covering(len(batches), None), batches, lengths))
 
     def init(self) -> LearnerState:
         """The state before any sample, for `observe` and `forget`."""
-        return tracking.resume(self, None).resized(self.learner._buffer_size)
+        return tracking.resume(self, None)._resized(self.learner._buffer_size)
 
     def observe(self, state: LearnerState, sample: ArrayLike) -> tuple[LearnerState, Trace]:
         """Take one sample of the current interval, as `Learner.observe` does."""
@@ -172,7 +175,7 @@ class Tracker(Pytree):
     def forget(self, state: LearnerState) -> tuple[LearnerState, Summary]:
         """End the interval; return the state for the next, and a summary of this one."""
         following, _, summary = _compiled(tracking.close, None)(self._covering(1, state), state)
-        return following.resized(len(state.samples)), summary
+        return following._resized(len(state.samples)), summary
 
     @property
     def _schedules(self) -> list[Any]:
@@ -196,7 +199,7 @@ class Tracker(Pytree):
         )
 
     def _with_room(self, state: LearnerState) -> LearnerState:
-        return state if len(state.samples) else state.resized(self.learner._buffer_size)
+        return state if len(state.samples) else state._resized(self.learner._buffer_size)
 
     def _covering(self, count: int, state: LearnerState | None) -> "Tracker":
         """This tracker, having checked that its schedules last for `count` more intervals."""

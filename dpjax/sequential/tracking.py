@@ -14,7 +14,7 @@ from dpjax.sequential import sources
 from dpjax.sequential.change import chance_of_no_change
 from dpjax.sequential.interval import LearnerState, Trace
 from dpjax.sequential.merging import fitted
-from dpjax.sequential.path import Path, Summary, summarize
+from dpjax.sequential.path import Path, Summary, path_of, summary_of
 from dpjax.sequential.process import DirichletProcess
 from dpjax.sequential.rule import Block
 
@@ -69,11 +69,11 @@ def resume(tracker: "Tracker", state: LearnerState | None) -> LearnerState:
     if state is None:
         state = first
     else:
-        _require_match(state.resized(0), first)
+        _require_match(state._resized(0), first)
         if len(state.samples):
             closed, _, _ = close(tracker, state, record=None)
-            state = select(state.num_samples > 0, closed, state.resized(0))
-    return state.flagged(flag_invalid(tracker))
+            state = select(state.num_samples > 0, closed, state._resized(0))
+    return state._flagged(flag_invalid(tracker))
 
 
 def close(
@@ -98,8 +98,8 @@ def close(
 
     # A bad sample ends only its own interval; a bad setting ends them all.
     lasting = following.status & Status.INVALID_SETTING.value
-    opening = LearnerState.opening(following, rule_state, lasting)
-    summary = summarize(state.progress, posterior, in_all, trace, record)
+    opening = LearnerState._opening(following, rule_state, lasting)
+    summary = summary_of(state.progress, posterior, in_all, trace, record)
     return opening.replace(interval=state.interval + 1), posterior, summary
 
 
@@ -116,7 +116,7 @@ def _scan(
 
     state = resume(tracker, state)
     (state, posterior), summaries = lax.scan(step, (state, state.prior), inputs)
-    return Path.of(summaries, posterior, state)
+    return path_of(summaries, posterior, state)
 
 
 def _require_match(state: LearnerState, expected: LearnerState) -> None:

@@ -16,7 +16,7 @@ from dpjax.core.pytree import Pytree, require, require_size
 from dpjax.core.status import checked
 from dpjax.distributions.families import POSITIVE_PARAMETERS, Family
 from dpjax.sequential.base_measure import BaseMeasure
-from dpjax.sequential.samples import read_samples
+from dpjax.sequential.samples import read_batches
 from dpjax.sequential.tracker import Tracker
 
 _SETTINGS = "forgetting", "concentration", "base"
@@ -33,7 +33,7 @@ class Tuned(Pytree):
 
 def tune(
     tracker: Tracker,
-    batches: ArrayLike,
+    batches: Any,
     lengths: ArrayLike | None = None,
     *,
     over: str | Sequence[str] = "forgetting",
@@ -49,6 +49,8 @@ def tune(
         optimizer: acts on the factor's logit, the logs of positive settings, and other settings in
             units of the base's spread. The default is Adam with a decaying rate.
     """
+    if not isinstance(tracker, Tracker):
+        raise TypeError("tune starts from a tracker, such as dpjax.Tracker(learner, 0.9)")
     over = (over,) if isinstance(over, str) else tuple(over)
     prior = tracker.learner.prior
     if not over or set(over) - set(_SETTINGS):
@@ -61,7 +63,8 @@ def tune(
         raise ValueError("tune knows the built-in bases; for others, differentiate tracker.score")
     if over != ("forgetting",):
         require([(prior.prior_concentration > 0, "start from a concentration above 0")])
-    batches, lengths = read_samples(batches, lengths, (), ("intervals", "samples"))
+    batches, lengths = read_batches(batches, lengths, ())
+    skip = require_size("skip", skip, low=0)
     require([(lengths[skip:].sum() > 0, f"there are no samples after the first {skip} intervals")])
     steps = require_size("num_steps", num_steps)
     return checked(_descend(tracker, batches, lengths, over, skip, steps, optimizer))

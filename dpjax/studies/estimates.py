@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from dpjax.core.pytree import Pytree
+from dpjax.core.pytree import Pytree, as_real
 from dpjax.core.status import check
 
 
@@ -29,12 +29,18 @@ class Estimate(Pytree):
 def summarize(results: Any) -> Any:
     """An `Estimate` in place of each array [replications, ...] of a pytree, computed in float64.
 
-    Results that carry failure flags, and values that are not finite, are refused.
+    A pandas `groupby` gives a dict by group. A list of numbers counts as one array, and a list of
+    lists as several. Results with failure flags, and values that are not finite, are refused.
     """
+    if hasattr(type(results), "ngroups"):
+        results = dict(iter(results))
     check(results)
 
     def estimate(path: Any, leaf: Any) -> Estimate:
-        name, values = f"results{jax.tree_util.keystr(path)}", np.asarray(leaf, np.float64)
+        name = f"results{jax.tree_util.keystr(path)}"
+        values = np.asarray(
+            leaf if isinstance(leaf, jax.Array) else as_real(leaf, name), np.float64
+        )
         if not values.ndim or len(values) < 2:
             raise ValueError(f"{name} needs a leading axis of at least two replications")
         if not np.isfinite(values).all():
@@ -43,7 +49,7 @@ def summarize(results: Any) -> Any:
         return Estimate(values.mean(0), values.std(0, ddof=1), len(values))
 
     def is_column(node: Any) -> bool:
-        return isinstance(node, list) and all(map(np.isscalar, node))
+        return type(node) in (list, tuple) and any(map(np.isscalar, node))
 
     return jax.tree.map_with_path(estimate, results, is_leaf=is_column)
 

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from dpjax.core.keys import read_key
 from dpjax.core.progress import progress_bar
 from dpjax.core.pytree import is_concrete, require_size
 from dpjax.core.status import describe_failures, statuses
@@ -24,7 +25,7 @@ from dpjax.studies.storage import Storage
 
 def replicate(
     function: Callable[..., Any],
-    key: Array,
+    key: Array | int,
     num_replications: int,
     *,
     grid: Mapping[str, Any] | None = None,
@@ -49,7 +50,12 @@ def replicate(
         checkpoint_seconds: the least time between writes of that file; 0 for every batch.
         progress: whether to show a bar; by default, for long work on a terminal.
     """
+    if not callable(function):
+        raise TypeError("the function comes first: replicate(function, key, num_replications)")
+    key = read_key(key)
     count = require_size("num_replications", num_replications, high=2**30)
+    if not isinstance(grid, Mapping | None):
+        raise TypeError("grid must be a dict of each setting's values; every combination is run")
     settings = {name: _read_setting(name, values) for name, values in (grid or {}).items()}
     shape = (count, *map(len, settings.values()))
     num_cells = require_size("the number of settings in the grid", math.prod(shape[1:]))
@@ -67,7 +73,14 @@ def replicate(
         return kept, _merged(statuses(result)) & ~_merged(statuses(kept))
 
     index = jax.ShapeDtypeStruct((), jnp.int32)
-    program, layout = jax.make_jaxpr(one, return_shape=True)(key, index, index)
+    try:
+        program, layout = jax.make_jaxpr(one, return_shape=True)(key, index, index)
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+        error.add_note(
+            "replicate compiles the function: use jax.numpy inside it, and leave NumPy, pandas, "
+            "float() and if for the results"
+        )
+        raise
     if not jax.tree.leaves(layout[0]):
         raise ValueError("the function returned no arrays")
     width = default_width(program) if batch_size is None else require_size("batch_size", batch_size)
