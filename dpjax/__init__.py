@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         testing,
         weights,
     )
+    from dpjax.core.pytree import static
     from dpjax.core.status import Status, StatusError, check
     from dpjax.inference.infer import extend, infer
     from dpjax.io import load, save
@@ -69,6 +70,7 @@ __all__ = [
     "presets",
     "replicate",
     "save",
+    "static",
     "stopping",
     "summarize",
     "testing",
@@ -78,6 +80,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "core.pytree": ("static",),
     "core.status": ("Status", "StatusError", "check"),
     "sequential.learner": ("Learner",),
     "sequential.process": ("DirichletProcess",),

@@ -105,7 +105,7 @@ def test_any_codes_come_back(seed):
     ("changes", "message"),
     [
         ({"x": None}, "needs each row's group"),
-        ({"x": ["a"] * 100}, r"use names, x = np.unique\(x, return_inverse=True\)"),
+        ({"x": ["a"] * 99 + [None]}, "row 99 of x is NaN"),
         ({"x": X[:9]}, "as many rows"),
         ({"x": np.ones((100, 2))}, "one group a row"),
         ({"x": np.where(np.arange(100) == 7, np.nan, X)}, "row 7 of x is NaN"),

@@ -92,6 +92,11 @@ class Components(Learnable):
         """The shape of one row of y; None if it may be any pytree."""
         return None
 
+    @property
+    def _is_location_scale(self) -> bool:
+        """Whether an atom is one "mean" and one "variance", and `log_prior` is normalized."""
+        return False
+
     def row_checks(self, y: Any) -> Iterable[RowCheck]:
         """Conditions on the rows of y [N, ...], written with operators so that tracers pass."""
         return ()

@@ -29,6 +29,10 @@ class Normal(Coordinatewise):
 
     domains: ClassVar = {"mean": REAL, "mean_count": POSITIVE, "shape": POSITIVE, "rate": POSITIVE}
 
+    @property
+    def _is_location_scale(self) -> bool:
+        return not self.row_shape
+
     def log_prior(self, atom: Atom) -> Array:
         spread = jnp.sqrt(atom["variance"]) / jnp.sqrt(self.mean_count)
         log_mean = stats.norm.logpdf((atom["mean"] - self.mean) / spread) - jnp.log(spread)

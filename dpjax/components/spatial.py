@@ -7,21 +7,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy import linalg, special
+from jax.scipy import special
 
 from dpjax.components.base import Atom, Conjugate, observed
 from dpjax.components.multivariate import log_determinant, rounding_floor
 from dpjax.components.normal import LOG_TWO_PI, log_normal
 from dpjax.core.fields import JITTER, Profile, closeness, read_points, require_profile
-from dpjax.core.lanes import max_over_lanes, when
+from dpjax.core.lanes import in_turn, max_over_lanes, when
 from dpjax.core.numerics import real
 from dpjax.core.pytree import static
 from dpjax.core.rows import Rows, slot_sizes
 from dpjax.core.special import times
-from dpjax.core.triangles import invert_lower
+from dpjax.core.triangles import invert_lower, solve_lower
 from dpjax.distributions import Normal
 from dpjax.distributions.learnable import POSITIVE, REAL, Values
 from dpjax.distributions.walking import walk
+
+_factor, _eigh = in_turn(jnp.linalg.cholesky), in_turn(jnp.linalg.eigh)
 
 MOST_SITES = 256
 
@@ -201,8 +203,8 @@ class SpatialField(Conjugate):
             centres, design = _dot(means, axes.inward.T), _dot(axes.inward, self._design * spread)
             precisions = counts / (1 + counts * axes.variances)
             gram = _dot(design.T * precisions.sum(0), design)
-            root = jnp.linalg.cholesky(jnp.eye(len(gram)) + gram + rounding_floor(gram))
-            explained = _whiten(root, times(design.T, jnp.sum(precisions * centres, axis=0)))
+            root = _factor(jnp.eye(len(gram)) + gram + rounding_floor(gram))
+            explained = solve_lower(root, times(design.T, jnp.sum(precisions * centres, axis=0)))
             distance = jnp.sum(_dot(axes.inward, scatter) * axes.inward)
             distance += jnp.sum(precisions * centres**2) - jnp.sum(explained**2)
             volume = counts.sum() * axes.log_volume + log_determinant(root)
@@ -219,7 +221,7 @@ class SpatialField(Conjugate):
         values, (axes, root, explained) = walk(walk_key, scales, values, evaluate, ridges, shortest)
         if prior is not None:
             shift = explained + jax.random.normal(trend_key, explained.shape)
-            values["coefficients"] = centre + spread * linalg.solve_triangular(root.T, shift)
+            values["coefficients"] = centre + spread * solve_lower(root, shift, transposed=True)
         part = self.replace(**values, _cached_axes=axes)
         return values, part.update(atom_key, atoms, rows, labels, sizes)
 
@@ -231,9 +233,9 @@ class SpatialField(Conjugate):
     def _axes(self) -> _Axes:
         if self._cached_axes is not None:
             return self._cached_axes
-        root = jnp.linalg.cholesky(self._within)
+        root = _factor(self._within)
         whitener = invert_lower(root)
-        variances, turn = jnp.linalg.eigh(_dot(_dot(whitener, self._between), whitener.T))
+        variances, turn = _eigh(_dot(_dot(whitener, self._between), whitener.T))
         inward, outward = _dot(turn.T, whitener), _dot(root, turn)
         return _Axes(inward, outward, jnp.maximum(variances, 0), log_determinant(root))
 
@@ -246,7 +248,7 @@ class SpatialField(Conjugate):
 def partial_root(covariance: Array, present: Array) -> Array:
     """The Cholesky factor [m, m] among the sites that are present; the identity at the others."""
     both = present[:, None] & present
-    return jnp.linalg.cholesky(jnp.where(both, covariance, jnp.eye(len(present))))
+    return _factor(jnp.where(both, covariance, jnp.eye(len(present))))
 
 
 def _log_density(y: Array, mean: Array, covariance: Array) -> Array:
@@ -254,14 +256,14 @@ def _log_density(y: Array, mean: Array, covariance: Array) -> Array:
     present, y = observed(y)
 
     def through(root: Array) -> Array:
-        distance = jnp.sum(_whiten(root, jnp.where(present, y - mean, 0)) ** 2)
+        distance = jnp.sum(solve_lower(root, jnp.where(present, y - mean, 0)) ** 2)
         return -(distance + present.sum() * LOG_TWO_PI) / 2 - log_determinant(root)
 
     # Whole rows share one factor.
     return lax.cond(
         max_over_lanes(~present),
         lambda: through(partial_root(covariance, present)),
-        lambda: through(jnp.linalg.cholesky(covariance)),
+        lambda: through(_factor(covariance)),
     )
 
 
@@ -271,19 +273,16 @@ def _filled(key: Array, table: Array, covariance: Array) -> Array:
     def fill(pair: tuple[Array, Array]) -> Array:
         (present, row), free = observed(pair[0]), pair[1]
         root = partial_root(covariance, present)
-        pull = linalg.cho_solve((root, True), jnp.where(present, row - free, 0))
+        pull = solve_lower(root, jnp.where(present, row - free, 0))
+        pull = solve_lower(root, pull, transposed=True)
         return jnp.where(present, row, free + times(covariance, pull))
 
-    free = _dot(jax.random.normal(key, table.shape), jnp.linalg.cholesky(covariance).T)
+    free = _dot(jax.random.normal(key, table.shape), _factor(covariance).T)
     return lax.map(fill, (table, free))
 
 
 def _draw(key: Array, covariance: Array) -> Array:
-    return times(jnp.linalg.cholesky(covariance), jax.random.normal(key, (len(covariance),)))
-
-
-def _whiten(root: Array, vector: Array) -> Array:
-    return linalg.solve_triangular(root, vector, lower=True)
+    return times(_factor(covariance), jax.random.normal(key, (len(covariance),)))
 
 
 def _dot(first: Array, second: Array) -> Array:

@@ -38,6 +38,15 @@ def when(condition: Array, change: Callable[[Tree], Tree], tree: Tree) -> Tree:
     )
 
 
+def in_turn(function: Callable[[Array], Tree]) -> Callable[[Array], Tree]:
+    """A function of one matrix that the CPU applies a lane at a time. It has no gradient.
+
+    A batched LAPACK call waits on the pool that runs it, so two in one program can deadlock.
+    """
+    serial = sequential_vmap(lambda matrix: function(matrix))
+    return lambda matrix: (serial if jax.default_backend() == "cpu" else function)(matrix)
+
+
 def only_where(condition: Array, function: Callable[..., Tree], *arrays: Any) -> Tree:
     """`function(*arrays)`, unspecified where `condition` fails, and without gradients.
 

@@ -141,6 +141,11 @@ def as_real(value: Any, name: str) -> Any:
         # NumPy would quietly parse text and turn dates into counts of their unit.
         if value is None or array.dtype.kind in "cmMSU":
             raise TypeError(f"got {'None' if value is None else array.dtype.name}")
+        if array.dtype == object and any(isinstance(each, str) for each in array.flat):
+            raise TypeError("got text; parse any dates, and code categories as columns of 0 and 1")
+        if array.dtype == object and hasattr(value, "fillna"):
+            # A pandas table with nullable columns marks its gaps with something that is not NaN.
+            array = np.where(np.asarray(value.isna()), np.nan, array)
         array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must be a number or a regular array of numbers: {error}") from None

@@ -69,8 +69,7 @@ def choose(uniforms: Array, log_weights: Array) -> Array:
     if log_weights.ndim > 1 and len(log_weights) <= _UNROLLED_SLOTS:
         # With a reduction here, XLA would hand all the arithmetic to a much slower library.
         top = functools.reduce(jnp.maximum, log_weights)
-        total, index = _count_below(uniforms, [jnp.exp(each - top) for each in log_weights])
-        return jnp.where(total > 0, index, -1)
+        return choose_by_weights(uniforms, [jnp.exp(each - top) for each in log_weights])
     weights = jnp.exp(log_weights - log_weights.max(0))
     if weights.ndim == 1:
         through = jnp.cumsum(weights)
@@ -88,6 +87,12 @@ def choose(uniforms: Array, log_weights: Array) -> Array:
         excess = jnp.take_along_axis(through, group[None], axis=0)[0] - target
         within = jnp.clip(1 - excess / own.sum(0), jnp.finfo(own.dtype).eps / 2, 1)
         index = group * size + _count_below(within, own)[1]
+    return jnp.where(total > 0, index, -1)
+
+
+def choose_by_weights(uniforms: Array, weights: Iterable[Array]) -> Array:
+    """As `choose`, from the weights themselves, for a few dozen at most."""
+    total, index = _count_below(uniforms, weights)
     return jnp.where(total > 0, index, -1)
 
 

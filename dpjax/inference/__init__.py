@@ -1,12 +1,10 @@
 """The methods that `infer` can use. Each has `init` and `step` for a loop of your own."""
 
 from dpjax.inference.evolving import Particle, ParticleMetropolis, UrnGibbs
-from dpjax.inference.language.fits import Franchise
-from dpjax.inference.mixtures.blocked import Blocked, Slice
-from dpjax.inference.mixtures.collapsed import Collapsed
-from dpjax.inference.mixtures.variational import Variational
+from dpjax.inference.language import Franchise
+from dpjax.inference.mixtures import Blocked, Collapsed, Slice, Variational
 from dpjax.inference.segmentation import ExpectationPropagation, LayerVariational
-from dpjax.inference.topics.chains import TopicGibbs
+from dpjax.inference.topics import TopicGibbs
 
 __all__ = [
     "Blocked",

@@ -1,33 +1,19 @@
-"""Fit a model: choose a method, run it, and check the result."""
+"""The front door to every model's inference."""
 
 import warnings
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from dpjax.core.pytree import is_concrete, require, require_size
-from dpjax.core.status import Status, checked, flag
+from dpjax.core.keys import read_key
+from dpjax.core.pytree import is_concrete, require_size
+from dpjax.core.status import checked
 from dpjax.inference.fitting import Options, extend_fit, fit_model
-from dpjax.inference.mixtures.approximating import approximate
-from dpjax.inference.mixtures.blocked import Blocked, Slice
-from dpjax.inference.mixtures.chains import MOST_BLOCKED_SLOTS, Chains
-from dpjax.inference.mixtures.collapsed import Collapsed
-from dpjax.inference.mixtures.gibbs import FEW_ROWS, Gibbs, integrates_out, seats_quickly
-from dpjax.inference.mixtures.method import Method
-from dpjax.inference.mixtures.variational import Variational
-from dpjax.models.mixture import Mixture
-from dpjax.models.reading import read_rows
 from dpjax.posterior.diagnostics import ConvergenceWarning
-from dpjax.posterior.fit import Fit
-
-_METHODS = {"blocked": Blocked, "collapsed": Collapsed, "slice": Slice, "variational": Variational}
 
 
 def infer(
-    key: Array,
+    key: Array | int,
     model: Any,
     y: Any,
     x: Any = None,
@@ -50,6 +36,7 @@ def infer(
     a flag for `check`.
 
     Args:
+        key: a JAX key, or an integer seed.
         num_draws: kept from each chain, `thin` sweeps apart.
         method: "blocked", "collapsed", "slice", "variational", "particle",
             "expectation_propagation", or one from `dpjax.inference`, as suits the model. A
@@ -58,92 +45,15 @@ def infer(
         progress: whether to show a bar; by default, for long work on a terminal.
     """
     options = Options(num_chains, num_warmup, num_draws, thin, method, mask, progress)
-    return fit_model(model, key, y, x, options)
+    return _reported(fit_model(model, read_key(key), y, x, options))
 
 
 def extend(fit: Any, num_draws: int, *, progress: bool | None = None) -> Any:
     """The fit with more draws from each chain, as if it had been run for longer."""
-    return extend_fit(fit, require_size("num_draws", num_draws), progress)
+    return _reported(extend_fit(fit, require_size("num_draws", num_draws), progress))
 
 
-@fit_model.register(Mixture)
-def _fit_mixture(model: Mixture, key: Array, y: Any, x: Any, options: Options) -> Fit:
-    num_chains, num_warmup, num_draws, thin = options.sizes(4, 500, 1000)
-    method, progress = options.method, options.progress
-    rows, status = read_rows(model, y, x, options.mask)
-    require(model.weights._fit_requirements(rows.x))
-    chosen, bare = (
-        _choose(method, model, len(rows))._prepared(model, len(rows)),
-        model._for_compiling(),
-    )
-    if not is_concrete(key, model, rows):
-        # The fit will carry its units out through the transform.
-        for units in filter(None, (model.units, model.covariate_units)):
-            units._require_traceable()
-    if isinstance(chosen, Variational):
-        chosen, state, draws, labels = approximate(key, chosen, bare, rows, num_draws, progress)
-        status = _status(status, state.status, draws.overflow, 0.0)
-        return checked(Fit(model, rows, draws, labels, chosen, state, None, status, 1, 0, False))
-
-    assert isinstance(chosen, Gibbs)
-    chains = Chains.started(key, chosen, bare, rows, num_chains, num_warmup, method is None)
-    chains.run(num_warmup, num_draws, thin, progress)
-    return _finished(model, chains, status, thin)
-
-
-@extend_fit.register(Fit)
-def _extend_mixture(fit: Fit, num_draws: int, progress: bool | None) -> Fit:
-    if fit.keys is None or np.ndim(fit.status):
-        raise ValueError("extend takes one fit by a Markov chain; vmap it over several")
-    bare = fit.model._for_compiling()
-    chains = Chains(
-        fit.method, bare, fit.rows, fit.keys, fit.state, fit.automatic, fit.label_stride
-    )
-    chains.draws, chains.labels = [fit.draws], [fit.labels]
-    chains.run(0, num_draws, fit.thin, progress)
-    return _finished(fit.model, chains, fit.status, fit.thin)
-
-
-def _choose(method: str | Method | None, model: Mixture, num_rows: int) -> Method:
-    if isinstance(method, Method):
-        return method
-    if method is not None:
-        if not isinstance(method, str) or method not in _METHODS:
-            raise ValueError(
-                f"method must be one of {list(_METHODS)}, or from dpjax.inference; got {method!r}"
-            )
-        return _METHODS[method]()
-    blocked = Blocked()._prepared(model, num_rows)
-    assert blocked.capacity is not None
-    few = num_rows <= FEW_ROWS and seats_quickly(model)
-    if few or (integrates_out(model) and blocked.capacity > MOST_BLOCKED_SLOTS):
-        return Collapsed()
-    return blocked
-
-
-def _finished(model: Mixture, chains: Chains, status: Array, thin: int) -> Fit:
-    draws, labels = chains.gathered()
-    status = _status(status, chains.state.status, draws.overflow, chains.tolerance)
-    fit = Fit(
-        model,
-        chains.rows,
-        draws,
-        labels,
-        chains.method,
-        chains.state,
-        chains.keys,
-        status,
-        thin,
-        chains.label_stride,
-        chains.automatic,
-    )
-    if is_concrete(checked(fit).status) and (trouble := fit.diagnostics().trouble):
-        warnings.warn(trouble, ConvergenceWarning, stacklevel=5)
+def _reported(fit: Any) -> Any:
+    if is_concrete(checked(fit)) and (trouble := getattr(fit, "_trouble", "")):
+        warnings.warn(trouble, ConvergenceWarning, stacklevel=3)
     return fit
-
-
-@jax.jit
-def _status(status: Array, by_chain: Array, overflow: Array, tolerance: float) -> Array:
-    # The same allowance as in growing, so that a short run is not failed by one chance event.
-    binding = overflow.sum() > 2 * tolerance * max(overflow.size, 100)
-    return status | jnp.bitwise_or.reduce(by_chain.ravel()) | flag(binding, Status.SLOTS_FULL)

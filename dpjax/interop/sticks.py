@@ -6,7 +6,8 @@ from jax.scipy.special import gammaln
 
 from dpjax.core.pytree import require_size
 from dpjax.core.special import log_rising
-from dpjax.weights.pitman_yor import PitmanYor, log_stick_weights
+from dpjax.core.sticks import log_stick_weights
+from dpjax.weights.pitman_yor import PitmanYor
 
 
 def numpyro_log_weights(name: str, weights: PitmanYor, capacity: int) -> Array:

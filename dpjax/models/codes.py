@@ -1,13 +1,13 @@
 """A user's codes for groups, as the numbers 0, 1, 2, ... that a model works with."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dpjax.core.pytree import Requirement, as_real, is_concrete
+from dpjax.core.pytree import Requirement, as_real, is_concrete, static
 from dpjax.models.units import Units
 
 
@@ -62,3 +62,32 @@ class GroupCodes(Units):
             return np, np.asarray(values, np.float64), np.asarray(codes, np.float64)
         self._require_traceable()
         return jnp, jnp.asarray(values, float), jnp.asarray(self.codes, float)
+
+
+class GroupNames(GroupCodes):
+    """As `GroupCodes`, for groups that are named by text."""
+
+    names: tuple[str, ...] = static(default=())
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._assign(names=tuple(sorted(set(map(str, names)))))
+        super().__init__(np.arange(len(self.names)))
+
+    @classmethod
+    def of(cls, values: Any) -> Self:
+        """From each row's name, some of which may be missing."""
+        return cls(name for name in np.asarray(values, object).flat if isinstance(name, str))
+
+    def _numbers(self, values: Any) -> Any:
+        """Numbers pass as places among the `names`, since compiled code cannot take text."""
+        if not is_text(values):
+            return values
+        places = {name: place for place, name in enumerate(self.names)}
+        find = np.frompyfunc(lambda v: places.get(v, -1) if isinstance(v, str) else np.nan, 1, 1)
+        return np.asarray(find(np.asarray(values, object)), np.float64)
+
+
+def is_text(values: Any) -> bool:
+    if not is_concrete(values) or (array := np.asarray(values)).dtype.kind not in "OUT":
+        return False
+    return any(isinstance(each, str) for each in array.flat)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from dpjax.components import Components
+from dpjax.core.keys import read_key
 from dpjax.core.pytree import Pytree, is_concrete, require, require_size
 from dpjax.core.status import Status, checked, flag, flag_invalid
 from dpjax.core.threefry import unrolled
@@ -86,6 +87,11 @@ class Mixture(Pytree):
         known = [name for name in ("units", "covariate_units") if is_concrete(getattr(self, name))]
         return self.replace(**dict.fromkeys(known))
 
+    def _require_traceable(self) -> None:
+        """A fit carries its units out through `jit` and `vmap`, in the working precision."""
+        for units in filter(None, (self.units, self.covariate_units)):
+            units._require_traceable()
+
     def simulate(
         self, key: Array, num_rows: int, x: Any = None, *, capacity: int | None = None
     ) -> tuple[Any, Latent]:
@@ -99,8 +105,9 @@ class Mixture(Pytree):
         count, x = require_size("num_rows", num_rows), read_covariates(self, x)
         if any(jnp.shape(leaf)[:1] != (count,) for leaf in jax.tree.leaves(x)):
             raise ValueError(f"x must have {count} rows")
+        require(self.weights._simulation_requirements(x))
         slots = self._slots(count, capacity)
-        y, latent = checked(_simulate(self._for_compiling(), key, x, count, slots))
+        y, latent = checked(_simulate(self._for_compiling(), read_key(key), x, count, slots))
         return (y if self.units is None else self.units.outward(y)), latent
 
     def sample_measure(

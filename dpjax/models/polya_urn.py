@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from dpjax.components import Components, Conjugate
 from dpjax.components.moving import moved
+from dpjax.core.keys import read_key
 from dpjax.core.lanes import when
 from dpjax.core.numerics import epsilon, real
 from dpjax.core.pytree import Requirement, is_concrete, require, require_size
@@ -62,7 +63,9 @@ class PolyaUrn(Mixture):
             raise ValueError(f"x must have {count} rows")
         slots = require_size("capacity", min(count, 256) if capacity is None else capacity)
         require([countable(x)])
-        y, latent = checked(_simulate(self._for_compiling(), key, x.reshape(count), slots))
+        y, latent = checked(
+            _simulate(self._for_compiling(), read_key(key), x.reshape(count), slots)
+        )
         return (y if self.units is None else self.units.outward(y)), latent
 
 

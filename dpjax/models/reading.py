@@ -31,13 +31,25 @@ def as_arrays(tree: Any, name: str) -> Any:
     return jax.tree.map(lambda leaf: as_real(leaf, name), tree, is_leaf=is_array)
 
 
+def as_column(y: Any) -> Any:
+    """A table of one column [N, 1] as [N]."""
+    return y[:, 0] if getattr(y, "shape", ())[1:] == (1,) else y
+
+
+def as_covariates(model: "Mixture", x: Any) -> Any:
+    """`as_arrays`, with names or dates as numbers if the model's units take them."""
+    units = model.covariate_units
+    return as_arrays(x if units is None or x is None else units._numbers(x), "x")
+
+
 def read_rows(
     model: "Mixture", y: Any, x: Any, mask: Any, *, may_be_empty: bool = False
 ) -> tuple[Rows, Array]:
     """The rows in the model's units, and the status of any check that had to wait for values."""
     if y is None:
         raise TypeError("y must hold the data; got None")
-    y, x = as_arrays(y, "y"), as_arrays(x, "x")
+    y, x = as_arrays(y, "y"), as_covariates(model, x)
+    y = as_column(y) if model.components.row_shape == () else y
     count = _count_rows(model, y, x)
     x = _inward(model, x)
     xp: Any = np if is_concrete(y, x, mask, model.units) else jnp
@@ -70,7 +82,7 @@ def read_rows(
 
 def read_covariates(model: "Mixture", x: Any) -> Any:
     """Rows of x that come with no y, in the model's units."""
-    x = _inward(model, as_arrays(x, "x"))
+    x = _inward(model, as_covariates(model, x))
     for leaf in jax.tree.leaves(x):
         if not np.ndim(leaf) or not len(leaf):
             raise ValueError("x must have a leading axis of rows; write one value as [value]")

@@ -1,5 +1,6 @@
 """A change of units between the user's data and a model's."""
 
+import datetime
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -27,6 +28,10 @@ class Units(Pytree):
     def requirements(self) -> Iterable[Requirement]:
         yield abs(self.origin) < math.inf, "origin must be finite"
         yield (self.scale > 0) & (self.scale < math.inf), "scale must be finite and above 0"
+
+    def _numbers(self, values: Any) -> Any:
+        """What a user may give in place of numbers, such as names or dates, as numbers."""
+        return values
 
     def _require_traceable(self) -> None:
         """Refuse known units that compiled code would overflow, or round by 1% of the scale."""
@@ -60,3 +65,30 @@ class Units(Pytree):
             return [np.asarray(array, np.float64) for array in jax.device_get(arrays)]
         self._require_traceable()
         return [jnp.asarray(array, float) for array in arrays]
+
+
+class Days(Units):
+    """Units for times that are dates. Dates count as days from 1970, as matplotlib's do."""
+
+    def _numbers(self, values: Any) -> Any:
+        return as_days(values) if is_dates(values) else values
+
+
+def is_dates(values: Any) -> bool:
+    """Whether these are NumPy's, pandas' or Python's dates or times."""
+    if not is_concrete(values) or (array := np.asarray(values)).dtype.kind not in "MO":
+        return False
+    return array.dtype.kind == "M" or any(isinstance(each, datetime.date) for each in array.flat)
+
+
+def as_days(dates: Any) -> np.ndarray:
+    """Days from 1970, in UTC if they have a time zone; NaN for a missing date."""
+
+    def naive(each: Any) -> Any:
+        if getattr(each, "tzinfo", None):
+            return each.astimezone(datetime.UTC).replace(tzinfo=None)
+        return each if isinstance(each, datetime.date) and each == each else None
+
+    array = np.asarray(dates)
+    array = np.frompyfunc(naive, 1, 1)(array) if array.dtype.kind == "O" else array
+    return (np.asarray(array, "datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")

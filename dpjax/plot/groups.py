@@ -31,7 +31,7 @@ def clusters_by_group(
     together. Clusters beyond the first eight are grey.
 
     Args:
-        names: one for each of the model's groups, in ascending order of their codes.
+        names: one for each of the model's groups, in ascending order; by default those in x.
         partition: by default `fit.partition()`.
     """
     weights = fit.model.weights
@@ -75,6 +75,7 @@ def clusters_by_group(
 
 
 def _names(fit: Fit, names: Sequence[Any] | None, count: int, column: int | None) -> list[str]:
+    names = getattr(fit.model.covariate_units, "names", None) if names is None else names
     if names is None:
         units, places = fit.model.covariate_units, np.arange(count, dtype=float)
         codes = places if units is None else units.outward(places[:, None])[:, column or 0]

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from dpjax.core.pytree import require_size
 from dpjax.plot.canvas import GREY, PALETTE, styled_axes
+from dpjax.plot.scales import label_times
 from dpjax.posterior.diagnostics import require_one_known
 from dpjax.posterior.fit import Fit
 
@@ -51,6 +52,7 @@ def lives(
     ax.set_yticks(range(len(lanes)), [name for name, _ in lanes], fontsize="small")
     ax.set(xlim=edges[[0, -1]], ylim=(len(lanes) - 0.4, -0.6), xlabel="time", ylabel="cluster")
     ax.grid(False, axis="y")
+    label_times(ax, fit)
     return ax
 
 

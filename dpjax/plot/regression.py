@@ -11,7 +11,14 @@ from dpjax.core.numerics import real
 from dpjax.models.mixture import Mixture
 from dpjax.models.reading import read_covariates
 from dpjax.plot.canvas import RED, percent, styled_axes
-from dpjax.plot.scales import fitted_values, is_discrete, is_near, off_the_scale, stepped_edges
+from dpjax.plot.scales import (
+    fitted_values,
+    is_discrete,
+    is_near,
+    label_times,
+    off_the_scale,
+    stepped_edges,
+)
 from dpjax.posterior.draws import Draws
 from dpjax.posterior.fit import Fit
 
@@ -70,6 +77,7 @@ def conditional(
     ax.locator_params(axis="y", integer=discrete)
     if len(across) == 1:
         ax.set_xticks(across)
+    label_times(ax, fit)
     ax.legend(
         frameon=False,
         ncols=3,

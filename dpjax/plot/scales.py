@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from dpjax.components import Bernoulli, Categorical, Poisson
+from dpjax.models.units import Days
 from dpjax.posterior.diagnostics import require_one_known
 from dpjax.posterior.fit import Fit
 
@@ -19,6 +20,15 @@ def fitted_values(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
     require_one_known(fit)
     values, units = np.asarray(jax.tree.leaves(fit.rows.y)[0], float), fit.model.units
     return values if units is None else units.outward(values), np.asarray(fit.rows.mask)
+
+
+def label_times(ax: Any, fit: Fit) -> None:
+    """Show dates on the x axis, if the fit's times were given so."""
+    if isinstance(fit.model.covariate_units, Days):
+        from matplotlib import dates
+
+        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(maxticks=8))
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
 
 
 def is_near(values: np.ndarray) -> np.ndarray:

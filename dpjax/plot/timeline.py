@@ -8,9 +8,10 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import ArrayLike
 
-from dpjax.models.reading import read_covariates
+from dpjax.models.reading import as_covariates, read_covariates
 from dpjax.plot.canvas import GREY, PALETTE, styled_axes
 from dpjax.plot.mixtures import _labels
+from dpjax.plot.scales import label_times
 from dpjax.posterior.fit import Fit
 from dpjax.posterior.partitions import contingency
 from dpjax.weights import Weights
@@ -44,7 +45,7 @@ def cluster_weights(
         raise ValueError("cluster_weights draws a fit with one covariate, such as time")
     x, units = np.asarray(fit.rows.x, float), fit.model.covariate_units
     places = (x if units is None else units.outward(x)).ravel()[present]
-    grid = _grid(places if times is None else times)
+    grid = _grid(places if times is None else as_covariates(fit.model, times))
     names, labels = np.unique(_labels(fit, partition)[present], return_inverse=True)
     sizes = np.bincount(labels)
     shown = np.argsort(-sizes, kind="stable")[:_MOST_BANDS]
@@ -66,6 +67,7 @@ def cluster_weights(
         areas[0].set_label(f"{len(shown)} clusters; colours repeat")
     ax.set(xlim=grid[[0, -1]], ylim=(0, 1), xlabel="time", ylabel="weight")
     ax.locator_params(axis="x", nbins=7)
+    label_times(ax, fit)
     ax.grid(False)
     ax.legend(frameon=False, ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.16))
     return ax

@@ -25,7 +25,7 @@ class Diagnostics:
     effective_size: dict[str, float]
 
     @classmethod
-    def of(cls, traces: dict[str, np.ndarray]) -> "Diagnostics":
+    def _of(cls, traces: dict[str, np.ndarray]) -> "Diagnostics":
         """From quantities of shape [chains, draws]."""
         measures = np.mean, np.std, r_hat, effective_size
         return cls(*({name: float(f(trace)) for name, trace in traces.items()} for f in measures))
@@ -33,6 +33,11 @@ class Diagnostics:
     @property
     def trouble(self) -> str:
         """What is wrong and what to do; empty if R-hat is at most 1.1 and each size at least 50."""
+        advice = "take more draws with dpjax.extend(fit, n), or raise num_warmup or thin"
+        return self._unmixed and f"{self._unmixed}; {advice}"
+
+    @property
+    def _unmixed(self) -> str:
         bad = [
             f"{name} (R-hat {self.r_hat[name]:.2f}, effective size {self.effective_size[name]:.0f})"
             for name in self.mean
@@ -43,10 +48,9 @@ class Diagnostics:
             any(name.startswith("log_density") for name in each) for each in (self.mean, bad)
         ]
         more += ", though they agree on the density" * (densities == [True, False])
-        advice = "take more draws with dpjax.extend(fit, n), or raise num_warmup or thin"
-        return f"the chains have not mixed in {', '.join(bad[:3])}{more}; {advice}" if bad else ""
+        return f"the chains have not mixed in {', '.join(bad[:3])}{more}" if bad else ""
 
-    def table(self, sampled: bool = True) -> list[str]:
+    def _table(self, sampled: bool = True) -> list[str]:
         """A line for each quantity. R-hat and sizes mean nothing unless chains `sampled` them."""
         lines = [f"{'':26}{'mean':>11}{'sd':>11}" + f"{'R-hat':>8}{'eff. size':>11}" * sampled]
         for name, mean in self.mean.items():

@@ -135,6 +135,13 @@ class UrnFit(Fit):
         return times if units is None else units.outward(times)
 
     @property
+    def _trouble(self) -> str:
+        if self.filtered is None or self.keys is None:
+            return super()._trouble
+        unmixed = self.diagnostics()._unmixed
+        return unmixed and f"{unmixed}; raise num_draws or thin, or drop method="
+
+    @property
     def num_living(self) -> Array:
         """The clusters alive at each of the `times`, shape [chains, draws, T]."""
         return jnp.sum(self.draws.counts > 0, axis=-1)

@@ -178,7 +178,7 @@ class Fit(Predicting):
 
     def diagnostics(self) -> Diagnostics:
         """R-hat and the effective sample size of each of the `traces`."""
-        return Diagnostics.of(self.traces())
+        return Diagnostics._of(self.traces())
 
     def summary(self) -> str:
         """The model, the method, the diagnostics and the posterior of the number of clusters."""
@@ -194,13 +194,17 @@ class Fit(Predicting):
             "Clusters: "
             + ", ".join(f"{counts[i]} ({times[i] / times.sum():.0%})" for i in likeliest),
             "",
-            *found.table(self.keys is not None),
+            *found._table(self.keys is not None),
         ]
         return "\n".join(lines)
 
     def __repr__(self) -> str:
         shape = " x ".join(map(str, np.shape(self.draws.overflow)))
         return f"<Fit of {shape} draws by {type(self.method).__name__}; see .summary()>"
+
+    @property
+    def _trouble(self) -> str:
+        return "" if self.keys is None else self.diagnostics().trouble
 
     def _description(self) -> str:
         mass = float(self.unassigned_mass.mean())

@@ -86,7 +86,7 @@ class LanguageFit(Pytree):
 
     def diagnostics(self) -> Diagnostics:
         """R-hat and the effective sample size of each of the `traces`."""
-        return Diagnostics.of(self.traces())
+        return Diagnostics._of(self.traces())
 
     def summary(self) -> str:
         """The sizes, and the posterior and diagnostics of the settings by context length."""
@@ -96,9 +96,13 @@ class LanguageFit(Pytree):
             f"{self.tree.num_tokens:,} tokens in {len(self.tree.nodes.sizes):,} contexts",
             f"{chains} x {draws:,} draws; {self._num_seatings:,} seatings kept",
             "",
-            *found.table(),
+            *found._table(),
         ]
         return "\n".join(lines)
+
+    @property
+    def _trouble(self) -> str:
+        return self.diagnostics().trouble
 
     def __repr__(self) -> str:
         shape = " x ".join(map(str, np.shape(self.num_tables)))

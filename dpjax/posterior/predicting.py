@@ -9,12 +9,13 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from dpjax.core.keys import read_key
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, as_real, is_concrete, over_replications, require, require_size
 from dpjax.core.rows import Rows
 from dpjax.core.settings import read_level, read_values
 from dpjax.models.mixture import Mixture
-from dpjax.models.reading import as_arrays, read_covariates, read_rows
+from dpjax.models.reading import as_arrays, as_covariates, read_covariates, read_rows
 from dpjax.posterior import prediction
 from dpjax.posterior.draws import Draws
 
@@ -22,9 +23,9 @@ from dpjax.posterior.draws import Draws
 class Predicting(Pytree):
     """The posterior predictive of a new row, and pointwise credible bands for the unknown F.
 
-    Arguments hold rows as in `infer`; a single row may come without its leading axis. For vector
-    data, CDFs and quantiles are those of each coordinate by itself. A CDF or exceedance takes one
-    `y` for all the rows of `x`, or one for each.
+    Arguments hold rows as in `infer`. A single row of `y` or `x` may come without its leading axis,
+    and then serves for all the rows of the other. For vector data, CDFs and quantiles are those of
+    each coordinate by itself.
     """
 
     model: Mixture
@@ -69,12 +70,15 @@ class Predicting(Pytree):
     @over_replications
     def mean(self, x: Any = None) -> Any:
         """The mean of a new row; with `x`, one for each of its rows."""
-        return self._outward(prediction.mean(self._bare, self.draws, self._covariates(x)[0], None))
+        x, places = self._covariates(x)
+        means = prediction.mean(self._bare, self.draws, x, None)
+        return self._outward(means if x is None or places else means[0])
 
     @over_replications
     def mean_interval(self, x: Any = None, level: ArrayLike = 0.95) -> tuple[Any, Any]:
-        x, _ = self._covariates(x)
-        low, high = self._outward(prediction.mean(self._bare, self.draws, x, read_level(level)))
+        x, places = self._covariates(x)
+        ends = prediction.mean(self._bare, self.draws, x, read_level(level))
+        low, high = self._outward(ends if x is None or places else ends[:, 0])
         return low, high
 
     @over_replications
@@ -98,7 +102,7 @@ class Predicting(Pytree):
         tiled = jax.tree.map(
             lambda leaf: jnp.tile(leaf, (count // len(leaf),) + (1,) * (leaf.ndim - 1)), x
         )
-        values = prediction.sample(self._bare, self.draws, key, tiled, count)
+        values = prediction.sample(self._bare, self.draws, read_key(key), tiled, count)
         return self._outward(
             jax.tree.map(lambda leaf: leaf.reshape(shape + places + leaf.shape[1:]), values)
         )
@@ -109,17 +113,17 @@ class Predicting(Pytree):
 
     def _new_rows(self, y: Any, x: Any, mask: Any) -> tuple[Rows, Array, bool]:
         """New rows in the model's units, their status, and whether one came without its axis."""
-        y, x = as_arrays(y, "y"), as_arrays(x, "x")
+        y, x = as_arrays(y, "y"), as_covariates(self.model, x)
         structure: Any = jax.tree.structure((y, x))
         if structure != jax.tree.structure((self.rows.y, self.rows.x)):
             raise ValueError(
                 "y and x must have the structure that was fitted; x is needed only if it had one"
             )
-        single = np.ndim(jax.tree.leaves(y)[0]) < jax.tree.leaves(self.rows.y)[0].ndim
-        if single:
-            y, x, mask = jax.tree.map(
-                _leading, (y, x, mask), is_leaf=lambda node: isinstance(node, list)
-            )
+        lone_y, lone_x = _is_one_row(y, self.rows.y), _is_one_row(x, self.rows.x)
+        single = lone_y and (lone_x or x is None)
+        count = 1 if single else np.size(jax.tree.leaves(x if lone_y else y)[0], 0)
+        y, mask = _repeated((y, mask), count) if lone_y else (y, mask)
+        x = _repeated(x, count) if lone_x else x
         rows, status = read_rows(self.model, y, x, mask)
         given, fitted = (
             [a.shape[1:] for a in jax.tree.leaves((r.y, r.x))] for r in (rows, self.rows)
@@ -152,6 +156,8 @@ class Predicting(Pytree):
         if places and np.shape(y) == shape:
             y = np.broadcast_to(0, places + shape)
             flat = jnp.broadcast_to(flat, y.shape)
+        if not places:
+            x = jax.tree.map(lambda leaf: jnp.repeat(leaf, len(flat), axis=0), x)
         if places and places != flat.shape[:1]:
             raise ValueError(f"y has {len(flat)} rows and x has {places[0]}; they need as many")
         values = prediction.cdf(self._bare, self.draws, flat, x, level)
@@ -173,17 +179,19 @@ class Predicting(Pytree):
         return self._outward(jnp.moveaxis(values, 1, 0).reshape(2, *shape))
 
     def _covariates(self, x: Any) -> tuple[Any, tuple[int, ...]]:
-        """x as arrays, and (its rows,) or () if the model has none."""
-        x = as_arrays(x, "x")
+        """x with an axis of rows; and (its rows,), or () if it came with no such axis."""
+        x = as_covariates(self.model, x)
+        lone = _is_one_row(x, self.rows.x)
+        x = _repeated(x, 1) if lone else x
         fitted = [leaf.shape[1:] for leaf in jax.tree.leaves(self.rows.x)]
         leaves = jax.tree.leaves(x)
         if [np.shape(leaf)[1:] for leaf in leaves] != fitted or not all(map(np.ndim, leaves)):
             raise ValueError(
-                f"x must hold rows of shape {fitted}, as fitted; write one row as [row]"
+                f"x must hold rows of shape {fitted}, as fitted; got {jax.tree.map(np.shape, x)}"
                 if fitted
                 else "this model takes no x"
             )
-        return read_covariates(self.model, x), tuple(len(leaf) for leaf in leaves[:1])
+        return read_covariates(self.model, x), tuple(len(leaf) for leaf in leaves[:1] if not lone)
 
     def _outward(self, values: Any) -> Any:
         return values if self.model.units is None else self.model.units.outward(values)
@@ -194,5 +202,14 @@ def _exp(values: Any) -> Any:
     return np.exp(np.asarray(values, np.float64)) if is_concrete(values) else jnp.exp(values)
 
 
-def _leading(value: Any) -> Any:
-    return (np.asarray(value) if is_concrete(value) else value)[None]
+def _is_one_row(values: Any, fitted: Any) -> bool:
+    pairs = zip(jax.tree.leaves(values)[:1], jax.tree.leaves(fitted), strict=False)
+    return any(np.shape(value) == rows.shape[1:] for value, rows in pairs)
+
+
+def _repeated(row: Any, count: int) -> Any:
+    def repeat(leaf: Any) -> Any:
+        xp: Any = np if is_concrete(leaf) else jnp
+        return xp.broadcast_to(xp.asarray(leaf), (count, *np.shape(leaf)))
+
+    return jax.tree.map(repeat, row, is_leaf=lambda node: isinstance(node, list))

@@ -154,7 +154,7 @@ class TopicFit(Pytree):
 
     def diagnostics(self) -> Diagnostics:
         """R-hat and the effective sample size of each of the `traces`."""
-        return Diagnostics.of(self.traces())
+        return Diagnostics._of(self.traces())
 
     def summary(self, vocabulary: Sequence[Any] | None = None, *, num_topics: int = 10) -> str:
         """The sizes, the diagnostics, and the largest topics' shares and own words."""
@@ -164,7 +164,7 @@ class TopicFit(Pytree):
             f"{chains} x {draws:,} draws; {self.state.capacity} slots, with "
             f"{np.mean(np.asarray(self.draws['overflow'])):.2g} tokens in the spare one",
             "",
-            *found.table(),
+            *found._table(),
         ]
         shares = np.asarray(self.corpus.lengths) @ self.proportions() / self.corpus.num_tokens
         listed = self.top_words(vocabulary, num_words=8, distinctive=True)
@@ -174,6 +174,10 @@ class TopicFit(Pytree):
             for index, words in enumerate(listed)
         ]
         return "\n".join(lines)
+
+    @property
+    def _trouble(self) -> str:
+        return self.diagnostics().trouble
 
     def __repr__(self) -> str:
         return (

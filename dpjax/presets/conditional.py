@@ -8,7 +8,8 @@ import numpy as np
 from dpjax import components, weights
 from dpjax.core.pytree import as_real
 from dpjax.models.mixture import Mixture
-from dpjax.models.units import Units
+from dpjax.models.reading import as_column
+from dpjax.models.units import Days, Units, is_dates
 from dpjax.presets.scaling import LEAST_RATE, robust_scaling
 
 MOST_COVARIATES = 32
@@ -32,14 +33,15 @@ class Scaled:
     def of(cls, y: Any, x: Any, mask: Any) -> "Scaled":
         if x is None:
             raise ValueError("this model needs covariates; pass x")
-        y, x = as_real(y, "y"), as_real(x, "x")
+        kind = Days if is_dates(x) else Units
+        y, x = as_column(as_real(y, "y")), as_real(kind()._numbers(x), "x")
         if np.shape(y)[:1] != np.shape(x)[:1]:
             raise ValueError(
                 f"y and x need as many rows; their shapes are {np.shape(y)} and {np.shape(x)}"
             )
         units, least_rate = robust_scaling(y, mask)
         present = np.ones(len(y), bool) if mask is None else np.reshape(mask, (len(y), -1)).any(1)
-        covariate_units, _ = robust_scaling(x, present, "x")
+        covariate_units = kind(**vars(robust_scaling(x, present, "x")[0]))
         points = covariate_units.inward(x)[present].reshape(present.sum(), -1)
         if points.shape[1] > MOST_COVARIATES:
             raise ValueError(f"x may have at most {MOST_COVARIATES} columns; got {points.shape[1]}")

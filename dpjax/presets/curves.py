@@ -11,6 +11,7 @@ from dpjax.components.spatial import SpatialField
 from dpjax.core.fields import read_points, spread_points
 from dpjax.core.pytree import as_real
 from dpjax.distributions import Gamma, LogNormal, Normal
+from dpjax.models.codes import GroupNames, is_text
 from dpjax.models.mixture import Mixture
 from dpjax.models.units import Units
 from dpjax.presets.conditional import Scaled
@@ -32,7 +33,7 @@ def single_p(
     Args:
         y: shape [rows]; with `sites`, [replicates, sites].
         x: shape [rows] or [rows, D]. The spatial form takes none.
-        atoms: "gp" for lines plus Gaussian processes, "linear", or "anova" for integer codes.
+        atoms: "gp" for lines plus Gaussian processes, "linear", or "anova" for codes or names.
         sites: coordinates [sites] or [sites, D], all in one unit of distance.
         site_covariates: shape [sites] or [sites, p], for a trend that all replicates share.
         residual: whether each replicate has a spatial field of its own, besides white noise.
@@ -47,8 +48,10 @@ def single_p(
                 "with sites=, leave out x and atoms; covariates go in site_covariates="
             )
         return _spatial(urn, y, sites, site_covariates, residual, mask)
-    if site_covariates is not None or not residual or np.ndim(y) > 1:
+    if site_covariates is not None or not residual or np.shape(y)[1:] not in ((), (1,)):
         raise ValueError("a table y [replicates, sites], site_covariates and residual need sites=")
+    names = GroupNames.of(x) if atoms == "anova" and is_text(x) else None
+    x = x if names is None else names._numbers(x)
     scaled = Scaled.of(y, x, mask)
     if atoms == "linear":
         return scaled.mixture(urn, None)
@@ -59,7 +62,7 @@ def single_p(
             slice(None) if mask is None else np.asarray(mask)
         ]
         effects = Anova(list(map(np.unique, codes.T)), signal, shape=1.0, rate=scaled.rate)
-        return Mixture(urn, effects, scaled.units)
+        return Mixture(urn, effects, scaled.units, names)
     # Distances between standardized rows grow as the root of the dimension.
     length_scale = LogNormal(np.full(size, math.log(size) / 2), 1.0)
     points = _centres(scaled.points, min(20 * size, 48))

@@ -8,11 +8,11 @@ import numpy as np
 
 from dpjax.components import MultivariateNormal
 from dpjax.components.moving import MovingNormal
-from dpjax.core.pytree import as_real, is_concrete
 from dpjax.distributions import Gamma, LogNormal, Uniform
 from dpjax.models.polya_urn import PolyaUrn
 from dpjax.models.units import Units
 from dpjax.presets.exchangeable import dirichlet_mixture
+from dpjax.presets.scaling import distinct_times
 from dpjax.weights.evolving import Evolving
 
 _MOST_TIMES = 400
@@ -28,12 +28,12 @@ def polya_urn(y: Any, x: Any, *, moving: bool = False, mask: Any = None) -> Poly
 
     Args:
         y: shape [rows] or [rows, D], in any units.
-        x: each row's time, in any units and order.
+        x: each row's time, in any units or as dates, in any order.
         moving: whether the clusters' means wander. Their covariance is then diagonal.
         mask: as for `infer`.
     """
     plain = dirichlet_mixture(y, covariance="diagonal" if moving else None, mask=mask)
-    units, rounded = _time_units(x, len(np.asarray(y)), mask)
+    units, rounded = _time_units(*distinct_times(y, x, mask))
     normal: Any = plain.components
     learned: dict[str, Any] = {"mean_count": LogNormal(math.log(0.1), 1.5)}
     if not isinstance(normal, MultivariateNormal):
@@ -46,21 +46,9 @@ def polya_urn(y: Any, x: Any, *, moving: bool = False, mask: Any = None) -> Poly
     return PolyaUrn(urn, normal, plain.units, units)
 
 
-def _time_units(x: Any, num_rows: int, mask: Any) -> tuple[Units, bool]:
+def _time_units(times: np.ndarray, kind: type[Units]) -> tuple[Units, bool]:
     """The first time and the step, and whether times are to be rounded to whole steps."""
-    if not is_concrete(x):
-        raise TypeError("a preset reads the data's values, so build it outside jit and vmap")
-    times = np.asarray(as_real(x, "x"), np.float64)
-    if times.shape not in ((num_rows,), (num_rows, 1)):
-        raise ValueError(
-            f"x must hold the time of each of {num_rows} rows; got the shape {list(times.shape)}"
-        )
-    times = times.ravel()
-    present = True if mask is None else np.reshape(mask, (num_rows, -1)).any(1)
-    if (bad := present & ~np.isfinite(times)).any():
-        raise ValueError(f"row {np.argmax(bad)} of x is NaN or infinite; drop it, or pass mask=")
-    times = np.unique(times[np.broadcast_to(present, num_rows)])
     step = np.quantile(np.diff(times), 0.5, method="lower") if len(times) > 1 else 1.0
     while len(np.unique(((times - times[0]) / step + 0.5) // 1)) > _MOST_TIMES:
         step *= 2
-    return Units(times[0], step), len(times) > _MOST_TIMES
+    return kind(times[0], step), len(times) > _MOST_TIMES

@@ -12,6 +12,7 @@ from dpjax.core.groups import MOST_GROUPS, Groups
 from dpjax.core.pytree import as_real, require_size
 from dpjax.distributions import Gamma, LogNormal, Normal
 from dpjax.models.mixture import Mixture
+from dpjax.models.reading import as_column
 from dpjax.presets.conditional import Scaled
 from dpjax.weights.grouped import GroupedDirichlet
 
@@ -42,7 +43,7 @@ def linked_base(
     if mean not in ("linear", "gp"):
         raise ValueError(f'mean must be "linear" or "gp"; got {mean!r}')
     most, scaled = require_size("max_groups", max_groups, high=MOST_GROUPS), Scaled.of(y, x, mask)
-    if np.ndim(y) != 1:
+    if (y := as_column(as_real(y, "y"))).ndim != 1:
         raise ValueError(f"y must have one value a row, shape [rows]; got {list(np.shape(y))}")
     points, dimension = np.unique(scaled.points, axis=0), scaled.dimension
     if len(points) <= most:
@@ -65,7 +66,7 @@ def linked_base(
         shape=LogNormal(math.log(2), 1.0),
         variance=LogNormal(math.log(0.1), 2.0),
         slope_scale=dimension**-0.5,
-        **_ties(scaled.units.inward(as_real(y, "y"))[present], scaled.points, design),
+        **_ties(scaled.units.inward(y)[present], scaled.points, design),
         **(process if mean == "gp" else {}),
     )
     prior = _weights(design, concentration, scaled)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dpjax.core.pytree import as_real, is_concrete
-from dpjax.models.units import Units
+from dpjax.models.units import Days, Units, is_dates
 
 LEAST_RATE = 0.02
 """With shape 1, a typical cluster then has a sixth of the data's spread."""
@@ -13,8 +13,7 @@ LEAST_RATE = 0.02
 
 def robust_scaling(y: Any, mask: Any, name: str = "y") -> tuple[Units, np.ndarray]:
     """Units that standardize y [N] or [N, D], and each coordinate's least prior rate."""
-    if not is_concrete(y, mask):
-        raise TypeError("a preset reads the data's values, so build it outside jit and vmap")
+    require_known(y, mask)
     values = np.asarray(as_real(y, name), np.float64)
     if values.ndim not in (1, 2) or not values.size:
         raise ValueError(
@@ -34,6 +33,38 @@ def robust_scaling(y: Any, mask: Any, name: str = "y") -> tuple[Units, np.ndarra
     summaries = [_column(column[kept]) for column, kept in zip(table.T, present.T, strict=True)]
     origin, scale, least_rate = np.transpose(summaries).reshape(3, *values.shape[1:])
     return Units(origin, scale), least_rate
+
+
+def require_known(*data: Any) -> None:
+    if not is_concrete(data):
+        raise TypeError("a preset reads the data's values, so build it outside jit and vmap")
+
+
+def present_values(y: Any, x: Any, mask: Any, noun: str) -> np.ndarray:
+    """From one number a row, such as its group or time, those of the rows that are present."""
+    if x is None:
+        raise ValueError(f"this model needs each row's {noun}; pass x")
+    require_known(y, x, mask)
+    values = np.asarray(as_real(x, "x"), np.float64)
+    if not values.ndim or not values.size or values.shape[1:] not in ((), (1,)):
+        raise ValueError(f"x must hold one {noun} a row, shape [rows]; got {list(values.shape)}")
+    if not isinstance(y, dict | tuple) and np.shape(y)[:1] != values.shape[:1]:
+        raise ValueError(
+            f"y and x need as many rows; their shapes are {np.shape(y)} and {values.shape}"
+        )
+    present = np.ones(len(values), bool) if mask is None else np.asarray(mask)
+    if present.dtype != bool or present.shape[:1] != values.shape[:1] or not present.any():
+        raise ValueError("mask must be Boolean, with an entry for each row, and not all False")
+    kept, values = present.reshape(len(values), -1).any(1), values.ravel()
+    if (bad := kept & ~np.isfinite(values)).any():
+        raise ValueError(f"row {np.argmax(bad)} of x is NaN or infinite; drop it, or pass mask=")
+    return values[kept]
+
+
+def distinct_times(y: Any, x: Any, mask: Any) -> tuple[np.ndarray, type[Units]]:
+    """The times of the rows that are present, ascending, and the kind of units that reads them."""
+    kind = Days if is_dates(x) else Units
+    return np.unique(present_values(y, kind()._numbers(x), mask, "time")), kind
 
 
 def _column(values: np.ndarray) -> tuple[float, float, float]:

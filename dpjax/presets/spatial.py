@@ -10,9 +10,8 @@ from dpjax.components import Components
 from dpjax.core.pytree import as_real
 from dpjax.distributions import Gamma, LogNormal, Uniform
 from dpjax.models.mixture import Mixture
-from dpjax.models.units import Units
 from dpjax.presets.exchangeable import dirichlet_mixture
-from dpjax.presets.scaling import robust_scaling
+from dpjax.presets.scaling import distinct_times
 from dpjax.weights.spatial.layouts import Lifetimes, Windows
 from dpjax.weights.spatial.process import SpatialGamma
 
@@ -35,17 +34,17 @@ def spatial_gamma(
     measures time as a share of the span of x, so `fit.values["window"]` is such a share.
 
     Args:
-        x: each row's time, in any units, with at most 1,024 distinct values.
+        x: each row's time, in any units or as dates, with at most 1,024 distinct values.
         lifetime: of a cluster: "exponential" with the window as its mean, or "fixed" at the window.
-        window: in the units of x, to fix it; or up to 8, which each get a learned mass.
+        window: in the units of x (days for dates), to fix it; or up to 8, each of learned mass.
         discount: a number or a prior. Above 0, there are more small clusters.
         components: in place of the normals. They describe y as it stands.
         mask: as for `infer`.
     """
     if lifetime not in _LAYOUTS:
         raise ValueError(f'lifetime must be "exponential" or "fixed"; got {lifetime!r}')
-    times = _distinct_times(y, x, mask)
-    units = Units(times[0], times[-1] - times[0] or 1.0)
+    times, kind = distinct_times(y, x, mask)
+    units = kind(times[0], times[-1] - times[0] or 1.0)
     mass = Gamma(2.0, 2.0)
     if window is None:
         # Its median lies halfway, in logs, between the mean gap and the span.
@@ -63,18 +62,3 @@ def spatial_gamma(
     if not normal.row_shape:
         learned["rate"] = Uniform(normal.rate, normal.rate + 2.0)
     return Mixture(prior, dataclasses.replace(normal, **learned), plain.units, units)
-
-
-def _distinct_times(y: Any, x: Any, mask: Any) -> np.ndarray:
-    if x is None:
-        raise ValueError("this model needs each row's time; pass x")
-    x = as_real(x, "x")
-    if np.shape(x)[1:] not in ((), (1,)) or np.shape(x)[:1] != np.shape(y)[:1] or not np.ndim(x):
-        raise ValueError(
-            f"x must hold one time for each row of y; their shapes are {np.shape(x)} and "
-            f"{np.shape(y)}"
-        )
-    present: Any = np.ones(len(x), bool) if mask is None else np.asarray(mask)
-    present = present.any(1) if present.ndim == 2 and present.dtype == bool else present
-    robust_scaling(x, present, "x")
-    return np.unique(np.asarray(x, np.float64)[present])

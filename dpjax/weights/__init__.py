@@ -18,6 +18,7 @@ from dpjax.weights.pitman_yor import Dirichlet, PitmanYor
 from dpjax.weights.probit import ProbitSticks
 from dpjax.weights.spatial.layouts import Cover, Lifetimes, Windows
 from dpjax.weights.spatial.process import SpatialGamma
+from dpjax.weights.sticks import Sticks
 
 __all__ = [
     "BetaOdds",
@@ -39,6 +40,7 @@ __all__ = [
     "PitmanYor",
     "ProbitSticks",
     "SpatialGamma",
+    "Sticks",
     "UniformCorrelation",
     "Urn",
     "Weights",

@@ -83,6 +83,35 @@ class Weights(Learnable):
     def _slots_to_simulate(self, num_rows: int) -> int:
         return min(num_rows + 1, 4096)
 
+    def _first_labels(self, labels: Array, x: Any, capacity: int) -> Array:
+        """A possible partition that resembles `labels` [N]."""
+        return labels
+
+    def _fewest_slots(self) -> int:
+        """The capacity below which `_first_labels` cannot succeed."""
+        return 2
+
+
+class Integrable(Weights):
+    """Weights that integrate out, perhaps given some latent numbers, and need no truncation."""
+
+    def _seating(self, state: Any) -> Seating:
+        raise NotImplementedError
+
+    def _redraw_latents(self, key: Array, state: Any, labels: Array, x: Any) -> Any:
+        """Update what `_seating` holds fixed, unless `update` does."""
+        return state
+
+    def _require_seating_in_turn(self) -> None:
+        """Refuse sizes at which moving one row at a time would take too long."""
+
+    def _slots_in_turn(self, num_rows: int) -> int:
+        """A capacity for moving one row at a time."""
+        return self.slots_needed(num_rows, num_rows)
+
+    def _slots_for_slices(self, num_rows: int) -> int:
+        raise NotImplementedError
+
 
 class Restrictable(Weights):
     """Weights of which a few slots can be redrawn far more cheaply than all."""
@@ -106,10 +135,10 @@ class UrnState(Pytree):
     log_weights: Array
 
 
-class Urn(Restrictable):
+class Urn(Integrable, Restrictable):
     """Exchangeable weights that integrate out, leaving a rule for seating rows in clusters.
 
-    A row joins a cluster of m rows with weight m - `discount`, or opens one with `opening_weight`.
+    A row joins a cluster of m rows with weight m - `discount`, or else opens a new one.
     The weights are drawn given the unordered partition, with the slots sorted by size. That puts
     the labels in their best order at every sweep, which stepwise label swaps only approach.
     """
@@ -215,6 +244,13 @@ class Urn(Restrictable):
             -np.log1p((1 - discount) / (opening + discount))
         )
         return math.ceil(occupied) + 2 + int(np.sum(log_left > math.log(leftover_rows)))
+
+    def _slots_in_turn(self, num_rows: int) -> int:
+        # Spare slots are cheap here, and growing would mean compiling again.
+        return min(max(2 * super()._slots_in_turn(num_rows), 40), num_rows + 8)
+
+    def _slots_for_slices(self, num_rows: int) -> int:
+        return min(self.slots_needed(num_rows, 1 / 800), 512)
 
     def _like_pitman_yor(self, num_rows: int) -> tuple[float, float]:
         """On the host: a comparable concentration, and about the prior's number of clusters."""

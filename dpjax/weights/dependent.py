@@ -22,7 +22,7 @@ LOG_FLOOR = -60.0
 class Dependent(Weights):
     """Weights that depend on x. They do not integrate out, so the last slot truncates the prior."""
 
-    shaping: ClassVar[tuple[str, ...]] = ()
+    _shaping: ClassVar[tuple[str, ...]] = ()
     """The settings that say how far sticks reach, as against how much they take."""
 
     def sample_state(self, key: Array, capacity: int) -> Any:
@@ -92,7 +92,7 @@ def update_sticks(
     """Settings and the logits of Beta sticks, given the rows that each took and that it passed.
 
     The settings on which the prior's two `parameters` depend are drawn with the sticks summed out.
-    `log_rest` is any other term of their log likelihood. `weights.shaping` settings are left alone.
+    `log_rest` is any other term of their log likelihood. The `_shaping` settings are left alone.
     """
     value_key, stick_key = jax.random.split(key)
     counts = real(jnp.stack([taken, passed, taken + passed]))
@@ -103,7 +103,7 @@ def update_sticks(
         each = log_rising(starts, counts)
         return jnp.sum(each[0] + each[1] - each[2]) + log_rest(part)
 
-    held = {name: value for name, value in values.items() if name in weights.shaping}
+    held = {name: value for name, value in values.items() if name in weights._shaping}
     free = {name: value for name, value in values.items() if name not in held}
     values = held | weights.given(held).update_values(value_key, free, log_likelihood)
     first, second = parameters(weights.given(values))

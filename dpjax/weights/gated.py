@@ -49,8 +49,8 @@ class Gated(Sticks, Restrictable):
         if len(draw_shape(self.locations)) > 1:
             raise ValueError("a draw of locations must be a number, or a vector like a row of x")
         for name in self.domains:
-            if self._setting_shape(name) not in ((), (self.dimension,) * (name in self.shaping)):
-                each = f", or {self.dimension} like a location" * (name in self.shaping)
+            if self._setting_shape(name) not in ((), (self.dimension,) * (name in self._shaping)):
+                each = f", or {self.dimension} like a location" * (name in self._shaping)
                 raise ValueError(f"{name} must be one number{each}")
 
     @property
@@ -107,7 +107,7 @@ class Gated(Sticks, Restrictable):
         return exchange
 
     def _step_sizes(self) -> Array:
-        reach = jnp.broadcast_to(real(getattr(self, self.shaping[0])), (self.dimension,))
+        reach = jnp.broadcast_to(real(getattr(self, self._shaping[0])), (self.dimension,))
         return jnp.append(2.0, reach)
 
     def start(self, key: Array, labels: Array, x: Any, capacity: int) -> StickState:
@@ -207,7 +207,7 @@ class KernelSticks(Gated):
     gate: Profile = static(default="exponential")
 
     domains: ClassVar = {"bandwidth": POSITIVE, "concentration": POSITIVE, "shape": POSITIVE}
-    shaping: ClassVar = ("bandwidth",)
+    _shaping: ClassVar = ("bandwidth",)
 
     def __post_init__(self) -> None:
         require_profile(self.gate, "gate")
@@ -240,7 +240,7 @@ class LocalDirichlet(Gated):
     radius: Any = 1.0
 
     domains: ClassVar = {"radius": POSITIVE, "concentration": POSITIVE}
-    shaping: ClassVar = ("radius",)
+    _shaping: ClassVar = ("radius",)
 
     def _fit_requirements(self, x: Any) -> Iterable[Requirement]:
         if "radius" not in self.priors and is_concrete(self, x):

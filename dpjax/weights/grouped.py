@@ -17,10 +17,11 @@ from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, Requirement, is_concrete, static
 from dpjax.core.rows import slot_sizes
 from dpjax.core.special import log_rising
+from dpjax.core.sticks import log_stick_weights
 from dpjax.core.variates import open_uniform
 from dpjax.distributions.learnable import POSITIVE, REAL, Values
 from dpjax.weights.dependent import Dependent
-from dpjax.weights.pitman_yor import Dirichlet, log_stick_weights
+from dpjax.weights.pitman_yor import Dirichlet
 
 
 class GroupedState(Pytree):

@@ -10,9 +10,9 @@ from jax.scipy.special import logsumexp
 
 from dpjax.core.pytree import Pytree, Requirement, require_size, static
 from dpjax.core.rows import Rows
+from dpjax.core.sticks import log_stick_weights
 from dpjax.distributions.learnable import POSITIVE, Values
 from dpjax.weights.dependent import Dependent, draw_sticks, update_sticks
-from dpjax.weights.pitman_yor import log_stick_weights
 from dpjax.weights.sticks import Sticks
 
 

@@ -13,20 +13,11 @@ from jax.scipy.special import gammaln
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, require_size
 from dpjax.core.special import log_rising
+from dpjax.core.sticks import log_stick_weights, split_logs
 from dpjax.core.variates import log_gamma
 from dpjax.distributions import Distribution
 from dpjax.distributions.learnable import POSITIVE
 from dpjax.weights.base import Urn
-
-
-def log_stick_weights(log_taken: Array, log_left: Array) -> Array:
-    """Log weights [K + 1] from log V and log(1 - V) of K sticks; the last is what they leave."""
-    return jnp.pad(log_taken, (0, 1)) + jnp.pad(jnp.cumsum(log_left), (1, 0))
-
-
-def split_logs(first: Array, second: Array) -> tuple[Array, Array]:
-    """The logs of a Beta draw and its complement, from two log gamma draws."""
-    return jax.nn.log_sigmoid(first - second), jax.nn.log_sigmoid(second - first)
 
 
 def expected_clusters(concentration: float, discount: float, num_rows: int) -> float:

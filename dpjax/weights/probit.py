@@ -66,8 +66,8 @@ class ProbitSticks(Sticks):
 
     domains: ClassVar = {"length_scale": POSITIVE, "nugget": (0.0, 1.0)} | PitmanYor.domains
     may_be_zero: ClassVar = ("nugget", "discount")
-    shaping: ClassVar = ("length_scale", "nugget")
-    num_moves: ClassVar = 2
+    _shaping: ClassVar = ("length_scale", "nugget")
+    _num_moves: ClassVar = 2
 
     def __post_init__(self) -> None:
         require_profile(self.covariance, "covariance")
@@ -207,7 +207,7 @@ class ProbitSticks(Sticks):
             new = self._state_of(values, state.sticks)
             return new, Regression.of(self.given(values)._design(new.shared, x), margins, reached)
 
-        priors = {name: prior for name, prior in self.priors.items() if name in self.shaping}
+        priors = {name: prior for name, prior in self.priors.items() if name in self._shaping}
         if not priors:
             _, fit = regress(state.values)
             return state, fit, fit.scores(state.sticks)

@@ -5,7 +5,7 @@ stick's share p and likelihood f; and B from the later ones. With those kept for
 a stick or swapping it with its neighbour costs one pass over the rows, with the labels summed out.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import jax
@@ -15,7 +15,7 @@ from jax import Array, lax
 from jax.scipy.special import ndtri
 
 from dpjax.core.lanes import select
-from dpjax.core.pytree import Pytree
+from dpjax.core.pytree import Pytree, Requirement
 from dpjax.core.rows import Rows
 from dpjax.core.variates import open_uniform
 from dpjax.distributions.learnable import Values
@@ -36,9 +36,14 @@ class StickState(Pytree):
 
 
 class Sticks(Dependent):
-    """w_k(x) = p_k(x) prod_{l < k} (1 - p_l(x)), for independent sticks."""
+    """w_k(x) = p_k(x) prod_{l < k} (1 - p_l(x)), for independent sticks.
 
-    num_moves: ClassVar[int] = 4
+    A stick is a row of S real numbers. A subclass gives `sample_sticks`, `log_stick_prior`, `share`
+    and `idle`, and is then fitted by Metropolis moves with the labels summed out. Each setting in
+    `domains` may be learned.
+    """
+
+    _num_moves: ClassVar[int] = 4
     """Proposals for each early stick in a sweep: one from the prior, and random walks.
 
     Few rows reach the later sticks, so those get only the first.
@@ -49,7 +54,7 @@ class Sticks(Dependent):
         raise NotImplementedError
 
     def log_stick_prior(self, stick: Array) -> Array:
-        """Up to terms that are free of the stick and of the `shaping` settings."""
+        """The log density of one stick, up to terms free of it and of the learned settings."""
         raise NotImplementedError
 
     def _log_delay(self, stick: Array) -> Array:
@@ -61,7 +66,7 @@ class Sticks(Dependent):
         return None
 
     def share(self, shared: Any, stick: Array, x: Array) -> Array:
-        """p(x) for one stick [S] and one row."""
+        """p(x) for one stick [S] and one row. `shared` is None in a direct subclass."""
         raise NotImplementedError
 
     def idle(self, stick: Array) -> Array:
@@ -73,7 +78,7 @@ class Sticks(Dependent):
         return 2.0
 
     def _carrying(self, key: Array, sticks: Array, x: Array) -> Callable[[Any], tuple[Array, Any]]:
-        """From this part with other `shaping` settings: the sticks to go with them, and the log
+        """From this part with other `_shaping` settings: the sticks to go with them, and the log
         Jacobian of that change, or minus infinity if it could not be undone."""
         return lambda other: (sticks, 0.0)
 
@@ -95,6 +100,19 @@ class Sticks(Dependent):
         value_key, stick_key = jax.random.split(key)
         values = self.draw_values(value_key)
         return self._state_of(values, self.given(values).sample_sticks(stick_key, capacity - 1))
+
+    def start(self, key: Array, labels: Array, x: Any, capacity: int) -> StickState:
+        values = self.central_values()
+        return self._state_of(values, self.given(values).sample_sticks(key, capacity - 1))
+
+    def update(
+        self, key: Array, state: StickState, labels: Array, sizes: Array, x: Any
+    ) -> tuple[StickState, Array]:
+        """Sticks and settings have already moved in the seating, so a subclass need add nothing."""
+        return state, jnp.arange(len(sizes), dtype=jnp.int32)
+
+    def covariate_requirements(self, x: Any) -> Iterable[Requirement]:
+        yield x is not None, f"{type(self).__name__} needs covariates; pass x"
 
     def log_weights(self, state: StickState, x: Any) -> Array:
         given = self.given(state.values)
@@ -133,8 +151,9 @@ class Sticks(Dependent):
         return state.replace(sticks=sticks), order, jnp.sum(through < target, 0, dtype=jnp.int32)
 
     def _move_settings(self, key: Array, state: StickState, fits: Array, x: Array) -> StickState:
-        """A Metropolis walk on the `shaping` settings."""
-        priors = {name: prior for name, prior in self.priors.items() if name in self.shaping}
+        """A Metropolis walk on the `_shaping` settings, or on all if none are named."""
+        names = self._shaping or self.domains
+        priors = {name: prior for name, prior in self.priors.items() if name in names}
         if not priors:
             return state
         carry_key, walk_key = jax.random.split(key)
@@ -159,7 +178,7 @@ class Sticks(Dependent):
             The sticks, their order, each row's running totals [K - 1, N] of density, and its whole.
         """
         fresh_key, walk_key, choice_key, exchange_key, chance_key = jax.random.split(key, 5)
-        (count, width), moves = state.sticks.shape, self.num_moves
+        (count, width), moves = state.sticks.shape, self._num_moves
         shares_of = self._shares_at(state.shared, x)
         shares = shares_of(state.sticks)
         uniforms = open_uniform(choice_key, (count, moves, 3))

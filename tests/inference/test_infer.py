@@ -85,7 +85,7 @@ def test_refusals(options, message):
 @pytest.mark.long
 def test_growth_between_draws_keeps_the_earlier_ones():
     tight = small.run(130, concentration=1e-3 - small.DISCOUNT, method=inference.Collapsed(4))
-    runner = chains.Chains(
+    runner = chains.MixtureChains(
         tight.method, tight.model._for_compiling(), tight.rows, tight.keys, tight.state, False
     )
     runner.draws, runner.labels = [tight.draws], [tight.labels]

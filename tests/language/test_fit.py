@@ -7,7 +7,7 @@ import pytest
 import dpjax as dp
 from dpjax.core.keys import plain as plain_keys
 from dpjax.distributions import Uniform
-from dpjax.inference.language.fits import Franchise
+from dpjax.inference.language import Franchise
 from dpjax.models.language.model import NGram, SequenceMemoizer
 from tests.language import plain
 

@@ -31,8 +31,8 @@ def test_against_arviz(name):
 
 
 def test_trouble_names_the_bad_quantities():
-    assert not Diagnostics.of({"fine": NOISE, "constant": np.ones((4, 100))}).trouble
-    trouble = Diagnostics.of(TRACES).trouble
+    assert not Diagnostics._of({"fine": NOISE, "constant": np.ones((4, 100))}).trouble
+    trouble = Diagnostics._of(TRACES).trouble
     assert [name for name in TRACES if name in trouble] == ["shifted", "stretched"]
-    assert Diagnostics.of({"stuck": np.arange(4)[:, None] * np.ones(100)}).trouble
-    assert Diagnostics.of({"short": NOISE[:, :3]}).trouble
+    assert Diagnostics._of({"stuck": np.arange(4)[:, None] * np.ones(100)}).trouble
+    assert Diagnostics._of({"short": NOISE[:, :3]}).trouble

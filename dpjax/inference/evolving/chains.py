@@ -1,7 +1,6 @@
-"""Run Markov chains on an urn's history, growing a capacity that turns out to bind."""
+"""Markov chains on an urn's history."""
 
 import dataclasses
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar, Self
 
 import jax
@@ -11,12 +10,12 @@ from jax import Array, lax
 
 from dpjax.core.compiling import tuned_jit
 from dpjax.core.numerics import real
-from dpjax.core.progress import progress_bar
 from dpjax.core.pytree import Pytree, is_concrete, on_device, require_size, stacked, static
 from dpjax.core.threefry import unrolled
 from dpjax.inference.evolving import paths
 from dpjax.inference.evolving.paths import UrnPath
 from dpjax.inference.evolving.series import Series
+from dpjax.inference.running import Chains, Threaded, joined, more_slots, one_chain
 from dpjax.models.polya_urn import PolyaUrn
 
 MOST_SLOTS, USUAL_SLOTS = 1024, 32
@@ -52,7 +51,7 @@ class UrnChain(Pytree):
 
 
 @dataclasses.dataclass
-class UrnChains:
+class UrnChains(Chains):
     """Chains in progress, and pieces [chains, draws, ...] of what `paths.record` gave."""
 
     method: UrnChain
@@ -77,70 +76,57 @@ class UrnChains:
             state = state.replace(survivors=_resized(state.survivors, capacity))
         return cls(method.replace(capacity=capacity), model, series, keys, state)
 
-    def run(self, num_warmup: int, num_draws: int, thin: int, progress: bool | None) -> None:
-        require_room(self.model, self.series, self.method.capacity, len(self.keys) * num_draws)
-        if not is_concrete(self.state, self.model, self.series):
-            self._traced(num_warmup, num_draws, thin)
-            return
-        with progress_bar(num_warmup + num_draws * thin, "sweeps", progress) as bar:
-            for done in range(0, num_warmup, _CHUNK):
-                self._chunk(1, sweeps := min(_CHUNK, num_warmup - done))
-                bar.update(sweeps)
-            for done in range(0, num_draws, _CHUNK):
-                piece = self._chunk(count := min(_CHUNK, num_draws - done), thin)
-                self.kept.append(piece)
-                bar.update(count * thin)
-
     def gathered(self) -> Any:
-        xp: Any = np if is_concrete(self.kept) else jnp
-        return on_device(jax.tree.map(lambda *parts: xp.concatenate(parts, 1), *self.kept))
+        return on_device(joined(self.kept))
 
-    def _chunk(self, count: int, thin: int) -> Any:
-        """Make `count` draws, repeating them with more slots for as long as the slots run out."""
-        while True:
-            state, piece = self._advanced(count, np.int32(thin))
-            if piece[0].overflow.mean() <= TOLERANCE or piece[2].any() or not self._grow():
-                self.state = state
-                return piece
+    def _make_room(self, num_draws: int) -> None:
+        require_room(self.model, self.series, self.method.capacity, len(self.keys) * num_draws)
 
-    def _advanced(self, count: int, thin: Any) -> Any:
+    def _chunk_size(self) -> int:
+        return _CHUNK
+
+    def _warm_up(self, count: int) -> None:
+        self._chunk(1, count)
+
+    def _keep(self, piece: Any) -> None:
+        self.kept.append(piece)
+
+    def _ran_out(self, state: UrnPath, piece: Any) -> bool:
+        draws, _, flags = piece
+        return draws.overflow.mean() > TOLERANCE and not flags.any()
+
+    def _advanced(self, count: int, thin: int) -> Any:
         """A thread runs each chain, since small steps in turn would leave the other cores idle."""
-        fixed, state = (self.method, self.model, self.series), jax.device_get(self.state)
-        starts = [
-            jax.device_put((key, jax.tree.map(lambda leaf, index=index: leaf[index], state)))
-            for index, key in enumerate(self.keys)
-        ]
-        fixed, thin = jax.device_put((fixed, thin))
-        lowered = tuned_jit(_advance, True).lower(*fixed, *starts[0], thin)
-        # Threads do not inherit JAX's settings, so they get a program that is already compiled.
-        program = lowered.compile()
+        state = jax.device_get(self.state)
+        starts = [jax.device_put((key, one_chain(state, i))) for i, key in enumerate(self.keys)]
+        *fixed, sweeps = jax.device_put((self.method, self.model, self.series, np.int32(thin)))
+        threads = Threaded(tuned_jit(_advance, True), *fixed, *starts[0], sweeps)
 
         def chain(start: Any) -> Any:
             (key, path), found = start, []
             for _ in range(count):
-                path, each = program(*fixed, key, path, thin)
+                path, each = threads.program(*fixed, key, path, sweeps)
                 found.append(jax.device_get(each))
             return jax.device_get(path), stacked(found)
 
-        with ThreadPoolExecutor() as pool:
-            return stacked(list(pool.map(chain, starts)))
+        return stacked(threads.map(chain, starts))
 
     def _grow(self) -> bool:
         old = self.state.survivors.shape[-1]
-        capacity = min(old + max(8, old // 2 + -(old // 2) % 8), MOST_SLOTS)
+        capacity = more_slots(old, MOST_SLOTS)
         self.method = self.method.replace(capacity=capacity)
         self.state = self.state.replace(survivors=_resized(self.state.survivors, capacity))
         self.kept = [(_padded(draws, capacity), *rest) for draws, *rest in self.kept]
         return capacity > old
 
-    def _traced(self, num_warmup: int, num_draws: int, thin: int) -> None:
+    def _run_traced(self, num_warmup: int, num_draws: int, thin: int) -> None:
         def chain(key: Array, path: UrnPath) -> Any:
             plan = jnp.full(num_draws, thin, jnp.int32).at[0].add(num_warmup)
             fixed = self.method, self.model, self.series, key
             return lax.scan(lambda path, sweeps: _advance(*fixed, path, sweeps), path, plan)
 
         self.state, piece = jax.vmap(chain)(self.keys, self.state)
-        self.kept.append(piece)
+        self._keep(piece)
 
 
 def require_history(series: Series, num_particles: int, capacity: int) -> None:

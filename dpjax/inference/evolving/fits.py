@@ -22,7 +22,7 @@ from dpjax.inference.evolving.particle import Particle
 from dpjax.inference.evolving.series import Series, arranged
 from dpjax.inference.fitting import Options, extend_fit, fit_model
 from dpjax.models.polya_urn import PolyaUrn
-from dpjax.models.reading import as_arrays, read_rows
+from dpjax.models.reading import as_covariates, read_rows
 from dpjax.posterior.diagnostics import ConvergenceWarning
 from dpjax.posterior.evolving import UrnFit
 
@@ -39,27 +39,25 @@ def _fit(model: PolyaUrn, key: Array, y: Any, x: Any, options: Options) -> UrnFi
             "over them; or use inference.Particle().step, which takes traced ones"
         )
     rows, status = read_rows(model, y, x, options.mask)
-    times, units = np.asarray(as_arrays(x, "x")), model.covariate_units
+    times, units = np.asarray(as_covariates(model, x)), model.covariate_units
     present: Any = np.ones(len(rows), bool) if options.mask is None else np.asarray(options.mask)
     present = present.reshape(len(rows), -1).any(1)
     times = times if units is None else units.inward(times)
     series = arranged(model, rows.y, times, present)
     if not is_concrete(key, model, rows):
-        # The fit will carry its units out through the transform.
-        for each in filter(None, (model.units, units)):
-            each._require_traceable()
+        model._require_traceable()
 
     method = _choose(options.method, model, np.ptp(times[present]))
     if isinstance(method, Particle):
         chain = _choose(None, model, np.ptp(times[present]))
-        return _reported(_filtered(key, method, chain, model, rows, status, series, options))
+        return _filtered(key, method, chain, model, rows, status, series, options)
     method._require_support(model)
     if isinstance(method, UrnGibbs) and _outliving(model, np.ptp(times[present])) == 1:
         raise ValueError("at a survival of 1, UrnGibbs cannot move earlier rows; drop method=")
     num_chains, num_warmup, num_draws, thin = options.sizes(*method.default_sizes)
     running = UrnChains.started(key, method, model._for_compiling(), series, num_chains)
     running.run(num_warmup, num_draws, thin, options.progress)
-    return _reported(_gathered(model, rows, status, running, thin))
+    return _gathered(model, rows, status, running, thin)
 
 
 @extend_fit.register(UrnFit)
@@ -72,7 +70,7 @@ def _extend(fit: UrnFit, num_draws: int, progress: bool | None) -> UrnFit:
     running = UrnChains(fit.method, model._for_compiling(), series, fit.keys, fit.state)
     running.kept = [(fit.draws, fit.labels, np.zeros(fit.draws.overflow.shape, np.int32))]
     running.run(0, num_draws, fit.thin, progress)
-    return _reported(_gathered(model, fit.rows, fit.status, running, fit.thin))
+    return _gathered(model, fit.rows, fit.status, running, fit.thin)
 
 
 def _choose(method: Any, model: PolyaUrn, span: float) -> Any:
@@ -146,15 +144,6 @@ def _gathered(model: PolyaUrn, rows: Rows, status: Array, running: UrnChains, th
     status, state = _status(status, flags, draws.overflow), on_device(running.state)
     fields = running.method, state, running.keys, status
     return UrnFit(model, rows, draws, labels, *fields, thin, 1, False, None)
-
-
-def _reported(fit: UrnFit) -> UrnFit:
-    sampled = is_concrete(checked(fit).status) and fit.keys is not None
-    if sampled and (trouble := fit.diagnostics().trouble):
-        if fit.filtered is not None:
-            trouble = trouble.partition("; ")[0] + "; raise num_draws or thin, or drop method="
-        warnings.warn(trouble, ConvergenceWarning, stacklevel=5)
-    return fit
 
 
 def _trace(method: Particle, key: Array, model: PolyaUrn, series: Series, count: int) -> Any:

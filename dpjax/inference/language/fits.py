@@ -1,7 +1,7 @@
-"""`infer` and `extend` for the language models."""
+"""What `infer` and `extend` do with a language model."""
 
-import warnings
-from concurrent.futures import ThreadPoolExecutor
+import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -9,9 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dpjax.core.progress import progress_bar
-from dpjax.core.pytree import is_concrete, stacked
-from dpjax.core.status import checked
+from dpjax.core.pytree import is_concrete, on_device, stacked
 from dpjax.inference.fitting import Options, extend_fit, fit_model
 from dpjax.inference.language.franchise import (
     SETTLING_SWEEPS,
@@ -21,12 +19,10 @@ from dpjax.inference.language.franchise import (
     advance,
     unseated,
 )
+from dpjax.inference.running import Chains, Threaded, joined, one_chain
+from dpjax.models.language.contexts import ContextTree
 from dpjax.models.language.model import LanguageModel
-from dpjax.posterior.diagnostics import ConvergenceWarning
 from dpjax.posterior.language import LanguageFit
-
-Run = tuple[Restaurants, Any, Any]
-"""The chains' last states, their draws of the settings and tables, and their kept seatings."""
 
 
 @fit_model.register(LanguageModel)
@@ -39,37 +35,23 @@ def _fit(model: LanguageModel, key: Array, y: Any, x: Any, options: Options) -> 
     num_chains, num_warmup, num_draws, thin = options.sizes(4, 200, 500)
     tree, keys = model.index(y), jax.random.split(key, num_chains)
     start, stride = unseated(model, tree), _stride(method, num_chains, num_draws)
-    skipped = SETTLING_SWEEPS + num_warmup
-    plan = range(0, skipped), range(num_draws), thin, stride
-    if is_concrete(key, model, start):
-        run = _run(keys, start, model, [start.chain] * num_chains, *plan, options.progress)
-    else:
-        run = jax.vmap(lambda key: _run_traced(key, start, model, *plan))(keys)
-    state, (values, num_tables), levels = run
-    sizes = skipped + num_draws * thin, thin, stride
-    return _finished(
-        LanguageFit(
-            model, tree, values, num_tables, levels, method, state, keys, start.status, *sizes
-        )
-    )
+    state = jax.tree.map(lambda leaf: _repeated(leaf, num_chains), start.chain)
+    chains = _Chains(model, start, keys, state, stride)
+    chains.run(SETTLING_SWEEPS + num_warmup, num_draws, thin, options.progress)
+    return chains.finished(tree, method, thin)
 
 
 @extend_fit.register(LanguageFit)
 def _extend(fit: LanguageFit, num_draws: int, progress: bool | None) -> LanguageFit:
     if not is_concrete(fit) or np.ndim(fit.status):
         raise ValueError("extend takes one language fit, outside jit and vmap")
-    (num_chains, done), last = fit.num_tables.shape, jax.device_get(fit.state)
-    stride = _stride(fit.method, num_chains, done + num_draws)
-    chains = [jax.tree.map(lambda leaf, i=i: leaf[i], last) for i in range(num_chains)]
-    plan = range(fit.num_sweeps, fit.num_sweeps), range(done, done + num_draws), fit.thin, stride
-    state, *new = _run(fit.keys, unseated(fit.model, fit.tree), fit.model, chains, *plan, progress)
-    step = stride // fit.stride
-    old = [(fit.values, fit.num_tables), np.asarray(fit.levels)[:, step - 1 :: step]]
-    (values, num_tables), levels = jax.device_put(
-        jax.tree.map(lambda *parts: np.concatenate(parts, 1), old, new)
-    )
-    fit = fit.replace(values=values, num_tables=num_tables, levels=levels, state=state)
-    return _finished(fit.replace(num_sweeps=fit.num_sweeps + num_draws * fit.thin, stride=stride))
+    num_chains, made = fit.num_tables.shape
+    stride = _stride(fit.method, num_chains, made + num_draws)
+    start, step = unseated(fit.model, fit.tree), stride // fit.stride
+    chains = _Chains(fit.model, start, fit.keys, fit.state, stride, fit.num_sweeps, made)
+    chains.pieces = [(fit.values, fit.num_tables, np.asarray(fit.levels)[:, step - 1 :: step])]
+    chains.run(0, num_draws, fit.thin, progress)
+    return chains.finished(fit.tree, fit.method, fit.thin)
 
 
 def _stride(method: Franchise, num_chains: int, num_draws: int) -> int:
@@ -77,83 +59,87 @@ def _stride(method: Franchise, num_chains: int, num_draws: int) -> int:
     return 1 << (num_draws // (max(method.max_seatings // num_chains, 1) + 1)).bit_length()
 
 
-def _run(
-    keys: Array,
-    start: FranchiseState,
-    model: LanguageModel,
-    chains: list[Restaurants],
-    warmup: range,
-    draws: range,
-    thin: int,
-    stride: int,
-    progress: bool | None,
-) -> Run:
-    """Each chain on a thread: the sweeps numbered `warmup`, then the draws numbered `draws`."""
-    # Threads do not inherit JAX's settings, so they get a program that is already compiled.
-    zero, each_key, model = np.int32(0), list(keys), jax.device_put(model)
-    program = advance.lower(each_key[0], start, model, zero, zero).compile()
-    chains, kept = jax.device_put(chains), []
-    levels = np.zeros((len(chains), draws.stop // stride, len(start.layout.starts) - 1), np.int16)
-    total = len(warmup) + len(draws) * thin
-    with ThreadPoolExecutor() as pool, progress_bar(total, "sweeps", progress) as bar:
-
-        def advanced(first: int, count: int) -> list[Restaurants]:
-            def one(key: Array, chain: Restaurants) -> Restaurants:
-                numbers = np.int32(first), np.int32(count)
-                return jax.block_until_ready(
-                    program(key, start.replace(chain=chain), model, *numbers)
-                )
-
-            new = list(pool.map(one, each_key, chains))
-            bar.update(count)
-            return new
-
-        size = max(2**20 // levels.shape[-1], 1)
-        for first in warmup[::size]:
-            chains = advanced(first, min(size, warmup.stop - first))
-        for index, draw in enumerate(draws):
-            chains = advanced(warmup.stop + index * thin, thin)
-            on_host = jax.tree.map(np.asarray, chains)
-            kept.append(stacked([_record(chain) for chain in on_host], 0))
-            if (draw + 1) % stride == 0:
-                levels[:, draw // stride] = [chain.seating.levels for chain in on_host]
-    return jax.device_put(
-        (stacked(chains, 0), stacked(kept, 1), levels[:, draws.start // stride :])
-    )
+def _repeated(leaf: Any, count: int) -> Any:
+    xp: Any = np if is_concrete(leaf) else jnp
+    return xp.stack([leaf] * count)
 
 
-def _run_traced(
-    key: Array,
-    start: FranchiseState,
-    model: LanguageModel,
-    warmup: range,
-    draws: range,
-    thin: int,
-    stride: int,
-) -> Run:
-    """One chain, with the warm-up as part of the first draw so that the sweep compiles once."""
+@dataclasses.dataclass
+class _Chains(Chains):
+    """Chains in progress.
 
-    def draw(carry: tuple[Restaurants, Array], index: Array) -> tuple[Any, Any]:
-        first = jnp.where(index == 0, warmup.start, warmup.stop + index * thin)
-        count = warmup.stop + (index + 1) * thin - first
-        chain = advance(key, start.replace(chain=carry[0]), model, first, count)
-        levels = (
-            carry[1].at[index // stride].set(chain.seating.levels.astype(jnp.int16), mode="drop")
-        )
-        return (chain, levels), _record(chain)
+    Attributes:
+        start: what all the chains share.
+        pieces: the settings and the number of tables of each draw, and every `stride`-th seating.
+    """
 
-    blank = jnp.zeros((len(draws) // stride, len(start.chain.seating.levels)), jnp.int16)
-    (chain, levels), kept = lax.scan(
-        draw, (start.chain, blank), jnp.arange(len(draws), dtype=np.int32)
-    )
-    return chain, kept, levels
+    model: LanguageModel
+    start: FranchiseState
+    keys: Array
+    state: Restaurants
+    stride: int
+    num_sweeps: int = 0
+    num_draws: int = 0
+    pieces: list[Any] = dataclasses.field(default_factory=list)
+
+    def finished(self, tree: ContextTree, method: Franchise, thin: int) -> LanguageFit:
+        draws, state = on_device((joined(self.pieces), self.state))
+        fields: Any = *draws, method, state, self.keys, self.start.status
+        fields += self.num_sweeps, thin, self.stride
+        return LanguageFit(self.model, tree, *fields)
+
+    def _chunk_size(self) -> int:
+        return max(2**20 // self.state.seating.levels.shape[-1], 1)
+
+    def _draws_at_once(self) -> int:
+        return self.stride - self.num_draws % self.stride
+
+    def _warm_up(self, count: int) -> None:
+        self._chunk(1, count)
+
+    @functools.cached_property
+    def _threads(self) -> Threaded:
+        return Threaded(advance, self.keys[0], self.start, self.model, np.int32(0), np.int32(0))
+
+    def _advanced(self, count: int, thin: int) -> tuple[Restaurants, Any]:
+        threads, last = self._threads, jax.device_get(self.state)
+        firsts = self.num_sweeps + thin * np.arange(count, dtype=np.int32)
+        model, self.num_sweeps = jax.device_put(self.model), self.num_sweeps + count * thin
+
+        def run(start: tuple[Array, Restaurants]) -> Any:
+            (key, chain), records = start, []
+            for first in firsts:
+                state = self.start.replace(chain=chain)
+                chain = threads.program(key, state, model, first, np.int32(thin))
+                records.append(_record(jax.tree.map(np.asarray, chain)))
+            return chain, stacked(records)
+
+        starts = [(key, jax.device_put(one_chain(last, i))) for i, key in enumerate(self.keys)]
+        return stacked(threads.map(run, starts))
+
+    def _keep(self, piece: Any) -> None:
+        self.num_draws += piece[1].shape[1]
+        levels = self.state.seating.levels[:, None].astype(np.int16)
+        self.pieces.append((*piece, levels[:, : int(self.num_draws % self.stride == 0)]))
+
+    def _run_traced(self, num_warmup: int, num_draws: int, thin: int) -> None:
+        def run(key: Array, chain: Restaurants) -> Any:
+            def draw(carry: tuple[Restaurants, Array], index: Array) -> tuple[Any, Any]:
+                first = jnp.where(index == 0, 0, num_warmup + index * thin)
+                count = num_warmup + (index + 1) * thin - first
+                chain = advance(key, self.start.replace(chain=carry[0]), self.model, first, count)
+                levels = chain.seating.levels.astype(jnp.int16)
+                kept = carry[1].at[index // self.stride].set(levels, mode="drop")
+                return (chain, kept), _record(chain)
+
+            blank = jnp.zeros((num_draws // self.stride, len(chain.seating.levels)), jnp.int16)
+            indices = jnp.arange(num_draws, dtype=np.int32)
+            (chain, kept), records = lax.scan(draw, (chain, blank), indices)
+            return chain, (*records, kept)
+
+        self.state, piece = jax.vmap(run)(self.keys, self.state)
+        self.pieces, self.num_sweeps = [piece], num_warmup + num_draws * thin
 
 
 def _record(chain: Restaurants) -> Any:
     return chain.values, chain.seating.tables.sum(dtype=np.int32)
-
-
-def _finished(fit: LanguageFit) -> LanguageFit:
-    if is_concrete(checked(fit)) and (trouble := fit.diagnostics().trouble):
-        warnings.warn(trouble, ConvergenceWarning, stacklevel=5)
-    return fit

@@ -12,6 +12,7 @@ from dpjax.core.numerics import real
 from dpjax.core.progress import progress_bar
 from dpjax.core.pytree import is_concrete
 from dpjax.core.rows import Rows, in_chunks, slot_sizes
+from dpjax.core.sticks import log_stick_weights, split_logs
 from dpjax.core.threefry import unrolled
 from dpjax.core.variates import log_gamma
 from dpjax.inference.mixtures.method import start
@@ -24,7 +25,6 @@ from dpjax.inference.mixtures.variational import (
 )
 from dpjax.posterior.draws import Draws
 from dpjax.weights.base import UrnState
-from dpjax.weights.pitman_yor import log_stick_weights, split_logs
 
 _CHUNK, _MOST_SLOTS = 200, 1024
 

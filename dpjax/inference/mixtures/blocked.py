@@ -1,5 +1,6 @@
 """Samplers that seat all rows at once, given the weights and atoms."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -24,13 +25,15 @@ from dpjax.inference.mixtures.gibbs import (
 )
 from dpjax.inference.mixtures.method import Info
 from dpjax.inference.mixtures.restricted import refine
+from dpjax.inference.mixtures.trading import seat_after_trades
 from dpjax.models.mixture import Mixture
-from dpjax.weights import Dependent
+from dpjax.weights import Dependent, Urn
 from dpjax.weights.base import Restrictable
 from dpjax.weights.dependent import LOG_FLOOR
 from dpjax.weights.localized import Localized
 
 _PILOT_ROWS, _PILOT_SWEEPS, _PILOT_POWER = 512, 150, 1.2
+_TRADING_ROWS, _TRADES = 1000, 12
 
 
 class Blocked(Gibbs):
@@ -100,23 +103,14 @@ class Blocked(Gibbs):
             return _seat_locally(key, state, model, rows, slices=False)
         prior, (key, refine_key) = model.weights, jax.random.split(key)
         if isinstance(prior, Dependent):
-            log_fits = model.components.given(state.component_values)._log_fits(state.atoms, rows)
-            # A cluster that formed in the last slot could never leave it, so at first none may.
-            is_early = 2 * state.sweep < state.num_warmup
-            log_fits = log_fits.at[-1].add(jnp.where(is_early, LOG_FLOOR / 4, 0))
-            weights, order, labels = prior._reseat(key, state.weights, log_fits, rows)
-            atoms = jax.tree.map(lambda leaf: leaf[order], state.atoms)
-            # Atoms of bounded support may take some sweeps to cover every row.
-            is_lost = (rows.mask & ~(log_fits.max(0) > -jnp.inf)).any() & (state.sweep >= 50)
-            status = state.status | flag(is_lost, Status.NUMERICAL)
-            state = state.replace(weights=weights, atoms=atoms, status=status)
-            # A row that no slot can reach goes to the last, where the overflow shows it.
-            labels = jnp.where(rows.mask, labels % state.capacity, -1)
+            state = _seat_by_covariates(key, state, model, rows)
+        elif count := self._trades(model, len(rows)):
+            state = seat_after_trades(key, state, model, rows, count)
         else:
-            labels = seat_together(
-                key, state, model, rows, lambda x, _: prior.log_weights(state.weights, x)
-            )
-        state, in_last = state.replace(labels=labels), jnp.sum(labels == state.capacity - 1)
+            log_weights = functools.partial(prior.log_weights, state.weights)
+            labels = seat_together(key, state, model, rows, lambda x, _: log_weights(x))
+            state = state.replace(labels=labels)
+        in_last = jnp.sum(state.labels == state.capacity - 1)
         # Without covariates a whole sweep costs little more than a round.
         if (
             rows.x is not None
@@ -125,6 +119,31 @@ class Blocked(Gibbs):
         ):
             state = refine(refine_key, state, prior, model.components, rows)
         return state, in_last + prior._overflow(state.weights, len(rows))
+
+    def _trades(self, model: Mixture, num_rows: int) -> int:
+        """How many moves on overlapping clusters precede the seating."""
+        assert self.capacity is not None
+        # The moves hold every slot's density at every row, and write out a term for each slot.
+        is_worth = num_rows >= _TRADING_ROWS and self.capacity <= min(64, 2**25 // num_rows)
+        is_possible = isinstance(model.weights, Urn) and model.components._is_location_scale
+        return _TRADES * (is_worth and is_possible)
+
+
+def _seat_by_covariates(key: Array, state: ChainState, model: Any, rows: Rows) -> ChainState:
+    log_fits = model.components.given(state.component_values)._log_fits(state.atoms, rows)
+    # A cluster that formed in the last slot could never leave it, so at first none may.
+    is_early = 2 * state.sweep < state.num_warmup
+    log_fits = log_fits.at[-1].add(jnp.where(is_early, LOG_FLOOR / 4, 0))
+    weights, order, labels = model.weights._reseat(key, state.weights, log_fits, rows)
+    # Atoms of bounded support may take some sweeps to cover every row.
+    is_lost = (rows.mask & ~(log_fits.max(0) > -jnp.inf)).any() & (state.sweep >= 50)
+    return state.replace(
+        # A row that no slot can reach goes to the last, where the overflow shows it.
+        labels=jnp.where(rows.mask, labels % state.capacity, -1),
+        atoms=jax.tree.map(lambda leaf: leaf[order], state.atoms),
+        weights=weights,
+        status=state.status | flag(is_lost, Status.NUMERICAL),
+    )
 
 
 def _seat_locally(
@@ -169,12 +188,10 @@ class Slice(Blocked):
 
     def _require_support(self, model: Mixture) -> None:
         super()._require_support(model)
-        self._require_urn(model)
+        self._integrable(model)
 
     def _slots_wanted(self, model: Mixture, num_rows: int) -> int:
-        if isinstance(model.weights, Localized):
-            return model.weights._slots_for_slices(num_rows)
-        return min(model.weights.slots_needed(num_rows, self._tolerance(model, num_rows) / 8), 512)
+        return self._integrable(model)._slots_for_slices(num_rows)
 
     def _start(self, key: Array, model: Mixture, rows: Rows) -> ChainState:
         start_key, seat_key, refresh_key = jax.random.split(key, 3)

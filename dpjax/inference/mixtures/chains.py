@@ -1,8 +1,7 @@
-"""Run Markov chains in compiled chunks, growing a capacity that turns out to bind."""
+"""A mixture's Markov chains, and the draws that they record."""
 
 import dataclasses
 import math
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
 import jax
@@ -11,7 +10,6 @@ import numpy as np
 from jax import Array, lax
 
 from dpjax.core.compiling import compiling, hasty_jit, tuned_jit
-from dpjax.core.progress import progress_bar
 from dpjax.core.pytree import is_concrete
 from dpjax.core.rows import Rows, slot_sizes
 from dpjax.core.threefry import unrolled
@@ -19,6 +17,7 @@ from dpjax.inference.mixtures.blocked import Blocked
 from dpjax.inference.mixtures.collapsed import Collapsed
 from dpjax.inference.mixtures.gibbs import ChainState, Gibbs, grown, integrates_out
 from dpjax.inference.mixtures.method import MOST_SLOTS, start
+from dpjax.inference.running import Chains, Threaded, joined, more_slots
 from dpjax.models.mixture import Mixture
 from dpjax.posterior.draws import Draws
 from dpjax.weights import Dependent
@@ -30,11 +29,11 @@ _MOST_LABELS = 2**24
 
 
 @dataclasses.dataclass
-class Chains:
+class MixtureChains(Chains):
     """Chains in progress, and the draws that they have given.
 
     Attributes:
-        keys: one a chain. A sweep's key follows from its number, so chunks do not affect results.
+        keys: one a chain.
         label_stride: the labels of every so many draws are kept.
         automatic: whether `infer` chose the method, and so may change it.
     """
@@ -81,63 +80,34 @@ class Chains:
     def tolerance(self) -> float:
         return self.method._tolerance(self.model, len(self.rows))
 
-    def run(self, num_warmup: int, num_draws: int, thin: int, progress: bool | None) -> None:
-        """Add draws after some warm-up sweeps."""
-        self._limit_labels(self.num_draws + num_draws)
-        if not is_concrete(self.state, self.model, self.rows):
-            self.state, draws, labels = self._traced(num_warmup, num_draws, thin)
-            self._keep(draws, labels)
-            return
-        size = _chunk_size(self.rows)
-        with progress_bar(num_warmup + num_draws * thin, "sweeps", progress) as bar:
-            for done in range(0, num_warmup, size):
-                bar.update(count := min(size, num_warmup - done))
-                self._chunk(size, count, 1)
-            for done in range(0, num_draws, size):
-                self._keep(*self._chunk(size, count := min(size, num_draws - done), thin))
-                bar.update(count * thin)
-
     def gathered(self) -> tuple[Draws, Array]:
         """All the draws, padded to the final capacity, and the labels that were kept."""
-        xp: Any = np if is_concrete(self.draws) else jnp
-        draws = jax.tree.map(lambda *parts: xp.concatenate(parts, 1), *self.draws)
-        return jax.device_put((draws, xp.concatenate(self.labels, 1)))
+        return jax.device_put((joined(self.draws), joined(self.labels)))
 
-    def _chunk(self, size: int, count: int, thin: int) -> tuple[Draws, np.ndarray]:
-        """Make `count` draws, repeating them with more slots for as long as the slots run out."""
-        while True:
-            state, *kept = self._advanced(np.int32(count), np.int32(thin), size)
-            draws, labels = jax.tree.map(lambda leaf: np.asarray(leaf)[:, :count], kept)
-            # A short chunk must not grow on one chance event.
-            allowed = self.tolerance * max(draws.overflow.size, 100)
-            if (
-                draws.overflow.sum() <= allowed
-                or np.asarray(state.status).any()
-                or not self._grow()
-            ):
-                self.state = state
-                return draws, labels
+    def _chunk_size(self) -> int:
+        return _chunk_size(self.rows)
 
-    def _advanced(self, *plan: Any) -> Any:
-        fixed = self.method, self.model, self.rows
-        advance = _advance_on_host(self.method, self.rows)
-        if not _run_apart(self.method, self.rows):
-            return advance(*fixed, self.keys, self.state, *plan)
-        chains = [_one_chain((self.keys, self.state), index) for index in range(len(self.keys))]
-        lowered = advance.lower(*fixed, *chains[0], *plan)
-        # Threads do not inherit JAX's settings, so they get a program that is already compiled.
-        program = lowered.compile()
-        # Batched LAPACK calls wait on the pool that runs them, so several at once can deadlock.
-        with ThreadPoolExecutor(1 if "lapack" in lowered.as_text() else None) as pool:
-            parts = list(
-                pool.map(lambda chain: jax.device_get(program(*fixed, *chain, *plan[:2])), chains)
-            )
-        state, *kept = jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
-        return jax.device_put(state), *kept
+    def _advanced(self, count: int, thin: int) -> tuple[ChainState, Any]:
+        fixed, plan = (self.method, self.model, self.rows), (np.int32(count), np.int32(thin))
+        advance, size = _advance_on_host(self.method, self.rows), self._chunk_size()
+        if _run_apart(self.method, self.rows):
+            chains = [_one_chain((self.keys, self.state), index) for index in range(len(self.keys))]
+            threads = Threaded(advance, *fixed, *chains[0], *plan, size)
+            parts = threads.map(lambda chain: threads.program(*fixed, *chain, *plan), chains)
+            state, *kept = jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+            state = jax.device_put(state)
+        else:
+            state, *kept = advance(*fixed, self.keys, self.state, *plan, size)
+        return state, jax.tree.map(lambda leaf: np.asarray(leaf)[:, :count], kept)
+
+    def _ran_out(self, state: ChainState, piece: Any) -> bool:
+        # A short chunk must not grow on one chance event.
+        allowed = self.tolerance * max(piece[0].overflow.size, 100)
+        return piece[0].overflow.sum() > allowed and not np.asarray(state.status).any()
 
     def _grow(self) -> bool:
         old = self.state.capacity
-        capacity = min(old + max(8, old // 2 + -(old // 2) % 8), MOST_SLOTS)
+        capacity = more_slots(old, MOST_SLOTS)
         if capacity == old:
             return False
         self.method = self.method.replace(capacity=capacity)
@@ -153,33 +123,29 @@ class Chains:
         ]
         return True
 
-    def _keep(self, draws: Draws, labels: Any) -> None:
+    def _keep(self, piece: tuple[Draws, Any]) -> None:
+        draws, labels = piece
         wanted = labels[:, -self.num_draws % self.label_stride :: self.label_stride]
         self.labels.append(wanted.copy())
         self.draws.append(draws)
 
-    def _limit_labels(self, num_draws: int) -> None:
+    def _make_room(self, num_draws: int) -> None:
         """Thin the labels by a power of two, so that they do not outweigh everything else."""
         most = max(_MOST_LABELS // (len(self.rows) * len(self.keys)), 4)
-        stride = 1 << max(math.ceil(math.log2(num_draws / most)), 0)
+        stride = 1 << max(math.ceil(math.log2((self.num_draws + num_draws) / most)), 0)
         if stride > self.label_stride:
             self.labels = [part[:, :: stride // self.label_stride] for part in self.labels]
             self.label_stride = stride
 
-    def _traced(
-        self, num_warmup: int, num_draws: int, thin: int
-    ) -> tuple[ChainState, Draws, Array]:
-        """Warm-up and draws as two turns of one loop, so that the sweep compiles once."""
-
+    def _run_traced(self, num_warmup: int, num_draws: int, thin: int) -> None:
         def phase(state: ChainState, plan: Array) -> tuple[ChainState, Any]:
             inputs = self.method, self.model, self.rows, self.keys, state
             state, draws, labels = _advance_traced(*inputs, plan[0], plan[1], num_draws)
             return state, (draws, labels)
 
         plans = jnp.array([[1, num_warmup], [num_draws, thin]], jnp.int32)
-        state, kept = lax.scan(phase, self.state, plans)
-        draws, labels = jax.tree.map(lambda leaf: leaf[1], kept)
-        return state, draws, labels
+        self.state, kept = lax.scan(phase, self.state, plans)
+        self._keep(jax.tree.map(lambda leaf: leaf[1], kept))
 
 
 def _run_apart(method: Gibbs, rows: Rows) -> bool:

@@ -11,7 +11,6 @@ from dpjax.core.rows import Rows
 from dpjax.core.variates import choose, open_uniform
 from dpjax.inference.mixtures.gibbs import ChainState, Gibbs
 from dpjax.models.mixture import Mixture
-from dpjax.weights.localized import Localized
 
 
 class Collapsed(Gibbs):
@@ -23,24 +22,16 @@ class Collapsed(Gibbs):
 
     def _require_support(self, model: Mixture) -> None:
         super()._require_support(model)
-        self._require_urn(model)
+        self._integrable(model)._require_seating_in_turn()
         self._require_conjugate(model)
-        if isinstance(model.weights, Localized):
-            model.weights._require_seating_in_turn()
 
     def _slots_wanted(self, model: Mixture, num_rows: int) -> int:
-        if isinstance(model.weights, Localized):
-            return model.weights.slots_needed(num_rows, num_rows)
-        # Spare slots are cheap here, and growing would mean compiling again.
-        return min(max(2 * model.weights.slots_needed(num_rows, num_rows), 40), num_rows + 8)
+        return self._integrable(model)._slots_in_turn(num_rows)
 
     def _seat(
         self, key: Array, state: ChainState, model: Mixture, rows: Rows
     ) -> tuple[ChainState, Array]:
-        prior = model.weights
-        if not isinstance(prior, Localized):
-            labels, crowded = seat_in_turn(key, state, model, rows)
-            return state.replace(labels=labels), crowded
+        prior = self._integrable(model)
         latent_key, seat_key, settle_key = jax.random.split(key, 3)
         weights = prior._redraw_latents(latent_key, state.weights, state.labels, rows.x)
         labels, crowded = seat_in_turn(seat_key, state.replace(weights=weights), model, rows)

@@ -23,7 +23,7 @@ from dpjax.inference.mixtures.seeding import seed_labels
 from dpjax.inference.mixtures.split_merge import split_or_merge
 from dpjax.models.mixture import Latent, Mixture
 from dpjax.weights import Urn
-from dpjax.weights.localized import Localized
+from dpjax.weights.base import Integrable
 
 FEW_ROWS = 200
 """Up to here, moving one row at a time is quick and crosses between modes unaided."""
@@ -72,15 +72,16 @@ class Gibbs(Method):
 
     def _prepared(self, model: Mixture, num_rows: int) -> Self:
         method = super()._prepared(model, num_rows)
-        if self.capacity is not None and isinstance(model.weights, Localized):
+        if self.capacity is not None:
             require_size("capacity", self.capacity, low=model.weights._fewest_slots())
         return method
 
-    def _require_urn(self, model: Mixture) -> None:
-        if not isinstance(model.weights, Urn | Localized):
+    def _integrable(self, model: Mixture) -> Integrable:
+        if not isinstance(model.weights, Integrable):
             raise ValueError(
                 f'{type(self).__name__} needs urn weights or SpatialGamma; use method="blocked"'
             )
+        return model.weights
 
     def _seat(
         self, key: Array, state: ChainState, model: Mixture, rows: Rows
@@ -95,8 +96,7 @@ class Gibbs(Method):
         atom = jax.eval_shape(model.components.given(values).sample_atom, key)
         atoms = jax.tree.map(lambda leaf: jnp.zeros((self.capacity, *leaf.shape), leaf.dtype), atom)
         labels = seed_labels(open_uniform(key, (min(self.capacity // 2, 10),)), rows)
-        if isinstance(model.weights, Localized):
-            labels = model.weights._first_labels(labels, rows.x, self.capacity)
+        labels = model.weights._first_labels(labels, rows.x, self.capacity)
         weights = model.weights.start(jax.random.fold_in(key, 1), labels, rows.x, self.capacity)
         return ChainState.at(Latent(labels, atoms, weights, values, jnp.int32(0)))
 
@@ -131,7 +131,7 @@ def integrates_out(model: Mixture) -> bool:
 
 def splits(model: Mixture) -> bool:
     """Whether the partition's posterior is known well enough for split-merge moves."""
-    return isinstance(model.weights, Urn | Localized) and isinstance(model.components, Conjugate)
+    return isinstance(model.weights, Integrable) and isinstance(model.components, Conjugate)
 
 
 def seats_quickly(model: Any) -> bool:

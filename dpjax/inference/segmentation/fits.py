@@ -41,7 +41,7 @@ def _fit(model: Segmentation, key: Array, y: Any, x: Any, options: Options) -> S
     fields: Any = *found, lengths
     fit = checked(SegmentationFit(model, method, *fields))
     if isinstance(method, ExpectationPropagation):
-        return checked(_searched(key, fit, data, options.progress))
+        return _searched(key, fit, data, options.progress)
     if on_host and np.any(fit.num_clusters == method.capacity):
         message = f"all {method.capacity} layers are in use; raise LayerVariational(capacity=)"
         warnings.warn(message, ConvergenceWarning, stacklevel=4)

@@ -48,7 +48,7 @@ class OrderBased(Dependent, Restrictable):
     ordering: str = static(default="permutations")
 
     domains: ClassVar = {"concentration": POSITIVE, "rate": POSITIVE}
-    shaping: ClassVar = ("rate",)
+    _shaping: ClassVar = ("rate",)
 
     def __post_init__(self) -> None:
         require_ordering(self.ordering)

@@ -1,8 +1,7 @@
-"""`infer` and `extend` for topic models: chains in compiled chunks, with a capacity that grows."""
+"""What `infer` and `extend` do with a `TopicModel`."""
 
 import dataclasses
 import math
-import warnings
 from typing import Any
 
 import jax
@@ -11,16 +10,15 @@ import numpy as np
 from jax import Array, lax
 
 from dpjax.core.compiling import compiling, hasty_jit, tuned_jit
-from dpjax.core.progress import progress_bar
 from dpjax.core.pytree import is_concrete, on_device
-from dpjax.core.status import Status, checked
+from dpjax.core.status import Status
 from dpjax.core.threefry import unrolled
 from dpjax.inference.fitting import Options, extend_fit, fit_model
+from dpjax.inference.running import Chains, joined
 from dpjax.inference.topics.gibbs import TopicGibbs
 from dpjax.inference.topics.sweep import seed, stage_of, sweep
 from dpjax.models.topics.corpus import Corpus
 from dpjax.models.topics.model import TopicModel, TopicState
-from dpjax.posterior.diagnostics import ConvergenceWarning
 from dpjax.posterior.topics import TopicFit
 
 _CHUNK = 16
@@ -45,7 +43,7 @@ def _fit(model: TopicModel, key: Array, y: Any, x: Any, options: Options) -> Top
             ahead(_advance_on_host, model, corpus, x, *ahead(begin, *inputs), plan, _CHUNK)
     keys, state = begin(*inputs)
     chains = _Chains(model, corpus, x, keys, state, thin, num_rough)
-    chains.run(num_warmup, num_draws, options.progress)
+    chains.run(num_warmup, num_draws, thin, options.progress)
     return chains.finished()
 
 
@@ -57,13 +55,13 @@ def _extend(fit: TopicFit, num_draws: int, progress: bool | None) -> TopicFit:
     chains = _Chains(fit.model, fit.corpus, fit.x, fit.keys, fit.state, fit.thin)
     chains.done, chains.stride, chains.draws = int(fit.num_sweeps), fit.stride, [draws]
     chains.kept = [_column(kept, index) for index in range(kept.status.shape[1])]
-    chains.run(0, num_draws, progress)
+    chains.run(0, num_draws, fit.thin, progress)
     return chains.finished()
 
 
 @dataclasses.dataclass
-class _Chains:
-    """Chains in progress. A sweep's key follows from its number, so chunks do not affect results.
+class _Chains(Chains):
+    """Chains in progress.
 
     Attributes:
         done: the sweeps so far.
@@ -87,68 +85,64 @@ class _Chains:
     def num_draws(self) -> int:
         return sum(chunk["overflow"].shape[1] for chunk in self.draws)
 
-    def run(self, num_warmup: int, num_draws: int, progress: bool | None) -> None:
-        wanted = self.num_draws + num_draws
+    def _make_room(self, num_draws: int) -> None:
         most = max(min(_MOST_KEPT, _MOST_LABELS // self.corpus.num_tokens) // len(self.keys), 2)
-        while wanted // self.stride > most:
+        while (self.num_draws + num_draws) // self.stride > most:
             self.stride, self.kept = 2 * self.stride, self.kept[1::2]
-        if not is_concrete(self.model, self.corpus, self.x, self.state):
-            self._run_traced(num_warmup, num_draws)
-            return
-        with progress_bar(num_warmup + num_draws * self.thin, "sweeps", progress) as bar:
-            for done in range(0, num_warmup, _CHUNK):
-                bar.update(count := min(_CHUNK, num_warmup - done))
-                draws = self._chunk(count, 1)
-                if self.done > self.num_rough and self._binds(draws["overflow"]):
-                    self._grow()
-            while (done := self.num_draws) < wanted:
-                count = min(_CHUNK, wanted - done, self.stride - done % self.stride)
-                draws = self._chunk(count, self.thin)
-                so_far = np.hstack([chunk["overflow"] for chunk in (*self.draws, draws)])
-                # Draws made with too few slots count as further warm-up.
-                if (self._binds(draws["overflow"]) or self._binds(so_far)) and self._grow():
-                    continue
-                self.draws.append(draws)
-                if (done + count) % self.stride == 0:
-                    self.kept.append(_compact(jax.device_get(self.state)))
-                bar.update(count * self.thin)
+
+    def _chunk_size(self) -> int:
+        return _CHUNK
+
+    def _draws_at_once(self) -> int:
+        return min(_CHUNK, self.stride - self.num_draws % self.stride)
+
+    def _warm_up(self, count: int) -> None:
+        if self._ran_out(*self._advanced(count, 1)) and self.done > self.num_rough:
+            self._grow()
+
+    def _ran_out(self, state: TopicState, piece: Any) -> bool:
+        so_far = np.hstack([chunk["overflow"] for chunk in (*self.draws, piece)])
+        binding = self._binds(piece["overflow"]) or self._binds(so_far)
+        return binding and not np.asarray(state.status).any()
+
+    def _keep(self, piece: Any) -> None:
+        self.draws.append(piece)
+        if self.num_draws % self.stride == 0:
+            self.kept.append(_compact(jax.device_get(self.state)))
 
     def finished(self) -> TopicFit:
         xp: Any = np if is_concrete(self.state) else jnp
-        draws = jax.tree.map(lambda *chunks: xp.concatenate(chunks, 1), *self.draws)
+        draws = joined(self.draws)
         kept = jax.tree.map(lambda *leaves: xp.stack(leaves, 1), *self.kept)
         status = xp.bitwise_or.reduce(xp.asarray(self.state.status))
         status |= self._binds(draws["overflow"], 2) * np.int32(Status.SLOTS_FULL.value)
         arrays = draws, kept, self.state, self.keys, np.int32(self.done), status
         fields: Any = *on_device(arrays), self.thin, self.stride
-        fit = TopicFit(self.model, self.corpus, self.x, *fields)
-        if xp is np and (trouble := checked(fit).diagnostics().trouble):
-            warnings.warn(trouble, ConvergenceWarning, stacklevel=5)
-        return fit
+        return TopicFit(self.model, self.corpus, self.x, *fields)
 
     def _binds(self, overflow: Any, margin: int = 1) -> Any:
         """Whether the spare slot holds too many tokens, beyond a chance event."""
         allowed = 0.02 * max(overflow.size, 100) + 1e-4 * self.corpus.num_tokens * overflow.size
         return overflow.sum(dtype=float) > margin * allowed
 
-    def _chunk(self, count: int, thin: int) -> Any:
+    def _advanced(self, count: int, thin: int) -> tuple[TopicState, Any]:
+        """The chains move on even if the slots were too few; that counts as further warm-up."""
         plan = np.array([self.done, count, thin, self.num_rough], np.int32)
         inputs = self.model, self.corpus, self.x, self.keys, self.state
         self.state, draws = _advance_on_host(*inputs, plan, _CHUNK)
         self.done += count * thin
-        return jax.tree.map(lambda leaf: np.asarray(leaf)[:, :count], draws)
+        return self.state, jax.tree.map(lambda leaf: np.asarray(leaf)[:, :count], draws)
 
     def _grow(self) -> bool:
         old, most = self.state.capacity, self.model._most_slots(self.corpus.num_documents)
         capacity = min(16 * math.ceil(1.5 * old / 16), most)
-        if capacity <= old or np.asarray(self.state.status).any():
+        if capacity <= old:
             return False
         self.state = _grown(self.model, self.state, capacity)
         self.kept = [_compact(jax.device_get(_grown(self.model, s, capacity))) for s in self.kept]
         return True
 
-    def _run_traced(self, num_warmup: int, num_draws: int) -> None:
-        """The warm-up and each stride of draws as turns of one loop, so the sweep compiles once."""
+    def _run_traced(self, num_warmup: int, num_draws: int, thin: int) -> None:
         plans = [[0, 1, num_warmup, self.num_rough]] + [
             [num_warmup + done * self.thin, min(self.stride, num_draws - done), self.thin, 0]
             for done in range(0, num_draws, self.stride)
@@ -159,12 +153,12 @@ class _Chains:
             state, draws = _advance(*inputs, plan, self.stride)
             return state, (_compact(state), draws)
 
-        def joined(leaf: Array) -> Array:
+        def by_draw(leaf: Array) -> Array:
             by_chain = leaf[1:].swapaxes(0, 1)
             return by_chain.reshape(len(self.keys), -1, *leaf.shape[3:])[:, :num_draws]
 
         self.state, (kept, draws) = lax.scan(turn, self.state, jnp.array(plans, jnp.int32))
-        self.done, self.draws = num_warmup + num_draws * self.thin, [jax.tree.map(joined, draws)]
+        self.done, self.draws = num_warmup + num_draws * self.thin, [jax.tree.map(by_draw, draws)]
         kept = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), kept)
         self.kept = [_column(kept, index + 1) for index in range(num_draws // self.stride)]
 

@@ -1,0 +1,15 @@
+"""Stick-breaking in logs (Sethuraman 1994), since a stick itself rounds to 1 in float32."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def log_stick_weights(log_taken: Array, log_left: Array) -> Array:
+    """Log weights [K + 1] from log V and log(1 - V) of K sticks; the last is what they leave."""
+    return jnp.pad(log_taken, (0, 1)) + jnp.pad(jnp.cumsum(log_left), (1, 0))
+
+
+def split_logs(first: Array, second: Array) -> tuple[Array, Array]:
+    """The logs of a Beta draw and its complement, from two log gamma draws."""
+    return jax.nn.log_sigmoid(first - second), jax.nn.log_sigmoid(second - first)

@@ -1,0 +1,107 @@
+"""How every kind of model runs its Markov chains: in compiled chunks, with slots that can grow.
+
+A sweep's key follows from its number, so the chunks do not affect the results.
+"""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dpjax.core.progress import progress_bar
+from dpjax.core.pytree import is_concrete
+
+
+class Chains:
+    """Chains in progress. A piece is whatever a chunk records, with the axes [chains, draws]."""
+
+    state: Any
+
+    def run(self, num_warmup: int, num_draws: int, thin: int, progress: bool | None) -> None:
+        """Add draws, `thin` sweeps apart, after some warm-up sweeps."""
+        self._make_room(num_draws)
+        if not is_concrete(vars(self)):
+            self._run_traced(num_warmup, num_draws, thin)
+            return
+        with progress_bar(num_warmup + num_draws * thin, "sweeps", progress) as bar:
+            while count := min(self._chunk_size(), num_warmup):
+                self._warm_up(count)
+                bar.update(count)
+                num_warmup -= count
+            while count := min(self._draws_at_once(), num_draws):
+                self._keep(self._chunk(count, thin))
+                bar.update(count * thin)
+                num_draws -= count
+
+    def _chunk(self, count: int, thin: int) -> Any:
+        """Make `count` draws, repeating them with more slots for as long as the slots run out."""
+        while True:
+            state, piece = self._advanced(count, thin)
+            if not (self._ran_out(state, piece) and self._grow()):
+                self.state = state
+                return piece
+
+    def _warm_up(self, count: int) -> None:
+        self._chunk(count, 1)
+
+    def _make_room(self, num_draws: int) -> None:
+        """Thin out what is kept, or refuse, so that memory can hold so many more draws."""
+
+    def _chunk_size(self) -> int:
+        raise NotImplementedError
+
+    def _draws_at_once(self) -> int:
+        return self._chunk_size()
+
+    def _advanced(self, count: int, thin: int) -> tuple[Any, Any]:
+        """The state after `count` draws, and their piece on the host."""
+        raise NotImplementedError
+
+    def _keep(self, piece: Any) -> None:
+        raise NotImplementedError
+
+    def _ran_out(self, state: Any, piece: Any) -> bool:
+        """Whether the slots were too few, in chains that have not failed in some other way."""
+        return False
+
+    def _grow(self) -> bool:
+        """Add slots to the state and to what is kept; False if no more are allowed."""
+        return False
+
+    def _run_traced(self, num_warmup: int, num_draws: int, thin: int) -> None:
+        """`run` under a transform, as one loop so that the sweep compiles once."""
+        raise NotImplementedError
+
+
+class Threaded:
+    """A jitted function, compiled for one chain's arguments, to run for several side by side."""
+
+    def __init__(self, function: Any, *arguments: Any) -> None:
+        lowered = function.lower(*arguments)
+        # Threads do not inherit JAX's settings, so they get a program that is already compiled.
+        self.program = lowered.compile()
+        # Batched LAPACK calls wait on the pool that runs them, so several at once can deadlock.
+        self._workers = 1 if "lapack" in lowered.as_text() else None
+
+    def map(self, run: Callable[[Any], Any], chains: Iterable[Any]) -> list[Any]:
+        """`run(chain)`, which calls `program`, for each chain."""
+        with ThreadPoolExecutor(self._workers) as pool:
+            return list(pool.map(lambda chain: jax.block_until_ready(run(chain)), chains))
+
+
+def more_slots(capacity: int, most: int) -> int:
+    """Half as many again, in eights, since each capacity is another compilation."""
+    return min(capacity + max(8, capacity // 2 + -(capacity // 2) % 8), most)
+
+
+def joined(pieces: list[Any]) -> Any:
+    """Like pytrees as one, along the axis of draws."""
+    xp: Any = np if is_concrete(pieces) else jnp
+    return jax.tree.map(lambda *parts: xp.concatenate(parts, 1), *pieces)
+
+
+def one_chain(tree: Any, index: int) -> Any:
+    return jax.tree.map(lambda leaf: leaf[index], tree)
