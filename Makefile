@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long lint experiments benchmarks
+.PHONY: demo test test-long lint docs installs experiments benchmarks
 
 demo: .venv/core.installed
 	$(BIN)/dpjax demo
@@ -17,6 +17,18 @@ lint: .venv/dev.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/docs.installed
+	$(BIN)/mkdocs build --strict
+
+# From a wheel and from this clone's git URL, with the core packages alone.
+installs: | $(BIN)/pip
+	set -e; folder=$$(mktemp -d); trap 'rm -rf $$folder' EXIT; \
+	git clone -q . $$folder/clone; $(BIN)/pip wheel -q --no-deps -w $$folder $$folder/clone; \
+	for source in $$folder/dpjax-*.whl "git+file://$(CURDIR)"; do \
+	  $(PYTHON) -m venv --clear $$folder/venv; $$folder/venv/bin/pip install -q "$$source"; \
+	  (cd $$folder/venv && bin/dpjax demo); \
+	done
 
 experiments: .venv/experiments.installed
 	set -e; for script in experiments/[a-z]*.py; do $(BIN)/python $$script; done
