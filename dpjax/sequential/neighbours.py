@@ -79,10 +79,12 @@ def _pairwise(
         total = lax.fori_loop(0, start // CHUNK, lambda i, t: combine(t, chunk(codes, i)), total)
         return lax.fori_loop(jnp.int32(0), jnp.int32(size // CHUNK), own, total)
 
+    def nearer(gaps: Array, old: Array) -> Array:
+        # With the chunk's axis first, its minimum needs no shuffling within a vector.
+        return jnp.minimum(gaps, (jnp.atleast_2d(old).T - block).min(0))
+
     places = jnp.arange(size, dtype=jnp.int32)
-    gaps = sweep(
-        lambda gap, old: jnp.minimum(gap, (old - block[:, None]).min(1)), top_code() - block, places
-    )
+    gaps = sweep(nearer, top_code() - block, places)
 
     # A gap of zero marks a tie. Each round settles one in each of eight columns, a vector's worth.
     grid = places.reshape(-1, 8)

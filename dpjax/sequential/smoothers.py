@@ -105,5 +105,7 @@ def prefix_sums(terms: Array) -> Array:
         return jnp.cumsum(terms)
     rows = terms.reshape(-1, 16)
     within = jnp.matmul(rows, jnp.tri(16, dtype=terms.dtype).T, precision="highest")
-    earlier = jnp.where(jnp.tri(len(rows), k=-1, dtype=bool), within[:, -1], 0).sum(1)
+    earlier = jnp.matmul(
+        jnp.tri(len(rows), k=-1, dtype=terms.dtype), within[:, -1], precision="highest"
+    )
     return (within + earlier[:, None]).reshape(-1)
