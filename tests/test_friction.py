@@ -63,6 +63,13 @@ def test_groups_may_have_names(kind):
     assert read_covariates(model, ["wheat", "soy", "oats"]).tolist() == [3, 2, -1]
 
 
+def test_numerals_as_names_are_not_taken_for_places():
+    model = presets.hierarchical(Y, ["10", "20"] * 6, extra_groups={"30", "40"})
+    assert read_covariates(model, ["40", "10"]).tolist() == [3, 0]
+    with pytest.raises(TypeError, match=r"astype\(str\)"):
+        read_covariates(model, [10, 1])
+
+
 def test_a_missing_name_is_no_group():
     names = TABLE.feed.where(TABLE.dose != 3)
     assert presets.hierarchical(Y, names, mask=names.notna()).weights.num_groups == 3
@@ -107,6 +114,8 @@ def test_one_x_serves_for_every_y(saved):
     np.testing.assert_allclose(fit.density(ys, 1), fit.density(ys, xs), strict=True)
     np.testing.assert_allclose(fit.density(2, xs), fit.density([2, 2], xs), strict=True)
     np.testing.assert_allclose(fit.cdf(ys, 1), fit.cdf(ys, xs), strict=True)
+    masked = fit.log_prob(2, xs, mask=np.array([True, False]))
+    np.testing.assert_allclose(masked, [fit.log_prob(2, 1), 0], rtol=1e-5)
     assert np.shape(fit.mean(1)) == np.shape(fit.mean_interval(1)[0]) == ()
     assert np.shape(fit.quantile([0.1, 0.9], 1)) == (2,)
 

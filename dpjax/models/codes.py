@@ -81,6 +81,12 @@ class GroupNames(GroupCodes):
     def _numbers(self, values: Any) -> Any:
         """Numbers pass as places among the `names`, since compiled code cannot take text."""
         if not is_text(values):
+            is_whole = is_concrete(values) and np.asarray(values).dtype.kind in "iu"
+            if is_whole and any(map(str.isdecimal, self.names)):
+                raise TypeError(
+                    f"the groups were named by text, such as {self.names[0]!r}, and x holds "
+                    "integers; convert it with astype(str)"
+                )
             return values
         places = {name: place for place, name in enumerate(self.names)}
         find = np.frompyfunc(lambda v: places.get(v, -1) if isinstance(v, str) else np.nan, 1, 1)

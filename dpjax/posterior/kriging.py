@@ -149,7 +149,8 @@ def _conditioned(field: SpatialField, draws: Draws, levels: Array, row: Array | 
         draw, levels = pair
         part, fields = field.replace(**draw.component_values), draw.atoms["field"]
         whitener = Basis.of(part.sites, part.length_scale, part.covariance).whitener
-        kept = {name: jnp.asarray(getattr(part, name)) for name in (*names, "noise_variance")}
+        kept = {name: jnp.asarray(getattr(part, name)) for name in names}
+        kept["noise_variance"] = jnp.asarray(part._noise_variance)
         kept["whitener"] = whitener
         if row is not None:
             present, offsets = observed(row - part._trend - fields[0])

@@ -38,6 +38,7 @@ class Predicting(Pytree):
         return jax.device_put(self._on_rows(prediction.log_prob, y, x, mask))
 
     def density(self, y: Any, x: Any = None) -> Any:
+        """The predictive density or mass of each row."""
         return _exp(self.log_prob(y, x))
 
     @over_replications
@@ -48,12 +49,14 @@ class Predicting(Pytree):
 
     @over_replications
     def cdf(self, y: ArrayLike, x: Any = None) -> Array:
+        """P(Y <= y)."""
         return self._cdf(y, x, None)
 
     @over_replications
     def cdf_interval(
         self, y: ArrayLike, x: Any = None, level: ArrayLike = 0.95
     ) -> tuple[Array, Array]:
+        """The ends of a central interval for `cdf`."""
         low, high = self._cdf(y, x, read_level(level))
         return low, high
 
@@ -64,6 +67,7 @@ class Predicting(Pytree):
     def exceedance_interval(
         self, y: ArrayLike, x: Any = None, level: ArrayLike = 0.95
     ) -> tuple[Array, Array]:
+        """The ends of a central interval for `exceedance`."""
         low, high = self.cdf_interval(y, x, level)
         return 1 - high, 1 - low
 
@@ -76,6 +80,7 @@ class Predicting(Pytree):
 
     @over_replications
     def mean_interval(self, x: Any = None, level: ArrayLike = 0.95) -> tuple[Any, Any]:
+        """The ends of a central interval for the mean of F."""
         x, places = self._covariates(x)
         ends = prediction.mean(self._bare, self.draws, x, read_level(level))
         low, high = self._outward(ends if x is None or places else ends[:, 0])
@@ -90,6 +95,7 @@ class Predicting(Pytree):
     def quantile_interval(
         self, probabilities: ArrayLike, x: Any = None, level: ArrayLike = 0.95
     ) -> tuple[Any, Any]:
+        """The ends of a central interval for the quantiles of F, each shaped as `quantile`."""
         low, high = self._quantile(probabilities, x, read_level(level))
         return low, high
 
@@ -121,13 +127,16 @@ class Predicting(Pytree):
             )
         lone_y, lone_x = _is_one_row(y, self.rows.y), _is_one_row(x, self.rows.x)
         single = lone_y and (lone_x or x is None)
-        count = 1 if single else np.size(jax.tree.leaves(x if lone_y else y)[0], 0)
-        y, mask = _repeated((y, mask), count) if lone_y else (y, mask)
-        x = _repeated(x, count) if lone_x else x
+        fitted = [leaf.shape[1:] for leaf in jax.tree.leaves((self.rows.y, self.rows.x))]
+        counts = (1,) if single else np.shape(jax.tree.leaves(x if lone_y else y)[0])
+        if not counts:
+            raise ValueError(f"the arrays of a row must have the shapes {fitted}; got a number")
+        if lone_y:
+            is_own = single or np.shape(mask)[:1] != counts[:1]
+            y, mask = _repeated(y, counts[0]), _repeated(mask, counts[0]) if is_own else mask
+        x = _repeated(x, counts[0]) if lone_x else x
         rows, status = read_rows(self.model, y, x, mask)
-        given, fitted = (
-            [a.shape[1:] for a in jax.tree.leaves((r.y, r.x))] for r in (rows, self.rows)
-        )
+        given = [leaf.shape[1:] for leaf in jax.tree.leaves((rows.y, rows.x))]
         if given != fitted:
             raise ValueError(f"the arrays of a row must have the shapes {fitted}; got {given}")
         return rows, status, single

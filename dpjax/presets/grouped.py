@@ -71,4 +71,6 @@ def _codes(y: Any, x: Any, extra: Any, mask: Any) -> GroupCodes:
         return GroupCodes(np.union1d(present, as_real(extra, "extra_groups")))
     every = GroupNames.of(x)
     places = present_values(y, every._numbers(x), mask, "group").astype(int)
-    return GroupNames([*np.take(every.names, places), *np.ravel(extra)])
+    return GroupNames(
+        [*np.take(every.names, places), *([extra] if isinstance(extra, str) else extra)]
+    )

@@ -48,14 +48,17 @@ class GeneralizedGamma(Pytree):
 
     @classmethod
     def gamma(cls, mass: Any = 1.0, tilt: Any = 1.0) -> Self:
+        """The gamma process, which normalizes to the Dirichlet process."""
         return cls(mass, 0.0, tilt)
 
     @classmethod
     def inverse_gaussian(cls, mass: Any = 1.0, tilt: Any = 1.0) -> Self:
+        """The measure whose total mass is inverse Gaussian."""
         return cls(mass, 0.5, tilt)
 
     @classmethod
     def stable(cls, discount: Any, mass: Any = 1.0) -> Self:
+        """The measure with no tilt, which normalizes to Pitman-Yor with no concentration."""
         return cls(mass, discount, 0.0)
 
     def normalized(self) -> Normalized:
@@ -69,6 +72,7 @@ class GeneralizedGamma(Pytree):
 
     @property
     def variance(self) -> Array:
+        """Of the total mass."""
         return (1 - self.discount) * self.mean / self.tilt
 
     def laplace_exponent(self, value: ArrayLike) -> Array:
