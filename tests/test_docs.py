@@ -22,8 +22,7 @@ MARKS = [pytest.mark.long, pytest.mark.filterwarnings("ignore::dpjax.Convergence
 SLOW = [
     pytest.param(page, "py(?:thon)?", id=f"all of {page.name}", marks=MARKS)
     for page in PAGES
-    # That page's blocks set up devices and hosts, which a process can do only as it starts.
-    if blocks(page, "py") and page.name != "studies.md"
+    if blocks(page, "py")
 ]
 
 
@@ -33,6 +32,9 @@ def test_examples_run(page, fence, tmp_path, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "Agg")
     namespace = {"__name__": "manual"}
     for number, block in enumerate(blocks(page, fence), 1):
+        # A process can set up its devices only as it starts.
+        if "use_all_cores()" in block:
+            continue
         exec(compile(block, f"{page.name}, block {number}", "exec"), namespace)
     assert not jax.config.jax_enable_x64, "an example must leave the precision as it found it"
 

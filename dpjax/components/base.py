@@ -132,6 +132,7 @@ class Conjugate(Components):
         raise NotImplementedError
 
     def sample_posterior(self, key: Array, posterior: Any) -> Atom:
+        """One atom, from what `posterior` returned."""
         raise NotImplementedError
 
     def sample_atom(self, key: Array) -> Atom:

@@ -18,12 +18,19 @@ class Status(enum.IntFlag):
     """The bits of a result's `status`. Zero means that nothing went wrong."""
 
     NONFINITE_SAMPLE = 1
+    """A sample was NaN or infinite, or not of the model's kind."""
     INVALID_SETTING = 2
+    """A traced setting was out of range."""
     BUFFER_FULL = 4
+    """A process had no room for another atom."""
     VERTICES_FULL = 8
+    """A stopping rule had no room for another vertex."""
     OVERFLOW = 16
+    """The samples' squares overflowed."""
     SLOTS_FULL = 32
+    """A fit had too few slots for its clusters."""
     NUMERICAL = 64
+    """An atom became NaN, or no cluster could explain some row."""
 
 
 _ADVICE = {

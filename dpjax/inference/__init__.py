@@ -1,4 +1,4 @@
-"""The methods that `infer` can use. Each has `init` and `step` for a loop of your own."""
+"""The methods that `infer` can use. Those with `init` and `step` serve a loop of your own too."""
 
 from dpjax.inference.evolving import Particle, ParticleMetropolis, UrnGibbs
 from dpjax.inference.language import Franchise

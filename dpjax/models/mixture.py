@@ -111,18 +111,18 @@ class Mixture(Pytree):
         return (y if self.units is None else self.units.outward(y)), latent
 
     def sample_measure(
-        self, key: Array, x: Any = None, *, capacity: int | None = None
+        self, key: Array | int, x: Any = None, *, capacity: int | None = None
     ) -> "RandomMeasure":
         """One draw from the prior of the mixing measure, at each row of `x` if there is one."""
         x = read_covariates(self, x)
         slots = self._slots(_MEASURED_ROWS, capacity)
-        measure = _sample_measure(self._for_compiling(), key, x, slots)
+        measure = _sample_measure(self._for_compiling(), read_key(key), x, slots)
         if self.units is None or measure.means is None:
             return measure
         return measure.replace(means=self.units.outward(measure.means))
 
     def correlation(
-        self, key: Array, x: Any, *, num_draws: int = 10_000, capacity: int | None = None
+        self, key: Array | int, x: Any, *, num_draws: int = 10_000, capacity: int | None = None
     ) -> Array:
         """The prior correlation [rows, rows] between the measures at the rows of `x`.
 
@@ -133,7 +133,7 @@ class Mixture(Pytree):
             raise ValueError("correlation needs the covariates to compare; got x=None")
         x, count = read_covariates(self, x), require_size("num_draws", num_draws, low=100)
         slots = self._slots(_MEASURED_ROWS, capacity)
-        return _correlation(self._for_compiling(), key, x, slots, count)
+        return _correlation(self._for_compiling(), read_key(key), x, slots, count)
 
     def _slots(self, num_rows: int, capacity: int | None) -> int:
         wanted = self.weights._slots_to_simulate(num_rows) if capacity is None else capacity

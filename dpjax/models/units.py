@@ -46,10 +46,12 @@ class Units(Pytree):
             )
 
     def inward(self, values: Any) -> Any:
+        """From the data's units to the model's."""
         values, origin, scale = self._beside(values)
         return (values - origin) / scale
 
     def outward(self, values: Any) -> Any:
+        """From the model's units to the data's."""
         values, origin, scale = self._beside(values)
         return origin + scale * values
 

@@ -72,6 +72,7 @@ class Rule(Pytree):
         return None
 
     def score(self, state: Any, block: Block) -> Scores:
+        """After each of the block's samples in turn, the statistic and whether to stop."""
         raise NotImplementedError
 
     def forget(

@@ -31,10 +31,10 @@ class UrnChain(Pytree):
 
     capacity: int | None = static(default=None)
 
-    default_sizes: ClassVar[tuple[int, int, int, int]]
+    _default_sizes: ClassVar[tuple[int, int, int, int]]
     """Chains, warm-up sweeps, draws, and sweeps between draws."""
 
-    spare_slots: ClassVar[int] = 2
+    _spare_slots: ClassVar[int] = 2
 
     def __post_init__(self) -> None:
         if self.capacity is not None:
@@ -71,7 +71,7 @@ class UrnChains(Chains):
         begin = tuned_jit(_start, on_host, static_argnums=(3, 4))
         keys, state = begin(key, model, series, capacity, count)
         if on_host and method.capacity is None:
-            wanted = int(np.max(state.slots)) + 1 + method.spare_slots
+            wanted = int(np.max(state.slots)) + 1 + method._spare_slots
             capacity = min(wanted + -wanted % 4, len(series.rows) + 1)
             state = state.replace(survivors=_resized(state.survivors, capacity))
         return cls(method.replace(capacity=capacity), model, series, keys, state)

@@ -54,7 +54,7 @@ def _fit(model: PolyaUrn, key: Array, y: Any, x: Any, options: Options) -> UrnFi
     method._require_support(model)
     if isinstance(method, UrnGibbs) and _outliving(model, np.ptp(times[present])) == 1:
         raise ValueError("at a survival of 1, UrnGibbs cannot move earlier rows; drop method=")
-    num_chains, num_warmup, num_draws, thin = options.sizes(*method.default_sizes)
+    num_chains, num_warmup, num_draws, thin = options.sizes(*method._default_sizes)
     running = UrnChains.started(key, method, model._for_compiling(), series, num_chains)
     running.run(num_warmup, num_draws, thin, options.progress)
     return _gathered(model, rows, status, running, thin)
@@ -106,7 +106,7 @@ def _filtered(
     options: Options,
 ) -> UrnFit:
     """Draws from the filter's genealogy or, if too few ancestors remain, from one chain."""
-    _, num_warmup, num_draws, thin = options.sizes(1, chain.default_sizes[1], 500, 2)
+    _, num_warmup, num_draws, thin = options.sizes(1, chain._default_sizes[1], 500, 2)
     bare, (filter_key, draw_key) = model._for_compiling(), jax.random.split(key)
     on_host = is_concrete(key, method, bare, series)
     while True:

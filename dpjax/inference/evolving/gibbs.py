@@ -32,7 +32,7 @@ class UrnGibbs(UrnChain):
             vacant, or of the rows at those times if that is more.
     """
 
-    default_sizes: ClassVar = 4, 500, 250, 10
+    _default_sizes: ClassVar = 4, 500, 250, 10
 
     def _require_support(self, model: PolyaUrn) -> None:
         if model.weights.size_biased is not None:

@@ -34,8 +34,8 @@ class ParticleMetropolis(UrnChain):
 
     num_particles: int = static(default=128)
 
-    default_sizes: ClassVar = 4, 200, 250, 2
-    spare_slots: ClassVar = 12
+    _default_sizes: ClassVar = 4, 200, 250, 2
+    _spare_slots: ClassVar = 12
 
     def __post_init__(self) -> None:
         self._assign(num_particles=require_size("num_particles", self.num_particles, high=2**20))

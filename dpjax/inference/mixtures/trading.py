@@ -6,7 +6,8 @@ variance, as Richardson and Green's (1997) do. The data then hardly notice.
 
 An urn's weights are jumps of intensity w ** (-1 - discount), so no move changes the dimension: a
 split turns a tiny jump into part of a large cluster, and a merge turns that part into a tiny jump
-with an atom from the prior.
+with an atom from the prior. Like the seating, this is exact as far as the truncation is: only jumps
+above the leftover mass take part, and each is taken to have a slot.
 """
 
 import functools

@@ -67,10 +67,12 @@ class Corpus(Pytree):
 
     @property
     def num_documents(self) -> int:
+        """D, with any empty documents."""
         return self.lengths.shape[-1]
 
     @property
     def num_tokens(self) -> int:
+        """N."""
         return self.words.shape[-1]
 
     def counts(self) -> Array:

@@ -23,7 +23,7 @@ MOST_INDICES, MOST_SUBSETS = 1024, 4096
 class Layout(Pytree):
     """T indices, and the regions that they share."""
 
-    reshapes: ClassVar[bool] = False
+    _reshapes: ClassVar[bool] = False
     """Whether the window changes which indices a region covers, and not just its mass."""
 
     @property
@@ -220,7 +220,7 @@ class Timeline(Layout):
 class Windows(Timeline):
     """Every jump lives for exactly one window, so times further apart are independent."""
 
-    reshapes: ClassVar = True
+    _reshapes: ClassVar = True
 
     def _regions(self, window: Array, mass: Array) -> Regions:
         return shapes.window_regions(self.times, window, mass)

@@ -41,7 +41,7 @@ def update_settings(
     # The walk needs a prior for the factor. Taking its density off again leaves a flat one.
     stand_in = Normal(0.0, 2.0)
     old_sums, own = before.log_sum_by_region(state.log_latents), state.regions[:, None]
-    reshaped = weights.layout.reshapes and "window" in state.values
+    reshaped = weights.layout._reshapes and "window" in state.values
 
     def terms(settings: Values, among: Array) -> tuple[Array, Array, Array]:
         """The log terms [K, C] of the clusters, the log of all other terms, and log U [R]."""
