@@ -88,7 +88,12 @@ def test_the_fixtures_cover_every_class_that_can_be_saved():
         getattr(dp, name)
     files = FIXTURE.parent.glob("format_*.npz")
     manifest = "".join(np.load(file)["manifest"].tobytes().decode() for file in files)
-    abstract = {saved_name(kind.__mro__[1]) for kind in REGISTRY.values()}
+    abstract = {
+        saved_name(base)
+        for kind in REGISTRY.values()
+        for base in kind.__bases__
+        if base in REGISTRY.values()
+    }
     missing = {name for name in REGISTRY if f'"class": "{name}"' not in manifest}
     needs_template = {"Foreign", "components.Custom"}
     working_objects = {"Predictive", "LogDensity", "Stop", "Tracking"}

@@ -99,7 +99,7 @@ def test_moving_statistics_give_the_multivariate_t(float64):
         (lambda: exact.model().simulate(KEY, 3, [0.0, 1.0]), "must have 3 rows"),
         (lambda: exact.model().simulate(KEY, 1, [1e10]), "covariate_units"),
         (lambda: dp.infer(KEY, dp.Mixture(Evolving(), components.Normal()), [1], [0]), "PolyaUrn"),
-        (lambda: polya_urn([1.0, 2.0], [0.0]), "time of each of 2 rows"),
+        (lambda: polya_urn([1.0, 2.0], [0.0]), "y and x need as many rows"),
         (lambda: polya_urn([1.0, 2.0], [0.0, np.nan]), "row 1 of x"),
     ],
 )

@@ -45,7 +45,7 @@ def matched(fit):
 
 def test_recovers_planted_topics_from_many_more_seeds(fit):
     order, proportions = matched(fit), fit.proportions()
-    assert TopicGibbs().sizes(fit.model, fit.corpus)[1] == 18
+    assert TopicGibbs()._sizes(fit.model, fit.corpus)[1] == 18
     assert proportions[:, :4].sum(1).mean() > 0.95
     words = [sorted(fit.top_words()[topic]) for topic in order]
     assert words == np.arange(40).reshape(4, 10).tolist()

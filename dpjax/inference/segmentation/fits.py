@@ -73,7 +73,7 @@ def _searched(
 ) -> SegmentationFit:
     model, method, count = fit.model, fit.method, len(fit.lengths)
     random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-    scorers = [Scorer(model, data, index, method._tolerance) for index in range(count)]
+    scorers = [Scorer(model, data, index, method.tolerance) for index in range(count)]
     found = [
         scorer.scored(labels, range(labels.max() + 1))
         for scorer, labels in zip(scorers, np.asarray(fit.labels), strict=True)
