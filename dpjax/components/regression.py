@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy import special
 
@@ -18,6 +19,7 @@ from dpjax.components.multivariate import (
 from dpjax.core.fields import needs_points
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, static
+from dpjax.core.rows import Rows
 from dpjax.core.special import dot, times
 from dpjax.core.triangles import cholesky, invert_lower
 from dpjax.distributions.learnable import POSITIVE, REAL
@@ -125,6 +127,27 @@ class LinearRegression(Conjugate):
             "coefficients": posterior["mean"] + jnp.sqrt(variance) * noise,
             "variance": variance,
         }
+
+    def _log_fits(self, atoms: Atom, rows: Rows) -> Array:
+        if len(self.matrix) <= 8:
+            return super()._log_fits(atoms, rows)
+        # With the rows last, XLA's product is ten times as fast as the one that `vmap` writes.
+        features = jax.vmap(self._features, out_axes=1)(rows.x)
+        means = jnp.matmul(atoms["coefficients"], features, precision="highest")
+        return normal.log_normal(rows.y - means, atoms["variance"][:, None])
+
+    def _tally(self, y: Array, x: Array) -> Array:
+        """The products of the features and the residual are symmetric, so half of them serve."""
+        features = self._features(x)
+        row = jnp.append(features, y - jnp.sum(self.mean * features))
+        first, second = np.tril_indices(len(row))
+        return jnp.append(1.0, row[first] * row[second])
+
+    def _from_tally(self, total: Array) -> tuple[Array, ...]:
+        index = np.arange(len(self.matrix) + 1)
+        later, earlier = np.maximum.outer(index, index), np.minimum.outer(index, index)
+        products = total[1 + later * (later + 1) // 2 + earlier]
+        return total[0], products[:-1, :-1], products[-1, :-1], products[-1, -1]
 
     @property
     def _precision(self) -> Array:

@@ -4,6 +4,8 @@ Small ones are plain loops, since jaxlib's batched LAPACK calls can deadlock its
 several run at once. They would keep chains from having a thread each.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
@@ -17,13 +19,17 @@ def cholesky(matrix: Array) -> Array:
     if size > _MOST_LOOPED:
         return jnp.linalg.cholesky(matrix)
 
-    def eliminate(rest: Array, index: Array) -> tuple[Array, Array]:
+    # A step subtracts the column before its own. Else XLA would divide again for every entry.
+    def eliminate(carry: Any, index: Array) -> tuple[Any, Array]:
+        rest, column = carry
+        rest -= column[..., None] * column[..., None, :]
         column = _entry(rest, index, -2)
         column /= jnp.sqrt(_entry(column, index, -1))[..., None]
         column = jnp.where(jnp.arange(size) >= index, column, 0)
-        return rest - column[..., None] * column[..., None, :], column
+        return (rest, column), column
 
-    columns = lax.scan(eliminate, matrix, jnp.arange(size), unroll=size <= _MOST_UNROLLED)[1]
+    start = matrix, jnp.zeros_like(matrix[..., 0])
+    columns = lax.scan(eliminate, start, jnp.arange(size), unroll=size <= _MOST_UNROLLED)[1]
     return jnp.moveaxis(columns, 0, -1)
 
 

@@ -10,7 +10,9 @@ import pytest
 from jax.flatten_util import ravel_pytree
 from scipy import special, stats
 
+import dpjax as dp
 from dpjax import components, distributions
+from dpjax.models.reading import read_rows
 
 KEYS = jax.random.split(jax.random.key(0), 20_000)
 MATRIX = np.array([[1.0, 0.6], [0.6, 2.0]])
@@ -326,3 +328,22 @@ def test_a_far_outlier_in_float32(name):
 def test_bad_settings_are_refused(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize("size", [1, 11])
+def test_a_regressions_packed_sums_and_densities_equal_the_plain_ones(size, float64):
+    random = np.random.default_rng(size)
+    part = components.LinearRegression(random.normal(size=1 + size))
+    y, x = random.normal(size=7), random.normal(size=(7, size))
+
+    @jax.jit
+    def both(y, x):
+        atoms = jax.vmap(part.sample_atom)(jax.random.split(jax.random.key(0), 3))
+        rows, _ = read_rows(dp.Mixture(dp.weights.Dirichlet(), part), y, x, None)
+        packed = part._from_tally(jax.vmap(part._tally)(y, x).sum(0))
+        plain = [each.sum(0) for each in jax.vmap(part.statistics)(y, x)]
+        slow = components.Components._log_fits(part, atoms, rows)
+        return [*packed, part._log_fits(atoms, rows)], [*plain, slow]
+
+    for found, expected in zip(*both(y, x), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-10)
