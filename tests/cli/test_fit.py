@@ -71,6 +71,7 @@ def test_readable_output_plot_and_seed(cli, write, tmp_path):
     assert cli.text(*command) == text != cli.text(*command, "--seed", 1)
 
 
+@pytest.mark.long
 def test_covariates_give_the_saved_fits_predictions(cli, write, tmp_path, float64):
     file = write(dated_table(extra=["5,NA,1", "5,2024-01-01,"]))
     held, saved = write(dated_table(slice(0, None, 9)), "held.csv"), tmp_path / "fit.npz"

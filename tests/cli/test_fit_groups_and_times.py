@@ -51,6 +51,7 @@ def test_too_many_times_name_the_remedy(cli, write):
     )
 
 
+@pytest.mark.long
 def test_groups_share_clusters(cli, write, tmp_path, float64):
     file = write(table(Y, ["$a$"] * 20 + ["b"] * 20 + ["B"] * 20))
     held, saved = write(table([0, 0], ["new", "b"]), "held.csv"), tmp_path / "fit.npz"

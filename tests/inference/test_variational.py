@@ -59,6 +59,7 @@ def test_steps_are_the_textbook_s_and_never_lower_the_bound(float64):
     assert np.sum(state.totals[:, 0] > 10) == 3
 
 
+@pytest.mark.long
 def test_minibatches_reach_the_exact_posterior_of_separate_clusters():
     y, labels = clusters(30_000)
     fit = dp.infer(KEY, MODEL, y, method=inference.Variational(12, 1024), num_draws=400)

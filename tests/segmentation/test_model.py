@@ -32,6 +32,7 @@ def model(correlation, discount=0.0):
     return dp.Segmentation(urns[0], components.Normal(), 1.0, 1 - correlation, urns[1], rank=1)
 
 
+@pytest.mark.long
 def test_two_points_share_layers_and_categories_with_the_known_probabilities():
     truth = two_points(model(0.5))
     labels = np.asarray(truth.labels)

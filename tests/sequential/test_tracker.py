@@ -125,6 +125,7 @@ def test_flattening_still_scores_after_the_prior_weight_underflows():
     np.testing.assert_allclose(np.log(path.statistic[-1]), reference.fits[-1], rtol=1e-3)
 
 
+@pytest.mark.long
 def test_every_way_in_gives_the_same_path():
     means = jnp.linspace(0, 1, 6)
     ours = tracker(0.7, stopping.PredictiveKL(0.03), 512)

@@ -59,6 +59,7 @@ def shuffled_fit():
     return dp.infer(KEY, exact.model(), y, x, 2, 20, 1600, mask=SHUFFLE < 5, thin=2)
 
 
+@pytest.mark.long
 def test_the_default_fit_matches_enumeration():
     fit = shuffled_fit()
     assert isinstance(fit.method, UrnGibbs)
