@@ -64,6 +64,10 @@ class Weights(Learnable):
         """How many rows the last slot may hold on average before the capacity counts as binding."""
         return 0.02
 
+    def _default_thin(self, num_rows: int) -> int:
+        """The sweeps between draws, unless the user says."""
+        return 1
+
     def _overflow(self, state: Any, num_rows: int) -> Any:
         """What a full buffer of the weights' own adds to the count of rows in the last slot."""
         return 0

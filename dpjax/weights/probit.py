@@ -153,6 +153,10 @@ class ProbitSticks(Sticks):
         # A smooth field often takes no rows at all, so sharp clusters spread over many more slots.
         return max(needed, min(32, 32 * _CHEAP_ROWS // num_rows))
 
+    def _default_thin(self, num_rows: int) -> int:
+        # Other sticks follow a sweep of many rows with restricted rounds, which these cannot.
+        return 1 if num_rows <= _CHEAP_ROWS else 3
+
     def start(self, key: Array, labels: Array, x: Any, capacity: int) -> StickState:
         """Each layer's least-squares fit to margins that would settle its rows."""
         values, signs = self.central_values(), layer_signs(labels, capacity - 1)
