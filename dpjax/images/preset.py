@@ -13,6 +13,8 @@ from dpjax.weights import PitmanYor
 _OBSERVATIONS = 1000
 """What an image's colours and textures count for in all, whatever its pixels and superpixels."""
 
+_MOST_COUNTS = 19_000
+
 
 def segmentation(
     images: Superpixels | Sequence[Superpixels], detail: float = 1.0
@@ -32,6 +34,9 @@ def segmentation(
     shares = np.max([each.counts.sum(0) / each.counts.sum() for each in several], axis=0)
     common, rare = np.split(np.argsort(-shares, kind="stable"), [255 if several[1:] else 127])
     y = [np.column_stack([each.counts[:, common], each.counts[:, rare].sum(1)]) for each in several]
+    # Only proportions matter, and a flat image's few superpixels may hold too much for float32.
+    shrink = min(_MOST_COUNTS / max(each.sum(1).max() for each in y), 1)
+    y = [np.rint(each * shrink) for each in y]
     pooled = np.concatenate(y).sum(0)
     model = Segmentation(
         PitmanYor(1.0, 0.5),
