@@ -70,6 +70,20 @@ def test_numerals_as_names_are_not_taken_for_places():
         read_covariates(model, [10, 1])
 
 
+def test_a_frames_columns_are_found_by_name():
+    table = TABLE.assign(age=np.arange(12.0) ** 2)
+    y, x = table[["weight", "age"]], table[["dose", "age"]]
+    mask = y.ne(4)
+    plain, local = presets.dirichlet_mixture(y, mask=mask), presets.local(Y, x)
+    assert_same_rows(
+        read_rows(plain, table, None, mask.iloc[:, ::-1])[0],
+        read_rows(plain, y.to_numpy(), None, mask.to_numpy())[0],
+    )
+    assert_same_rows(read_covariates(local, x.iloc[:, ::-1]), read_covariates(local, x.to_numpy()))
+    with pytest.raises(ValueError, match="no column 'age'"):
+        read_covariates(local, TABLE)
+
+
 def test_a_missing_name_is_no_group():
     names = TABLE.feed.where(TABLE.dose != 3)
     assert presets.hierarchical(Y, names, mask=names.notna()).weights.num_groups == 3

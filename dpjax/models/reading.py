@@ -36,6 +36,11 @@ def as_column(y: Any) -> Any:
     return y[:, 0] if getattr(y, "shape", ())[1:] == (1,) else y
 
 
+def as_responses(model: "Mixture", y: Any) -> Any:
+    """`as_arrays`, with a frame's columns in the order of the model's units."""
+    return as_arrays(y if model.units is None else model.units._numbers(y), "y")
+
+
 def as_covariates(model: "Mixture", x: Any) -> Any:
     """`as_arrays`, with names or dates as numbers if the model's units take them."""
     units = model.covariate_units
@@ -48,7 +53,7 @@ def read_rows(
     """The rows in the model's units, and the status of any check that had to wait for values."""
     if y is None:
         raise TypeError("y must hold the data; got None")
-    y, x = as_arrays(y, "y"), as_covariates(model, x)
+    y, x = as_responses(model, y), as_covariates(model, x)
     y = as_column(y) if model.components.row_shape == () else y
     count = _count_rows(model, y, x)
     x = _inward(model, x)
@@ -123,6 +128,7 @@ def _count_rows(model: "Mixture", y: Any, x: Any) -> int:
 
 
 def _read_mask(model: "Mixture", mask: Any, y: Any, count: int, xp: Any) -> Any:
+    mask = mask if model.units is None else model.units._numbers(mask)
     present = xp.ones(count, bool) if mask is None else xp.asarray(mask)
     by_entry = model.components.takes_entry_mask and present.shape == np.shape(y)
     if present.dtype != bool or not (present.shape == (count,) or by_entry):

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dpjax.core.pytree import Pytree, Requirement, is_concrete
+from dpjax.core.pytree import Pytree, Requirement, is_concrete, static
 
 
 class Units(Pytree):
@@ -67,6 +67,29 @@ class Units(Pytree):
             return [np.asarray(array, np.float64) for array in jax.device_get(arrays)]
         self._require_traceable()
         return [jnp.asarray(array, float) for array in arrays]
+
+
+class ColumnUnits(Units):
+    """Units for a data frame. They find its columns in later frames by their `names`."""
+
+    names: tuple[str, ...] = static(default=())
+
+    def _numbers(self, values: Any) -> Any:
+        if not hasattr(values, "columns"):
+            return values
+        if missing := [name for name in self.names if name not in values.columns]:
+            raise ValueError(
+                f"the table has no column {missing[0]!r}, which the model was built with; rename "
+                "one, or pass an array to go by position"
+            )
+        return values[list(self.names)]
+
+
+def named_after(table: Any, units: Units) -> Units:
+    """The units, with the names of the table's columns if it has several."""
+    names = tuple(getattr(table, "columns", ()))
+    are_names = 1 < len(set(names)) == len(names) and all(isinstance(n, str) for n in names)
+    return ColumnUnits(units.origin, units.scale, tuple(map(str, names))) if are_names else units
 
 
 class Days(Units):

@@ -34,7 +34,7 @@ class Criterion:
     total: float
     standard_error: float
     effective_parameters: float
-    pointwise: np.ndarray
+    pointwise: np.ndarray = dataclasses.field(repr=False)
 
 
 class Fit(Predicting):

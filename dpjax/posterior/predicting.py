@@ -15,7 +15,7 @@ from dpjax.core.pytree import Pytree, as_real, is_concrete, over_replications, r
 from dpjax.core.rows import Rows
 from dpjax.core.settings import read_level, read_values
 from dpjax.models.mixture import Mixture
-from dpjax.models.reading import as_arrays, as_covariates, read_covariates, read_rows
+from dpjax.models.reading import as_covariates, as_responses, read_covariates, read_rows
 from dpjax.posterior import prediction
 from dpjax.posterior.draws import Draws
 
@@ -119,7 +119,7 @@ class Predicting(Pytree):
 
     def _new_rows(self, y: Any, x: Any, mask: Any) -> tuple[Rows, Array, bool]:
         """New rows in the model's units, their status, and whether one came without its axis."""
-        y, x = as_arrays(y, "y"), as_covariates(self.model, x)
+        y, x = as_responses(self.model, y), as_covariates(self.model, x)
         structure: Any = jax.tree.structure((y, x))
         if structure != jax.tree.structure((self.rows.y, self.rows.x)):
             raise ValueError(
@@ -155,6 +155,7 @@ class Predicting(Pytree):
 
     def _cdf(self, y: Any, x: Any, level: Any) -> Array:
         """With a level, the two ends are on a leading axis."""
+        y = y if self.model.units is None else self.model.units._numbers(y)
         y, shape = read_values(y), self.model.components.row_shape or ()
         if shape and np.shape(y)[-1:] != shape:
             raise ValueError(f"y must have the shape [..., {shape[0]}]; got {list(np.shape(y))}")

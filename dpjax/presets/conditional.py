@@ -9,7 +9,7 @@ from dpjax import components, weights
 from dpjax.core.pytree import as_real
 from dpjax.models.mixture import Mixture
 from dpjax.models.reading import as_column
-from dpjax.models.units import Days, Units, is_dates
+from dpjax.models.units import Days, Units, is_dates, named_after
 from dpjax.presets.scaling import LEAST_RATE, robust_scaling
 
 MOST_COVARIATES = 32
@@ -33,7 +33,7 @@ class Scaled:
     def of(cls, y: Any, x: Any, mask: Any) -> "Scaled":
         if x is None:
             raise ValueError("this model needs covariates; pass x")
-        kind = Days if is_dates(x) else Units
+        kind, tables = Days if is_dates(x) else Units, (y, x)
         y, x = as_column(as_real(y, "y")), as_real(kind()._numbers(x), "x")
         if np.shape(y)[:1] != np.shape(x)[:1]:
             raise ValueError(
@@ -45,6 +45,7 @@ class Scaled:
         points = covariate_units.inward(x)[present].reshape(present.sum(), -1)
         if points.shape[1] > MOST_COVARIATES:
             raise ValueError(f"x may have at most {MOST_COVARIATES} columns; got {points.shape[1]}")
+        units, covariate_units = map(named_after, tables, (units, covariate_units))
         return cls(units, covariate_units, points, np.maximum(LEAST_RATE, least_rate))
 
     @property

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dpjax.core.pytree import as_real, is_concrete
-from dpjax.models.units import Days, Units, is_dates
+from dpjax.models.units import Days, Units, is_dates, named_after
 
 LEAST_RATE = 0.02
 """With shape 1, a typical cluster then has a sixth of the data's spread."""
@@ -32,7 +32,7 @@ def robust_scaling(y: Any, mask: Any, name: str = "y") -> tuple[Units, np.ndarra
         raise ValueError(f"the mask leaves no values in column {np.argmin(present.any(0))}")
     summaries = [_column(column[kept]) for column, kept in zip(table.T, present.T, strict=True)]
     origin, scale, least_rate = np.transpose(summaries).reshape(3, *values.shape[1:])
-    return Units(origin, scale), least_rate
+    return named_after(y, Units(origin, scale)), least_rate
 
 
 def require_known(*data: Any) -> None:

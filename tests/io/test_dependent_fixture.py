@@ -5,18 +5,21 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import dpjax as dp
 from dpjax import components, inference, presets, weights
 from dpjax.distributions import Uniform
 from dpjax.models.reading import read_covariates
+from dpjax.models.units import ColumnUnits
 
 FIXTURE = Path(__file__).with_name("format_1_dependent.npz")
 X = np.repeat(np.arange(4.0), 3)
 Y, TOKENS = np.sin(np.arange(12.0) ** 2) + X, np.array([0, 1, 2, 0, 1, 1, 0, 1, 2, 2])
 FIELDS, COUNTS = Y.reshape(3, 4), np.arange(12).reshape(4, 3)
 NAMES, DATES = np.repeat(list("abcé"), 3), np.datetime64("2020-01-01") + 7 * X.astype(int)
+FRAME = pd.DataFrame({"a": X, "b": -X})
 PRESETS = "linked_base", "single_p", "local", "order_based", "probit_sticks", "hierarchical"
 DATA = dict.fromkeys((*PRESETS, "spatial_gamma", "polya_urn"), (Y, X))
 DATA |= {"sites": (FIELDS,), "topics": (COUNTS,), "memoizer": (TOKENS,)}
@@ -66,14 +69,17 @@ def contents():
 
 def labelled_models():
     """What `format_1_labels.npz` holds."""
-    return [presets.hierarchical(Y, NAMES), presets.polya_urn(Y, DATES)]
+    framed = presets.single_p(Y, FRAME, atoms="linear").replace(
+        covariate_units=ColumnUnits(names=("a", "b"))
+    )
+    return [presets.hierarchical(Y, NAMES), presets.polya_urn(Y, DATES), framed]
 
 
 def test_format_1_models_still_read_names_and_dates():
-    for model, x in zip(
-        dp.load(FIXTURE.with_name("format_1_labels.npz")), (NAMES, DATES), strict=True
-    ):
-        np.testing.assert_array_equal(read_covariates(model, x), X)
+    named, dated, framed = dp.load(FIXTURE.with_name("format_1_labels.npz"))
+    np.testing.assert_array_equal(read_covariates(named, NAMES), X)
+    np.testing.assert_array_equal(read_covariates(dated, DATES), X)
+    np.testing.assert_array_equal(read_covariates(framed, FRAME[["b", "a"]]), FRAME)
 
 
 @pytest.fixture(scope="module")
