@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun
 
 from dpjax.core.keys import plain
 
@@ -31,9 +31,22 @@ def _array_bytes(jaxpr: Any) -> Iterator[int]:
         for value in (variable.aval for variable in equation.outvars):
             if hasattr(value, "dtype"):
                 yield value.size * value.dtype.itemsize
-        for parameter in jax.tree.leaves(equation.params):
-            if hasattr(parameter, "eqns"):
-                yield from _array_bytes(parameter)
+        for inner in _inner_programs(equation):
+            yield from _array_bytes(inner)
+
+
+def _constants(program: Any) -> Iterator[Any]:
+    yield from getattr(program, "consts", ())
+    inputs = [each for equation in program.eqns for each in equation.invars]
+    outputs = getattr(program, "jaxpr", program).outvars
+    yield from (each.val for each in (*inputs, *outputs) if isinstance(each, Literal))
+    for equation in program.eqns:
+        for inner in _inner_programs(equation):
+            yield from _constants(inner)
+
+
+def _inner_programs(equation: Any) -> list[Any]:
+    return [each for each in jax.tree.leaves(equation.params) if hasattr(each, "eqns")]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,9 +80,15 @@ class Batches:
         """A row's replication and cell, and the last replication. The row may overflow int32."""
         return np.array([*divmod(row, self.num_cells), self.num_replications - 1], np.int32)
 
+    def constants(self) -> str:
+        """A digest of each array that the program closes over. Newer JAX's text leaves them out."""
+        arrays = (each for each in _constants(self.program) if np.ndim(each))
+        return " ".join(hashlib.sha256(np.asarray(plain(a)).tobytes()).hexdigest() for a in arrays)
+
     def describe(self, key: Array, shape: tuple[int, ...]) -> dict[str, Any]:
         """Everything that decides the results' bits, by the name that a refusal gives it."""
         text = jax.jit(jaxpr_as_fun(self.program)).lower(*self.program.in_avals).as_text()
+        text += self.constants()
         words = re.findall(r"[\w.+-]+", re.sub(r"[%@][\w#.]+", "", text))
         return {
             "number of replications": shape[0],

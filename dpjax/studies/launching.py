@@ -37,7 +37,7 @@ class Launcher:
 
         step = jax.jit(lambda data, place: batches.at(typed_like(key, data), place))
         self.keys = {device: jax.device_put(np.asarray(plain(key)), device) for device in devices}
-        self.programs = _compile(step, self.keys, batches.place(0))
+        self.programs = _compile(step, self.keys, batches)
 
     def launch(self, row: int) -> list[Array]:
         width, devices = self.batches.width, list(self.keys)
@@ -58,13 +58,14 @@ class Launcher:
         return self.programs[device](self.keys[device], self.batches.place(row))
 
 
-def _compile(step: Any, keys: dict[Any, Array], place: np.ndarray) -> dict[Any, Any]:
+def _compile(step: Any, keys: dict[Any, Array], batches: Batches) -> dict[Any, Any]:
     """The program for each device, compiled side by side unless it is known already.
 
     Going by the program's text means that a fresh lambda finds its code, while a function whose
     globals have changed does not. Host callbacks are not in the text, so they are never reused.
     """
-    text = step.lower(next(iter(keys.values())), place).as_text()
+    place = batches.place(0)
+    text = step.lower(next(iter(keys.values())), place).as_text() + batches.constants()
     known: dict[Any, Any] = {}
     if "callback" not in text:
         name = digest(text)

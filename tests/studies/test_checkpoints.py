@@ -50,6 +50,18 @@ def test_another_study_s_checkpoint_is_refused_and_left_alone(tmp_path, change, 
     assert file.read_bytes() == before
 
 
+def test_a_checkpoint_of_other_data_is_refused(tmp_path):
+    def resample(data):
+        def draw(key):
+            return jax.random.choice(key, data)
+
+        return dp.replicate(draw, 0, 3, checkpoint=tmp_path / "study.npz")
+
+    resample(np.arange(5000.0))
+    with pytest.raises(ValueError, match=r"different study.*function or its settings"):
+        resample(np.arange(5000.0) + 1)
+
+
 def test_other_files_and_places_are_refused(tmp_path):
     dp.save(tmp_path / "other.npz", [1, 2])
     with pytest.raises(ValueError, match="not a study's checkpoint"):

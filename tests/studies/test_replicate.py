@@ -79,11 +79,13 @@ def test_it_composes_with_jit_vmap_and_grad():
     np.testing.assert_allclose(jax.grad(study)(2.0), expected, rtol=1e-5)
 
 
-def test_a_changed_closure_is_never_served_old_code():
+@pytest.mark.parametrize("wrap", [lambda inner: inner, jax.jit], ids=["plain", "jit"])
+def test_a_changed_closure_is_never_served_old_code(wrap):
     setting = {}
 
     def function(key):
-        return jnp.asarray(setting["table"])[jax.random.randint(key, (), 4000, 5000)]
+        look_up = wrap(lambda index: jnp.asarray(setting["table"])[index])
+        return look_up(jax.random.randint(key, (), 4000, 5000))
 
     for value in 1.0, 2.0:
         setting["table"] = np.where(np.arange(10_000) // 1000 == 4, value, np.arange(10_000))
