@@ -4,6 +4,7 @@ The cell divergences take the count m in the sample's cell before the update, an
 total weight w before it (the paper's v - 1). A count of zero gives infinity for (19) and (21).
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -43,17 +44,17 @@ def dirichlet_kl(first: ArrayLike, second: ArrayLike) -> Array:
 
 def dirichlet_step(count: Count, before: Array) -> Array:
     """(19): the induced Dirichlet, new against old."""
-    return jnp.maximum(_digamma_gap(count) - _digamma_gap(Count.plain(before)), 0)
+    return _fall(_digamma_gap, count, before)
 
 
 def predictive_step(count: Count, before: Array) -> Array:
     """(21): the predictive on the partition, new against old."""
-    return jnp.maximum(_excess(count) - _excess(Count.plain(before)), 0) / (before + 1)
+    return _fall(_excess, count, before) / (before + 1)
 
 
 def reverse_step(count: Count, before: Array) -> Array:
     """(22): the predictive on the partition, old against new. An empty cell gives (26)."""
-    return jnp.maximum(_shortfall(count) - _shortfall(Count.plain(before)), 0) / before
+    return _fall(_shortfall, count, before) / before
 
 
 def partition_free_step(before: Array) -> Array:
@@ -89,6 +90,12 @@ def look_ahead_risk(counts: Array, horizon: int) -> Array:
 
     start = jnp.zeros_like(future).at[..., 0].set(1)
     return jax.lax.scan(ahead, start, jnp.arange(horizon))[1].sum(0)
+
+
+def _fall(falling: Callable[[Count], Array], count: Count, before: Array) -> Array:
+    """From the cell's count to the total. A cell that holds it all gives 0, not rounding error."""
+    fall = jnp.maximum(falling(count) - falling(Count.plain(before)), 0)
+    return jnp.where(jnp.abs(count.value - before) < 4 * epsilon() * before, 0, fall)
 
 
 def _or_series(count: Count, coefficients: list[float], direct: Array) -> Array:
