@@ -69,6 +69,7 @@ def test_co_clustering_orders_the_rows_by_cluster(ax):
     ("options", "row"),
     [({}, [0, 0]), ({"at": [np.nan, 1]}, [0, 1]), ({"covariate": 1}, [19_752, 0])],
 )
+@pytest.mark.long
 def test_conditional_draws_the_fits_predictions(regression, ax, options, row):
     column = options.get("covariate", 0)
     dots, mean, low, high = plot.conditional(regression, **options, ax=ax).lines
@@ -90,6 +91,7 @@ def test_conditional_draws_the_fits_predictions(regression, ax, options, row):
 
 
 @pytest.mark.long
+@pytest.mark.long
 def test_conditional_with_far_outliers_and_with_a_constant_covariate(regression, ax):
     rows = regression.rows
     far = rows.replace(y=rows.y.at[10].set(1e9), x=rows.x.at[20, 0].set(-1e9))
@@ -105,6 +107,7 @@ def test_conditional_with_far_outliers_and_with_a_constant_covariate(regression,
     assert_allclose(ax.lines[1].get_ydata(), regression.mean(X[[30, 30]]), rtol=1e-10)
 
 
+@pytest.mark.long
 def test_thinning_spans_every_chain(regression):
     draws = jax.tree.map(lambda leaf: np.repeat(leaf, 16, axis=1), regression.draws)
     draws = draws.replace(overflow=np.arange(640).reshape(2, 320))
@@ -112,6 +115,7 @@ def test_thinning_spans_every_chain(regression):
     assert_array_equal(kept.overflow, draws.overflow[:, ::8])
 
 
+@pytest.mark.long
 def test_conditional_refusals(regression, ax):
     for options, message in [
         ({"covariate": 2}, "0 to 1; got 2"),

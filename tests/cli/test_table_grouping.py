@@ -75,7 +75,7 @@ def test_a_stated_format_settles_doubt(group):
         (["2024-01-01", "2024-02-30"], {}, "line 3, .*'2024-02-30' is not a date"),
         (["soon", "2024-01-01"], {}, "line 2, .*'soon' is not a date"),
         (["45000"], {"period": "week"}, "line 2, .*'45000' is not a date"),
-        (["2024-01-01"], {"date_format": "%d%d"}, "not a date in the format %d%d"),
+        (["2024-01-01"], {"date_format": "%Y%Y"}, "not a date in the format %Y%Y"),
         (["a", ""], {}, "line 3, column 'key': an empty cell"),
     ],
 )

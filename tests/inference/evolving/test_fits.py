@@ -59,7 +59,7 @@ def shuffled_fit():
     return dp.infer(KEY, exact.model(), y, x, 2, 20, 1600, mask=SHUFFLE < 5, thin=2)
 
 
-@pytest.mark.long
+@long
 def test_the_default_fit_matches_enumeration():
     fit = shuffled_fit()
     assert isinstance(fit.method, UrnGibbs)
@@ -80,6 +80,7 @@ def test_a_fit_is_saved_and_extended(tmp_path):
     assert once.labels.shape == (2, 1612, 6)
 
 
+@long
 def test_lives_gives_each_cluster_a_lane():
     fit = shuffled_fit()
     ax = lives(fit, partition=[0, -1, 0, 1, 2, 0], num_clusters=2, ax=Figure().subplots())
