@@ -75,7 +75,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--thin",
         type=count(1, 10_000),
         metavar="N",
-        help="sweeps for each draw (default 1; more for polya-urn and probit-sticks)",
+        help="sweeps for each draw (default 1; more for some models)",
     )
     seed_option(group)
     group = parser.add_argument_group("output")

@@ -219,6 +219,10 @@ class OrderBased(Dependent, Restrictable):
             logits=jnp.pad(state.logits, extra, constant_values=-1e4),
         )
 
+    def _default_thin(self, num_rows: int) -> int:
+        # Among many rows, a narrow cluster comes or goes only every few hundred sweeps.
+        return 1 if num_rows <= 1024 else 3
+
     def slots_needed(self, num_rows: int, leftover_rows: float) -> int:
         if (typical := self._typical()) is None:
             return super().slots_needed(num_rows, leftover_rows)
