@@ -21,7 +21,7 @@ os.environ.setdefault("XLA_FLAGS", " ".join(f"--{k}={str(v).lower()}" for k, v i
 gc.set_threshold(200_000)
 
 
-@pytest.fixture(params=["float32", "float64"])
+@pytest.fixture(params=["float32", pytest.param("float64", marks=pytest.mark.long)])
 def precision(request):
     """The name of the working precision."""
     with jax.enable_x64(request.param == "float64"):

@@ -16,6 +16,7 @@ def test_auto_forgets_as_fast_as_the_data_move(cli, write):
     assert again["intervals"] == tuned["intervals"]
 
 
+@pytest.mark.long
 def test_auto_is_not_ruled_by_units_or_one_wild_value(cli, write):
     plain = cli.json("track", write(DRIFTING), *AUTO)["forgetting"]
     values = 1e6 + 1e-3 * DRIFTING

@@ -85,6 +85,7 @@ def test_a_plot_is_checked_before_the_input_is_read(cli, tmp_path, monkeypatch):
     assert 'pip install ".[plot]"' in cli.error("stop", "-", "--plot", tmp_path / "out.png")
 
 
+@pytest.mark.long
 def test_an_open_pipe_and_a_closed_output(monkeypatch):
     """It ends although the producer never does, and quietly although nobody reads the result."""
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", jax.config.jax_compilation_cache_dir)

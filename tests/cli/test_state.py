@@ -52,6 +52,7 @@ def day(write, state):
     ],
     ids=["batch", "tiny", "rule", "adaptive", "week", "gap", "number", "text", "blank"],
 )
+@pytest.mark.long
 def test_files_in_turn_equal_the_files_joined(cli, day, lines, cuts, options):
     options = ["--column", "x", *options.split()]
     joined = cli.json(*day(lines)[:2], *options)

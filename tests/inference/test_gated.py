@@ -39,6 +39,7 @@ def assert_ties(found, same, between):
     assert_mean(np.sum(found[:, 0] * found[:, 1], -1), between)
 
 
+@pytest.mark.long
 def test_kernel_sticks_have_the_known_ties_and_leftover():
     prior = weights.KernelSticks(UNIT, bandwidth=0.5)
     found = np.asarray(prior_weights(prior, np.array([0.25, 0.75]), 64))

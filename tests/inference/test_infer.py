@@ -23,6 +23,7 @@ def assert_same(first, second):
         np.testing.assert_array_equal(one, other, strict=True)
 
 
+@pytest.mark.long
 def test_thinning_keeps_every_third_sweep():
     whole, thinned = small.fit(), small.run(130, thin=3)
     np.testing.assert_array_equal(thinned.labels, np.asarray(whole.labels)[:, 2:390:3])

@@ -105,6 +105,7 @@ def test_every_way_in_gives_the_same_run(precision):
     assert state.num_samples == online.num_samples == stored.num_samples == count
 
 
+@pytest.mark.long
 def test_the_buffer_size_does_not_change_the_draws():
     short, long = (learner(0.002, size).learn(KEY, SOURCE) for size in (1000, 30_000))
     assert (short.num_samples, short.stopped, long.stopped) == (1000, False, True)
