@@ -91,7 +91,6 @@ def test_conditional_draws_the_fits_predictions(regression, ax, options, row):
 
 
 @pytest.mark.long
-@pytest.mark.long
 def test_conditional_with_far_outliers_and_with_a_constant_covariate(regression, ax):
     rows = regression.rows
     far = rows.replace(y=rows.y.at[10].set(1e9), x=rows.x.at[20, 0].set(-1e9))

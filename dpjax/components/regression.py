@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.scipy import special
 
@@ -21,7 +20,7 @@ from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, static
 from dpjax.core.rows import Rows
 from dpjax.core.special import dot, times
-from dpjax.core.triangles import cholesky, invert_lower
+from dpjax.core.triangles import cholesky, invert_lower, packing
 from dpjax.distributions.learnable import POSITIVE, REAL
 
 
@@ -140,13 +139,12 @@ class LinearRegression(Conjugate):
         """The products of the features and the residual are symmetric, so half of them serve."""
         features = self._features(x)
         row = jnp.append(features, y - jnp.sum(self.mean * features))
-        first, second = np.tril_indices(len(row))
+        first, second, _ = packing(len(row))
         return jnp.append(1.0, row[first] * row[second])
 
     def _from_tally(self, total: Array) -> tuple[Array, ...]:
-        index = np.arange(len(self.matrix) + 1)
-        later, earlier = np.maximum.outer(index, index), np.minimum.outer(index, index)
-        products = total[1 + later * (later + 1) // 2 + earlier]
+        _, _, places = packing(len(self.matrix) + 1)
+        products = total[1 + places]
         return total[0], products[:-1, :-1], products[-1, :-1], products[-1, -1]
 
     @property

@@ -7,6 +7,7 @@ several run at once. They would keep chains from having a thread each.
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
@@ -54,6 +55,14 @@ def solve_lower(triangle: Array, values: Array, *, transposed: bool = False) -> 
 def invert_lower(triangle: Array) -> Array:
     identity = jnp.eye(triangle.shape[-1], dtype=triangle.dtype)
     return solve_lower(triangle, jnp.broadcast_to(identity, triangle.shape))
+
+
+def packing(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A symmetric matrix's distinct entries: their rows, their columns, and every entry's place."""
+    first, second = np.tril_indices(size)
+    places = np.zeros((size, size), np.int32)
+    places[first, second] = places[second, first] = np.arange(len(first))
+    return first, second, places
 
 
 def _entry(array: Array, index: Array, axis: int) -> Array:

@@ -13,6 +13,7 @@ from dpjax.core.numerics import epsilon, real
 from dpjax.core.pytree import as_real, is_concrete, require
 from dpjax.core.rows import Rows
 from dpjax.core.status import Status
+from dpjax.models.units import as_numbers
 
 if TYPE_CHECKING:
     from dpjax.models.mixture import Mixture
@@ -38,13 +39,12 @@ def as_column(y: Any) -> Any:
 
 def as_responses(model: "Mixture", y: Any) -> Any:
     """`as_arrays`, with a frame's columns in the order of the model's units."""
-    return as_arrays(y if model.units is None else model.units._numbers(y), "y")
+    return as_arrays(as_numbers(model.units, y), "y")
 
 
 def as_covariates(model: "Mixture", x: Any) -> Any:
     """`as_arrays`, with names or dates as numbers if the model's units take them."""
-    units = model.covariate_units
-    return as_arrays(x if units is None or x is None else units._numbers(x), "x")
+    return as_arrays(as_numbers(model.covariate_units, x), "x")
 
 
 def read_rows(
@@ -128,7 +128,7 @@ def _count_rows(model: "Mixture", y: Any, x: Any) -> int:
 
 
 def _read_mask(model: "Mixture", mask: Any, y: Any, count: int, xp: Any) -> Any:
-    mask = mask if model.units is None else model.units._numbers(mask)
+    mask = as_numbers(model.units, mask)
     present = xp.ones(count, bool) if mask is None else xp.asarray(mask)
     by_entry = model.components.takes_entry_mask and present.shape == np.shape(y)
     if present.dtype != bool or not (present.shape == (count,) or by_entry):

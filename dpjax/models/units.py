@@ -85,6 +85,11 @@ class ColumnUnits(Units):
         return values[list(self.names)]
 
 
+def as_numbers(units: Units | None, values: Any) -> Any:
+    """Names, dates or a frame's columns, as any `units` read them."""
+    return values if units is None or values is None else units._numbers(values)
+
+
 def named_after(table: Any, units: Units) -> Units:
     """The units, with the names of the table's columns if it has several."""
     names = tuple(getattr(table, "columns", ()))

@@ -16,6 +16,7 @@ from dpjax.core.rows import Rows
 from dpjax.core.settings import read_level, read_values
 from dpjax.models.mixture import Mixture
 from dpjax.models.reading import as_covariates, as_responses, read_covariates, read_rows
+from dpjax.models.units import as_numbers
 from dpjax.posterior import prediction
 from dpjax.posterior.draws import Draws
 
@@ -155,8 +156,8 @@ class Predicting(Pytree):
 
     def _cdf(self, y: Any, x: Any, level: Any) -> Array:
         """With a level, the two ends are on a leading axis."""
-        y = y if self.model.units is None else self.model.units._numbers(y)
-        y, shape = read_values(y), self.model.components.row_shape or ()
+        y = read_values(as_numbers(self.model.units, y))
+        shape = self.model.components.row_shape or ()
         if shape and np.shape(y)[-1:] != shape:
             raise ValueError(f"y must have the shape [..., {shape[0]}]; got {list(np.shape(y))}")
         flat = real(y if self.model.units is None else self.model.units.inward(y)).reshape(

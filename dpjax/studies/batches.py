@@ -80,6 +80,7 @@ class Batches:
         """A row's replication and cell, and the last replication. The row may overflow int32."""
         return np.array([*divmod(row, self.num_cells), self.num_replications - 1], np.int32)
 
+    @functools.cached_property
     def constants(self) -> str:
         """A digest of each array that the program closes over. Newer JAX's text leaves them out."""
         arrays = (each for each in _constants(self.program) if np.ndim(each))
@@ -88,7 +89,7 @@ class Batches:
     def describe(self, key: Array, shape: tuple[int, ...]) -> dict[str, Any]:
         """Everything that decides the results' bits, by the name that a refusal gives it."""
         text = jax.jit(jaxpr_as_fun(self.program)).lower(*self.program.in_avals).as_text()
-        text += self.constants()
+        text += self.constants
         words = re.findall(r"[\w.+-]+", re.sub(r"[%@][\w#.]+", "", text))
         return {
             "number of replications": shape[0],

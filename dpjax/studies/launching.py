@@ -65,7 +65,7 @@ def _compile(step: Any, keys: dict[Any, Array], batches: Batches) -> dict[Any, A
     globals have changed does not. Host callbacks are not in the text, so they are never reused.
     """
     place = batches.place(0)
-    text = step.lower(next(iter(keys.values())), place).as_text() + batches.constants()
+    text = step.lower(next(iter(keys.values())), place).as_text() + batches.constants
     known: dict[Any, Any] = {}
     if "callback" not in text:
         name = digest(text)

@@ -10,13 +10,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.scipy.special import erfc, ndtri
 
 from dpjax.core.fields import JITTER
 from dpjax.core.numerics import epsilon
-from dpjax.core.triangles import cholesky, solve_lower
+from dpjax.core.triangles import cholesky, packing, solve_lower
 from dpjax.weights.dependent import draw_sticks
 
 
@@ -103,9 +102,7 @@ class Regression(NamedTuple):
         """From a design [S, N], and margins [L, N] that count only where `reached`."""
         size, backward = len(design), design[::-1]
         margins = jnp.where(reached, margins, 0)
-        first, second = np.tril_indices(size)
-        places = np.zeros((size, size), np.int32)
-        places[first, second] = places[second, first] = np.arange(len(first))
+        first, second, places = packing(size)
         pairs = backward[first] * backward[second]
         gram = jnp.matmul(pairs, reached.T.astype(float), precision="highest").T[:, places]
         # A smooth field is collinear with the threshold, and rounding must not outweigh the prior.
