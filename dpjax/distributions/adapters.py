@@ -160,6 +160,12 @@ class Foreign(Distribution):
 _continuous_log_mass = jax.jit(Distribution.log_mass)
 
 
+def is_discrete(distribution: Distribution) -> bool:
+    if isinstance(distribution, Foreign):
+        return distribution._is_discrete
+    return isinstance(distribution, Discrete)
+
+
 def marginal(distribution: Distribution, axis: int) -> Distribution:
     """One coordinate of a distribution over vectors."""
     if isinstance(distribution, Discrete):

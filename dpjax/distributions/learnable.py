@@ -12,9 +12,8 @@ from jax.flatten_util import ravel_pytree
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, Requirement, is_concrete
 from dpjax.core.variates import choose, open_uniform
-from dpjax.distributions.adapters import Foreign, as_distribution
+from dpjax.distributions.adapters import Foreign, as_distribution, is_discrete
 from dpjax.distributions.base import Distribution, draw_shape
-from dpjax.distributions.discrete import Discrete
 
 Values = dict[str, Array]
 
@@ -29,8 +28,7 @@ def read_prior(value: Any, name: str) -> Distribution:
     support: Any = getattr(prior.wrapped if isinstance(prior, Foreign) else prior, "support", None)
     while hasattr(support, "base_constraint"):
         support = support.base_constraint
-    discrete = isinstance(prior, Discrete) or getattr(support, "is_discrete", False)
-    if discrete or getattr(support, "event_dim", 0):
+    if is_discrete(prior) or getattr(support, "event_dim", 0) > 0:
         raise TypeError(
             f"the prior for {name!r} must be continuous, with each coordinate on an interval of "
             "its own; reparameterize it"

@@ -11,10 +11,11 @@ import numpy as np
 from jax import Array
 
 from dpjax.core.fields import Profile, closeness, distance, needs_points, require_profile
+from dpjax.core.lanes import select
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, is_concrete, static
 from dpjax.core.variates import open_uniform
-from dpjax.distributions.adapters import as_distribution
+from dpjax.distributions.adapters import as_distribution, is_discrete
 from dpjax.distributions.base import draw_shape
 from dpjax.distributions.learnable import POSITIVE
 from dpjax.weights.base import Restrictable
@@ -224,6 +225,36 @@ class KernelSticks(Gated):
 
     def _beta_parameters(self) -> tuple[Any, Any]:
         return self.shape, self.concentration
+
+    def _balanced(
+        self, sticks: Array, shares: tuple[Array, Array], reach: Array
+    ) -> tuple[Array, Array, Array]:
+        """A step in the location alone keeps the stick's total weight, unless V is near 0 or 1."""
+        factor = _weighed(shares[0], reach) / _weighed(shares[1], reach)
+        before = jax.nn.sigmoid(sticks[0, 0])
+        after = before * factor
+        was_clear, is_clear = jnp.abs(jnp.stack([before, after]) - 0.5) < 0.49
+        log_jacobian = jnp.where(is_clear, jnp.log((1 - before) / (1 - after)), -jnp.inf)
+        balanced = sticks[1].at[0].set(jax.scipy.special.logit(after))
+        return select(
+            was_clear & (sticks[0, 0] == sticks[1, 0]),
+            (balanced, factor * shares[1], log_jacobian),
+            (sticks[1], shares[1], real(0)),
+        )
+
+    def _carrying(self, key: Array, sticks: Array, x: Array) -> Callable[[Any], tuple[Array, Any]]:
+        """Up to four sticks at the front keep their gates' values at the middle of the rows."""
+        if is_discrete(self.locations):
+            return super()._carrying(key, sticks, x)
+        middle = x.reshape(len(x), -1).mean(0)
+        chosen = jnp.arange(len(sticks))[:, None] < jnp.floor(5 * open_uniform(key, ()))
+
+        def carried(other: KernelSticks) -> tuple[Array, Array]:
+            stretch = jnp.where(chosen, other.bandwidth / self.bandwidth, jnp.ones_like(middle))
+            shifts = (sticks[:, 1:] - middle) * (stretch - 1)
+            return sticks.at[:, 1:].add(shifts), jnp.log(stretch).sum()
+
+        return carried
 
 
 class LocalDirichlet(Gated):

@@ -77,6 +77,17 @@ class Sticks(Dependent):
         """For each of a stick's S numbers, about the longest random walk step worth trying."""
         return 2.0
 
+    def _balanced(
+        self, sticks: Array, shares: tuple[Array, Array], reach: Array
+    ) -> tuple[Array, Array, Any]:
+        """A walk's end, perhaps adjusted; its shares; and the log Jacobian of the adjustment.
+
+        Args:
+            sticks: before and after the step, shape [2, S], with their `shares` [N].
+            reach: the mass [N] that is left for this stick.
+        """
+        return sticks[1], shares[1], 0.0
+
     def _carrying(self, key: Array, sticks: Array, x: Array) -> Callable[[Any], tuple[Array, Any]]:
         """From this part with other `_shaping` settings: the sticks to go with them, and the log
         Jacobian of that change, or minus infinity if it could not be undone."""
@@ -207,10 +218,12 @@ class Sticks(Dependent):
             def move(index: Array, current: Any) -> Any:
                 stick, share = current
                 new = jnp.where(index == 0, 0, stick) + steps[index]
-                new_share = shares_of(new[None])[0]
+                new, new_share, log_jacobian = self._balanced(
+                    jnp.stack([stick, new]), (share, shares_of(new[None])[0]), reach
+                )
                 log_priors = jax.vmap(self.log_stick_prior)(pair := jnp.stack([stick, new]))
                 log_priors += slot * jax.vmap(self._log_delay)(pair)
-                gain = jnp.where(index == 0, 0, log_priors[1] - log_priors[0])
+                gain = jnp.where(index == 0, 0, log_priors[1] - log_priors[0]) + log_jacobian
                 gain += jnp.log(density(new_share) / density(share)).sum()
                 return select(log_chances[index] < gain, (new, new_share), current)
 

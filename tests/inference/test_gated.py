@@ -1,6 +1,6 @@
 """Kernel stick-breaking and the local Dirichlet process."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,9 @@ from scipy import stats
 
 import dpjax as dp
 from dpjax import components, weights
-from dpjax.distributions import Gamma, LogNormal, Uniform
+from dpjax.distributions import Discrete, Gamma, LogNormal, Normal, Uniform
 from dpjax.distributions.blurred import Blurred
+from dpjax.models.reading import read_rows
 from tests.inference.checks import KEY, matches_enumeration, preserves_the_joint
 
 long = pytest.mark.long
@@ -171,6 +172,61 @@ def test_the_joint_test_catches_a_planted_bug():
     preserves_the_joint(EveryGateOpen(UNIT, bandwidth=0.3, slip=0.0), LINE, 6)
     with pytest.raises(AssertionError, match="wrong about the joint"):
         preserves_the_joint(EveryGateOpen(UNIT, bandwidth=0.3, slip=1.0), LINE, 6)
+
+
+def test_locations_on_a_grid_do_not_stretch_with_the_bandwidth():
+    prior = weights.KernelSticks(Discrete(LINE, np.ones(5)))
+    sticks = jnp.column_stack([np.zeros(5), LINE])
+    for key in jax.random.split(KEY, 4):
+        carried, log_jacobian = prior._carrying(key, sticks, LINE)(prior.replace(bandwidth=2.0))
+        np.testing.assert_array_equal(carried, sticks)
+        assert log_jacobian == 0
+
+
+class Walking(weights.KernelSticks):
+    """So many walks that they, not the draws from the prior, settle the sticks."""
+
+    _num_moves: ClassVar = 48
+
+
+class LostStretch(Walking):
+    """Locations that stretch with the bandwidth lose their Jacobian."""
+
+    def _carrying(self, key, sticks, x):
+        carried = super()._carrying(key, sticks, x)
+        return lambda other: (carried(other)[0], 0.0)
+
+
+class LostBalance(Walking):
+    """So does a stick that is resized to suit its new location."""
+
+    def _balanced(self, sticks, shares, reach):
+        stick, share, log_jacobian = super()._balanced(sticks, shares, reach)
+        return stick, share, jnp.where(jnp.isfinite(log_jacobian), 0, -jnp.inf)
+
+
+@long
+@pytest.mark.parametrize(
+    ("kind", "sound"), [(Walking, True), (LostStretch, False), (LostBalance, False)]
+)
+def test_moves_with_no_data_keep_the_prior_unless_a_jacobian_is_lost(kind, sound):
+    prior = kind(Normal(0.5, 0.5), bandwidth=SPREAD, gate="gaussian")
+    rows, _ = read_rows(dp.Mixture(prior, components.Normal()), LINE, LINE, None)
+
+    def change(key):
+        def sweep(state, key):
+            return prior._explore(key, state, jnp.zeros((4, len(LINE))), rows)[0], None
+
+        def measure(state):
+            sizes, gaps = jax.nn.sigmoid(state.sticks[:, 0]), jnp.abs(state.sticks[:, 1] - 0.36)
+            return jnp.stack([state.values["bandwidth"], sizes.mean(), gaps.mean()])
+
+        start = prior.sample_state(jax.random.fold_in(key, 1), 4)
+        return measure(jax.lax.scan(sweep, start, jax.random.split(key, 2))[0]) - measure(start)
+
+    changes = np.asarray(jax.jit(jax.vmap(change))(jax.random.split(KEY, DRAWS)), float)
+    scores = changes.mean(0) / changes.std(0) * np.sqrt(DRAWS)
+    assert (np.abs(scores).max() < 4) == sound
 
 
 @long

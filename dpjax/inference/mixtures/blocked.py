@@ -24,6 +24,7 @@ from dpjax.inference.mixtures.gibbs import (
     seats_quickly,
 )
 from dpjax.inference.mixtures.method import Info
+from dpjax.inference.mixtures.renewing import seat_after_renewals
 from dpjax.inference.mixtures.restricted import refine
 from dpjax.inference.mixtures.trading import seat_after_trades
 from dpjax.models.mixture import Mixture
@@ -33,7 +34,8 @@ from dpjax.weights.dependent import LOG_FLOOR
 from dpjax.weights.localized import Localized
 
 _PILOT_ROWS, _PILOT_SWEEPS, _PILOT_POWER = 512, 150, 1.2
-_TRADING_ROWS, _TRADES = 1000, 12
+_MANY_ROWS, _TRADES = 1000, 12
+_RENEWALS, _MOST_RENEWING_ROWS = 32, 2**17
 
 
 class Blocked(Gibbs):
@@ -106,6 +108,8 @@ class Blocked(Gibbs):
             state = _seat_by_covariates(key, state, model, rows)
         elif count := self._trades(model, len(rows)):
             state = seat_after_trades(key, state, model, rows, count)
+        elif rows.x is not None and (count := self._renewals(model, len(rows))):
+            state = seat_after_renewals(key, state, model, rows, count)
         else:
             log_weights = functools.partial(prior.log_weights, state.weights)
             labels = seat_together(key, state, model, rows, lambda x, _: log_weights(x))
@@ -122,11 +126,19 @@ class Blocked(Gibbs):
 
     def _trades(self, model: Mixture, num_rows: int) -> int:
         """How many moves on overlapping clusters precede the seating."""
+        return _TRADES * (self._sums_out(model, num_rows) and model.components._is_location_scale)
+
+    def _renewals(self, model: Mixture, num_rows: int) -> int:
+        """How many moves on small clusters precede the seating of rows with covariates."""
+        # On more rows, float32 would blur the acceptance ratio by over 0.01.
+        is_suited = num_rows <= _MOST_RENEWING_ROWS and isinstance(model.components, Conjugate)
+        return _RENEWALS * (is_suited and self._sums_out(model, num_rows))
+
+    def _sums_out(self, model: Mixture, num_rows: int) -> bool:
         assert self.capacity is not None
         # The moves hold every slot's density at every row, and write out a term for each slot.
-        is_worth = num_rows >= _TRADING_ROWS and self.capacity <= min(64, 2**25 // num_rows)
-        is_possible = isinstance(model.weights, Urn) and model.components._is_location_scale
-        return _TRADES * (is_worth and is_possible)
+        is_worth = num_rows >= _MANY_ROWS and self.capacity <= min(64, 2**25 // num_rows)
+        return is_worth and isinstance(model.weights, Urn)
 
 
 def _seat_by_covariates(key: Array, state: ChainState, model: Any, rows: Rows) -> ChainState:

@@ -26,10 +26,12 @@ def refine(
     key: Array, state: ChainState, weights: Restrictable, components: Conjugate, rows: Rows
 ) -> ChainState:
     """New labels and weights for the chosen slots. Their atoms must be redrawn afterwards."""
-    anchor_key, weight_key, round_key = jax.random.split(key, 3)
+    anchor_key, weight_key, round_key, lot_key = jax.random.split(key, 4)
     anchored = open_uniform(anchor_key, (len(rows),)) < jnp.minimum(_ANCHORS / rows.count, 0.5)
     votes = slot_sizes(jnp.where(anchored, state.labels, -1), state.capacity)[:-1]
-    slots = jnp.sort(jnp.argsort(-votes)[:_SLOTS]).astype(jnp.int32)
+    # The order of an urn's slots follows their sizes, so it must not break ties.
+    lots = open_uniform(lot_key, votes.shape) / 2 * isinstance(weights, Urn)
+    slots = jnp.sort(jnp.argsort(-votes - lots)[:_SLOTS]).astype(jnp.int32)
     members = state.labels == slots[:, None]
     if isinstance(weights, Urn):
         # An urn's cluster exists only through its rows, so it needs one that cannot leave.

@@ -50,15 +50,11 @@ def seat_after_trades(
     """Make `count` moves among the heaviest slots, and then seat every row."""
     move_key, atom_key, seat_key = jax.random.split(key, 3)
     components = model.components.given(state.component_values)
-    discount, log_weights = (
-        model.weights.given(state.weights.values).discount,
-        state.weights.log_weights,
+    discount = model.weights.given(state.weights.values).discount
+    order, size, floor = heaviest_first(state, rows)
+    every = _at(
+        _Slots(state.weights.log_weights, state.atoms["mean"], state.atoms["variance"]), order
     )
-    order = jnp.append(jnp.argsort(-log_weights[:-1]), state.capacity - 1)
-    every = _Slots(log_weights[order], state.atoms["mean"][order], state.atoms["variance"][order])
-    size = min(_SLOTS, state.capacity - 1)
-    # Moves stay above all the other slots, so they cannot affect which were chosen.
-    floor = jnp.maximum(every.log_weights[size:].max(), jnp.log(_TINY_ROWS / rows.count))
     edge = jnp.maximum(jnp.log(jnp.minimum(_LARGE_ROWS / rows.count, _MOST_TINY)), floor + 1)
 
     def log_terms(slots: _Slots) -> Array:
@@ -93,6 +89,17 @@ def seat_after_trades(
         atoms=every.atoms,
         weights=state.weights.replace(log_weights=every.log_weights),
     )
+
+
+def heaviest_first(state: ChainState, rows: Rows) -> tuple[Array, int, Array]:
+    """The slots' order [K], how many of them may move, and the log weight that those must exceed.
+
+    Moves stay above all the other slots, so they cannot affect which were chosen.
+    """
+    log_weights, size = state.weights.log_weights, min(_SLOTS, state.capacity - 1)
+    order = jnp.append(jnp.argsort(-log_weights[:-1]), state.capacity - 1)
+    floor = jnp.maximum(log_weights[order[size:]].max(), jnp.log(_TINY_ROWS / rows.count))
+    return order, size, floor
 
 
 def _propose(
