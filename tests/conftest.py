@@ -7,7 +7,7 @@ from pathlib import Path
 import jax
 import pytest
 
-from dpjax.core.compiling import HASTY
+from dpjax.core.compiling import HASTY, make_room
 
 CACHE = Path(__file__).parent.parent / ".cache"
 
@@ -19,6 +19,12 @@ os.environ["XDG_CACHE_HOME"] = str(CACHE)
 os.environ.setdefault("XLA_FLAGS", " ".join(f"--{k}={str(v).lower()}" for k, v in HASTY.items()))
 # Tracing makes millions of short-lived objects, and each full collection walks all of JAX's caches.
 gc.set_threshold(200_000)
+
+
+def pytest_runtest_teardown(item, nextitem):
+    # The check is too slow to follow each of the quick tests.
+    if item.get_closest_marker("long") or (nextitem and nextitem.path != item.path):
+        make_room()
 
 
 @pytest.fixture(params=["float32", pytest.param("float64", marks=pytest.mark.long)])

@@ -1,9 +1,11 @@
-"""Shorter waits for compilation, which is most of a small job's time."""
+"""Shorter waits for compilation, which is most of a small job's time; and room for its results."""
 
 import functools
+import gc
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,6 +17,20 @@ _OLDER_EMITTERS = (
     {"xla_cpu_use_fusion_emitters": False} if jaxlib.__version__[:5] == "0.10." else {}
 )
 HASTY = _OLDER_EMITTERS | {"xla_backend_optimization_level": 1}
+
+_MAPPINGS, _MOST_MAPPINGS = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
+
+
+def make_room() -> None:
+    """Drop JAX's compiled programs once the process has 60% of the memory mappings it is allowed.
+
+    A fit of a new shape keeps about 450. Linux usually allows 65,530; at that, XLA crashes.
+    """
+    if not _MOST_MAPPINGS.exists():
+        return
+    if _MAPPINGS.read_bytes().count(b"\n") > 0.6 * int(_MOST_MAPPINGS.read_text()):
+        jax.clear_caches()
+        gc.collect()
 
 
 @functools.cache

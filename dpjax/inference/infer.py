@@ -5,6 +5,7 @@ from typing import Any
 
 from jax import Array
 
+from dpjax.core.compiling import make_room
 from dpjax.core.keys import read_key
 from dpjax.core.pytree import is_concrete, require_size
 from dpjax.core.status import checked
@@ -44,6 +45,7 @@ def infer(
         mask: True for the rows that are present; or entries, for `Normal`, `Poisson`, `Bernoulli`.
         progress: whether to show a bar; by default, for long work on a terminal.
     """
+    make_room()
     options = Options(num_chains, num_warmup, num_draws, thin, method, mask, progress)
     return _reported(fit_model(model, read_key(key), y, x, options))
 
