@@ -13,8 +13,9 @@ CACHE = Path(__file__).parent.parent / ".cache"
 
 jax.config.update("jax_compilation_cache_dir", str(CACHE / "jax"))
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-# Command-line tests must not write to the user's own cache.
-os.environ["XDG_CACHE_HOME"] = str(CACHE)
+# Command-line tests must not write to the user's own cache. Each worker has a folder, since two
+# that import ArviZ at once race to write the same file.
+os.environ["XDG_CACHE_HOME"] = str(CACHE / os.environ.get("PYTEST_XDIST_WORKER", "main"))
 # Compiling is most of the suite's time, and these options save over half of it.
 os.environ.setdefault("XLA_FLAGS", " ".join(f"--{k}={str(v).lower()}" for k, v in HASTY.items()))
 # Tracing makes millions of short-lived objects, and each full collection walks all of JAX's caches.
