@@ -18,16 +18,16 @@ if TYPE_CHECKING:
     )
     from dpjax.core.pytree import static
     from dpjax.core.status import Status, StatusError, check
+    from dpjax.data.units import Units
     from dpjax.inference.infer import extend, infer
     from dpjax.io import load, save
+    from dpjax.mixture import Mixture
     from dpjax.models.language.model import NGram, SequenceMemoizer
-    from dpjax.models.mixture import Mixture
     from dpjax.models.polya_urn import PolyaUrn
     from dpjax.models.scene import Scene
     from dpjax.models.segmentation import Segmentation
     from dpjax.models.topics.corpus import Corpus
     from dpjax.models.topics.model import TopicModel
-    from dpjax.models.units import Units
     from dpjax.posterior.diagnostics import ConvergenceWarning
     from dpjax.posterior.kriging import krige
     from dpjax.sequential.learner import Learner
@@ -92,12 +92,12 @@ _HOMES = {
     "inference.infer": ("extend", "infer"),
     "models.topics.corpus": ("Corpus",),
     "models.language.model": ("NGram", "SequenceMemoizer"),
-    "models.mixture": ("Mixture",),
+    "mixture": ("Mixture",),
     "models.polya_urn": ("PolyaUrn",),
     "models.scene": ("Scene",),
     "models.segmentation": ("Segmentation",),
     "models.topics.model": ("TopicModel",),
-    "models.units": ("Units",),
+    "data.units": ("Units",),
     "posterior.diagnostics": ("ConvergenceWarning",),
     "posterior.kriging": ("krige",),
     "io": ("load", "save"),

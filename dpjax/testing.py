@@ -16,12 +16,12 @@ from jax import Array, lax
 
 from dpjax.components import Conjugate
 from dpjax.core.pytree import require_size
-from dpjax.core.rows import Rows, slot_sizes
 from dpjax.core.threefry import unrolled
+from dpjax.data.reading import read_covariates, read_rows
+from dpjax.data.rows import Rows, cluster_sizes
 from dpjax.inference.mixtures.gibbs import ChainState, Gibbs, integrates_out
 from dpjax.inference.mixtures.method import start
-from dpjax.models.mixture import Latent, Mixture, sample_rows
-from dpjax.models.reading import read_covariates, read_rows
+from dpjax.mixture import Latent, Mixture, sample_rows
 from dpjax.weights.base import UrnState
 
 __all__ = ["check_enumeration", "check_joint", "exact_partitions", "simulated_partitions"]
@@ -171,14 +171,14 @@ def _log_evidence(model: Any, rows: Rows, partitions: Array) -> Array:
     def log_evidence(labels: Array) -> Array:
         totals = rows.totals(model.components.statistics, labels, len(rows))
         each = jax.vmap(model.components.log_marginal)(totals)
-        return jnp.where(slot_sizes(labels, len(rows)) > 0, each, 0).sum()
+        return jnp.where(cluster_sizes(labels, len(rows)) > 0, each, 0).sum()
 
     return jax.nn.log_softmax(jax.vmap(log_evidence)(partitions))
 
 
 @jax.jit
 def _enumerate(model: Any, rows: Rows, partitions: Array) -> Array:
-    sizes = jax.vmap(lambda labels: slot_sizes(labels, len(rows)))(partitions)
+    sizes = jax.vmap(lambda labels: cluster_sizes(labels, len(rows)))(partitions)
     log_priors = jax.vmap(model.weights.log_partition_probability)(sizes)
     return jax.nn.softmax(log_priors + _log_evidence(model, rows, partitions))
 
@@ -237,7 +237,7 @@ def _statistics(model: Mixture, rows: Rows, latent: Latent) -> dict[str, Array]:
     atom = jax.tree.map(lambda leaf: leaf[slot], latent.atoms)
     log_weights = model.weights.log_weights(latent.weights, x)
     found = {
-        "clusters": jnp.sum(slot_sizes(latent.labels, len(log_weights)) > 0),
+        "clusters": jnp.sum(cluster_sizes(latent.labels, len(log_weights)) > 0),
         "tie": slot == latent.labels[-1],
         "size": jnp.sum(latent.labels == slot),
         "weight": log_weights[slot],

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 import dpjax as dp
 from dpjax import presets
-from dpjax.models.reading import read_covariates, read_rows
+from dpjax.data.reading import read_covariates, read_rows
 
 _random = np.random.default_rng(0)
 TABLE = pd.DataFrame(

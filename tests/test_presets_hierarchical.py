@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 
 import dpjax as dp
 from dpjax import components
+from dpjax.data.codes import GroupCodes
 from dpjax.distributions import Gamma
 from dpjax.inference import Blocked
-from dpjax.models.codes import GroupCodes
 from dpjax.plot.groups import clusters_by_group
 from dpjax.posterior.diagnostics import ConvergenceWarning
 from dpjax.presets.grouped import hierarchical

@@ -15,7 +15,7 @@ PINNED = Path(__file__).with_name("public_names.txt")
 
 # Users get these from functions, so their modules and constructors are private.
 RESULTS = {
-    "models.mixture": ["Latent", "RandomMeasure"],
+    "mixture": ["Latent", "RandomMeasure"],
     "posterior.diagnostics": ["Diagnostics"],
     "posterior.evolving": ["Forecast", "UrnFit"],
     "posterior.fit": ["Criterion", "Fit"],

@@ -10,14 +10,11 @@ from jax.flatten_util import ravel_pytree
 
 from dpjax.components.hyperparameters import update_hyperparameters
 from dpjax.core.lanes import select
-from dpjax.core.rows import Rows
+from dpjax.data.rows import RowCheck, Rows
 from dpjax.distributions.learnable import Learnable, Values
 
 Atom = Any
 """One cluster's parameters: a pytree, by convention a dict."""
-
-RowCheck = tuple[Any, str]
-"""For each row, whether it is acceptable; and what is wrong with those that are not."""
 
 
 class Components(Learnable):
@@ -26,7 +23,7 @@ class Components(Learnable):
     takes_entry_mask: ClassVar[bool] = False
     """Whether single entries of a row may be missing; they arrive as NaN."""
 
-    _shares_parameters: ClassVar[bool] = False
+    shares_parameters: ClassVar[bool] = False
     """Whether the clusters have parameters in common, which `_update_all` moves its own way."""
 
     def sample_atom(self, key: Array) -> Atom:
@@ -43,7 +40,7 @@ class Components(Learnable):
         """The log likelihood of one row."""
         raise NotImplementedError
 
-    def _log_fits(self, atoms: Atom, rows: Rows) -> Array:
+    def log_likelihoods(self, atoms: Atom, rows: Rows) -> Array:
         """`log_prob` of every atom and row, shape [K, N]."""
         by_row = jax.vmap(self.log_prob, (None, 0, 0))
         return jax.vmap(by_row, (0, None, None))(atoms, rows.y, rows.x)
@@ -144,11 +141,11 @@ class Conjugate(Components):
         """Cheaper components and rows with the same likelihood, up to a constant for each row."""
         return self, rows
 
-    def _pivot(self, y: Any) -> Array:
-        """A row as a vector for `_about`; empty if these components have no use for one."""
+    def statistics_origin(self, y: Any) -> Array:
+        """A row as a vector for `with_origin`; empty if these components have no use for one."""
         return jnp.zeros(0, float)
 
-    def _about(self, pivot: Array) -> "Conjugate":
+    def with_origin(self, pivot: Array) -> "Conjugate":
         """The same components, with statistics that are summed about one of a cluster's rows.
 
         Sums about any other point lose, in float32, a spread below a thousandth of its distance.
@@ -162,7 +159,7 @@ class Conjugate(Components):
     def _totals_about(self, pivots: Array, rows: Rows, labels: Array) -> Any:
         """Each slot's statistics [K, ...], about its own pivot."""
         return rows.replace(y=(rows.y, pivots[labels])).totals(
-            lambda row, x: self._about(row[1]).statistics(row[0], x), labels, len(pivots)
+            lambda row, x: self.with_origin(row[1]).statistics(row[0], x), labels, len(pivots)
         )
 
     @property
@@ -194,18 +191,18 @@ class Conjugate(Components):
         own, statistics = part._update_hyperparameters(own_key, own, statistics, pivots, sizes > 0)
         return others | own, part.given(own)._sample_posteriors(atom_key, statistics, pivots)
 
-    def _tally(self, y: Any, x: Any) -> Array:
+    def row_statistics(self, y: Any, x: Any) -> Array:
         """One row as a vector [1 + S] that adds up over a cluster: a count of 1, and statistics."""
-        return self._as_tally(1.0, self.statistics(y, x))
+        return self.pack_statistics(1.0, self.statistics(y, x))
 
-    def _as_tally(self, count: Any, statistics: Any) -> Array:
+    def pack_statistics(self, count: Any, statistics: Any) -> Array:
         return jnp.append(count, ravel_pytree(statistics)[0])
 
-    def _from_tally(self, total: Array) -> Any:
+    def unpack_statistics(self, total: Array) -> Any:
         """The statistics in a sum of tallies."""
         return ravel_pytree(self.no_statistics())[1](total[1:])
 
-    def _log_prior_predictive(self, y: Any, x: Any) -> Array:
+    def log_prior_predictive(self, y: Any, x: Any) -> Array:
         """The log density of a row in a new cluster."""
         return self.log_predictive(self.posterior(self.no_statistics()), y, x)
 
@@ -222,7 +219,7 @@ class Conjugate(Components):
         """A method of one cluster's statistics, for each of K, about their pivots if any."""
 
         def one(statistics: Any, pivot: Array | None) -> Any:
-            return getattr(self if pivot is None else self._about(pivot), method)(statistics)
+            return getattr(self if pivot is None else self.with_origin(pivot), method)(statistics)
 
         return jax.vmap(one)(statistics, pivots)
 
@@ -237,7 +234,7 @@ class Coordinatewise(Conjugate):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        shapes = {name: self._setting_shape(name) for name in self.domains}
+        shapes = {name: self._shape_of(name) for name in self.domains}
         vectors = set(shapes.values()) - {(), (1,)}
         if len(vectors) > 1 or any(len(shape) > 1 for shape in vectors):
             raise ValueError(
@@ -247,7 +244,7 @@ class Coordinatewise(Conjugate):
 
     @property
     def row_shape(self) -> tuple[int, ...]:
-        return jnp.broadcast_shapes(*map(self._setting_shape, self.domains))
+        return jnp.broadcast_shapes(*map(self._shape_of, self.domains))
 
     def _zeros(self, count: int) -> tuple[Array, ...]:
         return (jnp.zeros(self.row_shape, float),) * count

@@ -13,7 +13,7 @@ from jax import Array
 
 from dpjax.components.base import Atom, Components, Conjugate
 from dpjax.core.pytree import Requirement, is_concrete, static
-from dpjax.core.rows import Rows
+from dpjax.data.rows import Rows
 from dpjax.distributions.learnable import Values
 
 
@@ -143,6 +143,6 @@ def _changes(components: Components, rows: Rows, column: int) -> Array:
     atoms = jax.vmap(part.sample_atom)(jax.random.split(jax.random.key(0), 8))
     few = rows.subsample(jnp.zeros(8))
     first, second = (
-        part._log_fits(atoms, few.replace(x=few.x.at[:, column].set(code))) for code in (0, 1)
+        part.log_likelihoods(atoms, few.replace(x=few.x.at[:, column].set(code))) for code in (0, 1)
     )
     return jnp.any(abs(first - second) > 0)

@@ -145,7 +145,7 @@ class Categorical(Conjugate):
     def __post_init__(self) -> None:
         super().__post_init__()
         size = require_size("num_categories", self.num_categories, low=2)
-        if self._setting_shape("concentration") not in ((), (size,)):
+        if self._shape_of("concentration") not in ((), (size,)):
             raise ValueError(f"concentration must be one number, or {size} of them")
 
     @property

@@ -11,8 +11,8 @@ from jax.flatten_util import ravel_pytree
 from dpjax.components.base import Atom, Components, refresh_empty
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, require_size, static
-from dpjax.core.rows import Rows
 from dpjax.core.variates import open_uniform
+from dpjax.data.rows import Rows
 from dpjax.distributions import Distribution
 from dpjax.distributions.learnable import constrain, read_prior, unconstrain
 

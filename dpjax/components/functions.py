@@ -16,9 +16,9 @@ from dpjax.components.regression import LinearRegression
 from dpjax.core.fields import Basis, Profile, needs_points, read_points, require_profile
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, as_real, is_concrete, static
-from dpjax.core.rows import Rows
 from dpjax.core.special import times
 from dpjax.core.triangles import cholesky, rounding_floor
+from dpjax.data.rows import Rows
 from dpjax.distributions.learnable import POSITIVE, Values
 from dpjax.distributions.walking import walk
 
@@ -36,7 +36,7 @@ class RandomFunction(Conjugate):
     """
 
     quick_posterior: ClassVar = False
-    _shares_parameters: ClassVar = True
+    shares_parameters: ClassVar = True
     may_be_zero: ClassVar = ("trend",)
 
     @property
@@ -90,7 +90,7 @@ class RandomFunction(Conjugate):
         row, log_width = self._standardized(y, x)
         return self._regression.log_predictive(posterior, row[-1], row[:-1]) - log_width
 
-    def _log_prior_predictive(self, y: Array, x: Array) -> Array:
+    def log_prior_predictive(self, y: Array, x: Array) -> Array:
         (row, log_width), prior = self._standardized(y, x), self._regression
         spread = 2 * prior.rate * (1 + jnp.sum(row[:-1] ** 2))
         distance = (prior.shape + 0.5) * jnp.log1p(row[-1] ** 2 / spread)
@@ -164,7 +164,7 @@ class RandomFunction(Conjugate):
         return times(atom["coefficients"], features), left_out
 
     def _require_small(self, count: int, name: str) -> None:
-        if any(self._setting_shape(each) for each in ("signal", "trend", "shape", "rate")):
+        if any(self._shape_of(each) for each in ("signal", "trend", "shape", "rate")):
             raise ValueError("signal, trend, shape and rate must be single numbers")
         if count > MOST_FEATURES:
             raise ValueError(f"there may be at most {MOST_FEATURES} {name}; got {count:,}")
@@ -203,7 +203,7 @@ class GaussianProcess(RandomFunction):
         super().__post_init__()
         count, dimension = self.points.shape
         self._require_small(count, "points")
-        if self._setting_shape("length_scale") not in ((), (dimension,)):
+        if self._shape_of("length_scale") not in ((), (dimension,)):
             raise ValueError(f"length_scale must be a number, or {dimension} of them")
 
     def covariate_requirements(self, x: Any) -> Iterable[Requirement]:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dpjax.core.rows import Rows
+from dpjax.data.rows import Rows
 from dpjax.distributions.learnable import Values
 
 if TYPE_CHECKING:

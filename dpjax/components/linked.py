@@ -18,10 +18,10 @@ from dpjax.core.groups import Groups, require_groups
 from dpjax.core.lanes import select, when
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, static
-from dpjax.core.rows import Rows
 from dpjax.core.special import times
 from dpjax.core.triangles import cholesky, log_determinant, rounding_floor, solve_lower
 from dpjax.core.variates import open_uniform
+from dpjax.data.rows import Rows
 from dpjax.distributions.learnable import POSITIVE, Values, constrain, unconstrain
 
 _OF_ATOMS = "spread", "shape", "variance"
@@ -67,7 +67,7 @@ class LinkedNormal(Components):
     _whitener: Any = dataclasses.field(init=False)
     _novelty: Any = dataclasses.field(init=False)
 
-    _shares_parameters: ClassVar = True
+    shares_parameters: ClassVar = True
     domains: ClassVar = dict.fromkeys(_OF_ATOMS + _OF_MEAN, POSITIVE)
     may_be_zero: ClassVar = ("slope_scale",)
     _fixed: ClassVar = "intercept_scale", "resolution", "ties"
@@ -81,7 +81,7 @@ class LinkedNormal(Components):
         dimension = self.groups.dimension
         for name in (*self.domains, *self._fixed):
             vector = name == "length_scale"
-            if self._setting_shape(name) not in ((), (dimension,) * vector):
+            if self._shape_of(name) not in ((), (dimension,) * vector):
                 raise ValueError(f"{name} must be one number" + f", or {dimension}" * vector)
         if self.points is not None:
             self._assign(points=read_points(self.points))

@@ -84,7 +84,7 @@ def drifted(components: Conjugate, tallies: Array, elapsed: Array) -> Array:
         return tallies
 
     def drift(tally: Array) -> Array:
-        statistics = components._drifted(components._from_tally(tally), elapsed)
+        statistics = components._drifted(components.unpack_statistics(tally), elapsed)
         return jnp.append(tally[0], ravel_pytree(statistics)[0])
 
     return jax.vmap(drift)(tallies)

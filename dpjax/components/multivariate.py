@@ -17,7 +17,6 @@ from dpjax.components.pivots import Pivoted
 from dpjax.components.scale_matrix import scale_factor, update_scale_matrix
 from dpjax.core.numerics import epsilon, real
 from dpjax.core.pytree import Requirement, as_real, is_concrete
-from dpjax.core.rows import Rows
 from dpjax.core.special import log_rising, times
 from dpjax.core.triangles import (
     cholesky,
@@ -27,6 +26,7 @@ from dpjax.core.triangles import (
     solve_lower,
 )
 from dpjax.core.variates import log_gamma
+from dpjax.data.rows import Rows
 from dpjax.distributions import Distribution, Normal
 from dpjax.distributions.learnable import POSITIVE, REAL, Values
 from dpjax.distributions.scales import is_entrywise, update_scale
@@ -68,8 +68,8 @@ class MultivariateNormal(Pivoted):
     _may_be_none: ClassVar = "shared_spread", "_shared"
 
     def __post_init__(self) -> None:
-        self._read_setting("mean")
-        shape = self._setting_shape("mean")
+        self._read_hyperparameter("mean")
+        shape = self._shape_of("mean")
         if len(shape) != 1:
             raise ValueError("MultivariateNormal's mean must be a vector; for scalars use Normal")
         self._assign(df=shape[0] + 2 if self.df is None else self.df)
@@ -78,12 +78,12 @@ class MultivariateNormal(Pivoted):
         is_shared = self.shared_spread is not None
         self._assign(_shared=Normal(np.zeros(max(below, 1)), 1.0) if is_shared else None)
         super().__post_init__()
-        if any(map(self._setting_shape, ("mean_count", "df", "shared_spread"))):
+        if any(map(self._shape_of, ("mean_count", "df", "shared_spread"))):
             raise ValueError(
                 "MultivariateNormal's mean_count, df and shared_spread must be single numbers"
             )
         for name in "scale", "least_scale":
-            if self._setting_shape(name) not in ((), shape):
+            if self._shape_of(name) not in ((), shape):
                 raise ValueError(
                     f"{name} must be a number or {shape[0]} of them; a matrix goes in matrix="
                 )
@@ -177,10 +177,10 @@ class MultivariateNormal(Pivoted):
             "whitener": whitener,
         }
 
-    def _log_fits(self, atoms: Atom, rows: Rows) -> Array:
+    def log_likelihoods(self, atoms: Atom, rows: Rows) -> Array:
         (size,), whiteners = self.row_shape, atoms["whitener"]
         if size <= 8:
-            return super()._log_fits(atoms, rows)
+            return super().log_likelihoods(atoms, rows)
         # One product for all the slots is several times as fast as the many that `vmap` writes.
         shifts = jnp.matmul(whiteners, -atoms["mean"][..., None], precision="highest")
         maps = jnp.concatenate([shifts, whiteners], axis=-1).reshape(-1, 1 + size)
@@ -199,7 +199,7 @@ class MultivariateNormal(Pivoted):
             names.add("mean")
         if "_shared" in priors:
             names |= {"_shared", "shared_spread"}
-            if "scale" in priors and self._setting_shape("scale") and is_entrywise(self.scale):
+            if "scale" in priors and self._shape_of("scale") and is_entrywise(self.scale):
                 names.add("scale")
         return names & priors.keys()
 

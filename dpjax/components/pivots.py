@@ -9,11 +9,11 @@ from jax import Array
 
 from dpjax.components.base import Conjugate
 from dpjax.core.numerics import real
-from dpjax.core.rows import Rows
+from dpjax.data.rows import Rows
 
 
 class Pivoted(Conjugate):
-    """Components whose statistics have their prior `mean` as origin, unless `_about` moved it.
+    """Components whose statistics have their prior `mean` as origin, unless `with_origin` moved it.
 
     A moved copy is for use on the spot: the origin is no field, so it does not pass through `jit`.
     """
@@ -25,9 +25,9 @@ class Pivoted(Conjugate):
         """False in a subclass, whose own formulas may assume the usual origin."""
         raise NotImplementedError
 
-    def _pivot(self, y: Any) -> Array:
+    def statistics_origin(self, y: Any) -> Array:
         if not self._takes_pivots:
-            return super()._pivot(y)
+            return super().statistics_origin(y)
         return jnp.where(jnp.isnan(real(y)), self._origin, y).ravel()
 
     def _pivots(self, rows: Rows, labels: Array, num_slots: int) -> Array:
@@ -36,9 +36,9 @@ class Pivoted(Conjugate):
         # Column by column, since any one row may have gaps.
         y = real(rows.y)
         largest = jax.ops.segment_max(jnp.where(jnp.isnan(y), -jnp.inf, y), labels, num_slots)
-        return jax.vmap(self._pivot)(jnp.where(largest > -jnp.inf, largest, jnp.nan))
+        return jax.vmap(self.statistics_origin)(jnp.where(largest > -jnp.inf, largest, jnp.nan))
 
-    def _about(self, pivot: Array) -> Self:
+    def with_origin(self, pivot: Array) -> Self:
         if not self._takes_pivots:
             return self
         moved = copy.copy(self)

@@ -17,7 +17,6 @@ from dpjax.components.shared_line import update_shared_line
 from dpjax.core.fields import needs_points
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, static
-from dpjax.core.rows import Rows
 from dpjax.core.special import dot, times
 from dpjax.core.triangles import (
     cholesky,
@@ -27,6 +26,7 @@ from dpjax.core.triangles import (
     rounding_floor,
     solve_lower,
 )
+from dpjax.data.rows import Rows
 from dpjax.distributions import Normal
 from dpjax.distributions.learnable import POSITIVE, REAL, Values
 from dpjax.distributions.scales import update_scale
@@ -64,12 +64,12 @@ class LinearRegression(Conjugate):
     _may_be_none: ClassVar = "slope_count", "shared_spread", "_shared"
 
     def __post_init__(self) -> None:
-        self._read_setting("mean")
-        is_shared, shape = self.shared_spread is not None, self._setting_shape("mean")
+        self._read_hyperparameter("mean")
+        is_shared, shape = self.shared_spread is not None, self._shape_of("mean")
         self._assign(_shared=Normal(np.zeros(shape), 1.0) if is_shared else None)
         super().__post_init__()
         others = self.domains.keys() - {"mean", "_shared"}
-        if len(shape) != 1 or any(map(self._setting_shape, others)):
+        if len(shape) != 1 or any(map(self._shape_of, others)):
             raise ValueError(
                 "LinearRegression's mean must be a vector, and the rest single numbers"
             )
@@ -150,26 +150,26 @@ class LinearRegression(Conjugate):
             "variance": variance,
         }
 
-    def _log_fits(self, atoms: Atom, rows: Rows) -> Array:
+    def log_likelihoods(self, atoms: Atom, rows: Rows) -> Array:
         if len(self.matrix) <= 8:
-            return super()._log_fits(atoms, rows)
+            return super().log_likelihoods(atoms, rows)
         # With the rows last, XLA's product is ten times as fast as the one that `vmap` writes.
         features = jax.vmap(self._features, out_axes=1)(rows.x)
         means = jnp.matmul(atoms["coefficients"], features, precision="highest")
         return normal.log_normal(rows.y - means, atoms["variance"][:, None])
 
-    def _tally(self, y: Array, x: Array) -> Array:
+    def row_statistics(self, y: Array, x: Array) -> Array:
         """The products of the features and the residual are symmetric, so half of them serve."""
         features = self._features(x)
         row = jnp.append(features, y - jnp.sum(self._centre * features))
         first, second, _ = packing(len(row))
         return jnp.append(1.0, row[first] * row[second])
 
-    def _as_tally(self, count: Any, statistics: Any) -> Array:
+    def pack_statistics(self, count: Any, statistics: Any) -> Array:
         _, gram, cross, squares = statistics
         return jnp.concatenate([count[None], gram[packing(len(gram))[:2]], cross, squares[None]])
 
-    def _from_tally(self, total: Array) -> tuple[Array, ...]:
+    def unpack_statistics(self, total: Array) -> tuple[Array, ...]:
         _, _, places = packing(len(self.matrix) + 1)
         products = total[1 + places]
         return total[0], products[:-1, :-1], products[-1, :-1], products[-1, -1]

@@ -15,9 +15,9 @@ from dpjax.core.fields import JITTER, Profile, closeness, read_points, require_p
 from dpjax.core.lanes import in_turn, max_over_lanes, when
 from dpjax.core.numerics import real
 from dpjax.core.pytree import static
-from dpjax.core.rows import Rows, slot_sizes
 from dpjax.core.special import times
 from dpjax.core.triangles import invert_lower, log_determinant, rounding_floor, solve_lower
+from dpjax.data.rows import Rows, cluster_sizes
 from dpjax.distributions import Normal
 from dpjax.distributions.learnable import POSITIVE, REAL, Values
 from dpjax.distributions.walking import walk
@@ -67,7 +67,7 @@ class SpatialField(Conjugate):
     covariance: Profile = static(default="exponential")
     _cached_axes: Any = None
 
-    _shares_parameters: ClassVar = True
+    shares_parameters: ClassVar = True
     domains: ClassVar = {"coefficients": REAL} | dict.fromkeys(_SCALES, POSITIVE)
     may_be_zero: ClassVar = ("residual", "least_noise")
     takes_entry_mask: ClassVar = True
@@ -82,12 +82,12 @@ class SpatialField(Conjugate):
         self._assign(sites=sites, covariates=table)
         require_profile(self.covariance, "covariance")
         super().__post_init__()
-        if any(map(self._setting_shape, _SCALES)):
+        if any(map(self._shape_of, _SCALES)):
             raise ValueError(f"{', '.join(_SCALES)} must be single numbers")
         prior, size = self.priors.get("coefficients"), 1 + table.shape[1]
         if prior is not None and not isinstance(prior, Normal):
             raise TypeError("the prior for coefficients must be a dpjax.distributions.Normal")
-        shape = self._setting_shape("coefficients")
+        shape = self._shape_of("coefficients")
         if shape != (size,) and (shape or prior is not None):
             raise ValueError(f"coefficients must have shape [{size}]: an intercept, then slopes")
 
@@ -157,7 +157,7 @@ class SpatialField(Conjugate):
         offset = self.statistics(y, x)[1] - posterior["mean"]
         return log_normal(offset, 1 + posterior["variance"]).sum() - self._axes.log_volume
 
-    def _log_prior_predictive(self, y: Array, x: Any) -> Array:
+    def log_prior_predictive(self, y: Array, x: Any) -> Array:
         return _log_density(y, self._trend, self._between + self._within)
 
     def sample_posterior(self, key: Array, posterior: dict[str, Array]) -> Atom:
@@ -174,7 +174,7 @@ class SpatialField(Conjugate):
             fields, y = both
             # Where no member was seen, a field and its imputed values would only follow each other.
             seen = jax.ops.segment_sum(real(~jnp.isnan(y)), labels, slots) > 0
-            kept = seen | (slot_sizes(labels, slots) == 0)[:, None]
+            kept = seen | (cluster_sizes(labels, slots) == 0)[:, None]
             fields = _filled(field_key, jnp.where(kept, fields, jnp.nan), part._between)
             means = part._trend + fields[labels]
             return fields, jnp.where(

@@ -149,7 +149,10 @@ def _parts(node: Any) -> Iterable[tuple[Any, Any]]:
         return ()
     if isinstance(node, Pytree):
         names = dict.fromkeys((*node._children, "status"))
-        return [(name, getattr(node, name, None)) for name in names]
+        parts = {name: getattr(node, name, None) for name in names}
+        if type(own := parts["status"]) is int:
+            parts["status"] = np.int32(own)
+        return parts.items()
     if isinstance(node, Mapping):
         return node.items()
     if isinstance(node, tuple) and hasattr(node, "_fields"):
@@ -165,7 +168,8 @@ def _parts(node: Any) -> Iterable[tuple[Any, Any]]:
 
 def _holds_flags(value: Any) -> bool:
     """Whether these are integers that flags can make; a user's own status may be anything."""
-    if not isinstance(value, Array | np.ndarray | np.generic | int) or isinstance(value, bool):
+    # A plain integer is far more often a code of the user's, such as 404.
+    if not isinstance(value, Array | np.ndarray | np.generic | Status):
         return False
     if not jnp.issubdtype(getattr(value, "dtype", int), jnp.integer):
         return False

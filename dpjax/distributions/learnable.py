@@ -127,7 +127,7 @@ class Learnable(Pytree):
 
     def __post_init__(self) -> None:
         for name in self._domains:
-            self._read_setting(name)
+            self._read_hyperparameter(name)
         super().__post_init__()
 
     def requirements(self) -> Iterable[Requirement]:
@@ -216,14 +216,14 @@ class Learnable(Pytree):
         unused = [name for name in self._may_be_none if getattr(self, name) is None]
         return {name: ends for name, ends in self.domains.items() if name not in unused}
 
-    def _read_setting(self, name: str) -> None:
+    def _read_hyperparameter(self, name: str) -> None:
         value = getattr(self, name)
         if hasattr(value, "log_prob"):
             self._assign(**{name: read_prior(value, name)})
         else:
             self._make_real(name)
 
-    def _setting_shape(self, name: str) -> tuple[int, ...]:
+    def _shape_of(self, name: str) -> tuple[int, ...]:
         value = getattr(self, name)
         return draw_shape(value) if isinstance(value, Distribution) else np.shape(value)
 

@@ -9,15 +9,15 @@ from jax.scipy.special import logsumexp
 
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, require_size, static
-from dpjax.core.rows import Rows, slot_sizes
 from dpjax.core.status import flag_invalid
 from dpjax.core.variates import open_uniform
+from dpjax.data.reading import read_rows
+from dpjax.data.rows import Rows, cluster_sizes
 from dpjax.inference.mixtures.method import Method
 from dpjax.inference.mixtures.seeding import seed_labels
 from dpjax.interop.charts import chart_of, constrain_all, unconstrain_all
 from dpjax.interop.sticks import log_logit_beta, log_weights_of, require_sticks
-from dpjax.models.mixture import Mixture, named_values
-from dpjax.models.reading import read_rows
+from dpjax.mixture import Mixture, named_values
 from dpjax.weights.base import UrnState
 
 Position = dict[str, Any]
@@ -122,7 +122,7 @@ def _start(density: LogDensity, key: Array) -> Position:
     components, rows, capacity = density.model.components, density.rows, density.capacity
     seed_key, prior_key, atom_key = jax.random.split(key, 3)
     labels = seed_labels(open_uniform(seed_key, (min(capacity, _MOST_SEEDS),)), rows)
-    sizes = slot_sizes(labels, capacity)
+    sizes = cluster_sizes(labels, capacity)
 
     weight_values, values = weights.central_values(), components.central_values()
     given, chart = components.given(values), chart_of(components)

@@ -16,8 +16,8 @@ from dpjax.core.pytree import Requirement, is_concrete, require, require_size
 from dpjax.core.status import Status, checked, flag, flag_invalid, flag_unmet
 from dpjax.core.threefry import unrolled
 from dpjax.core.variates import choose, open_uniform
-from dpjax.models.mixture import Latent, Mixture
-from dpjax.models.reading import read_covariates
+from dpjax.data.reading import read_covariates
+from dpjax.mixture import Latent, Mixture
 from dpjax.weights.base import UrnState
 from dpjax.weights.evolving import Evolving
 
@@ -39,7 +39,7 @@ class PolyaUrn(Mixture):
                 "PolyaUrn takes weights.Evolving(concentration, survival), then conjugate "
                 "components, such as components.Normal() or components.MovingNormal()"
             )
-        shares = self.components._shares_parameters
+        shares = self.components.shares_parameters
         if shares or self.components.covariate_requirements(None) is not None:
             raise TypeError(
                 f"PolyaUrn cannot use {type(self.components).__name__}: its components must take "

@@ -13,8 +13,8 @@ from dpjax.core.compiling import hasty_jit
 from dpjax.core.fields import Profile, require_profile
 from dpjax.core.pytree import Pytree, Requirement, is_concrete, require_size, static
 from dpjax.core.status import checked, flag_invalid
-from dpjax.models.mixture import Mixture
-from dpjax.models.reading import read_rows
+from dpjax.data.reading import read_rows
+from dpjax.mixture import Mixture
 from dpjax.models.scene import MOST_POINTS, Scene
 from dpjax.weights import Dirichlet, PitmanYor
 from dpjax.weights.probit_layers import mean_margins, probit_design, sample_thresholds
@@ -89,7 +89,7 @@ class Segmentation(Pytree):
                 "components"
             )
         if (
-            part._shares_parameters
+            part.shares_parameters
             or any(each.priors for each in (*urns, part))
             or part.covariate_requirements(None)
         ):
@@ -155,7 +155,7 @@ class Segmentation(Pytree):
 
     def _log_marginal(self, tally: Array) -> Array:
         """Of a segment's or a category's features."""
-        return self.components.log_marginal(self.components._from_tally(tally))
+        return self.components.log_marginal(self.components.unpack_statistics(tally))
 
     def _loadings(self, scene: Scene, present: Any) -> Array:
         rank = min(self.rank, len(scene))
@@ -188,7 +188,7 @@ def is_several(x: Any) -> bool:
 def _layered(
     model: Segmentation, y: Array, seen: Array, scenes: Scene, present: Array, status: Array
 ) -> Layered:
-    tallies = jax.vmap(jax.vmap(lambda row: model.components._tally(row, None)))(y)
+    tallies = jax.vmap(jax.vmap(lambda row: model.components.row_statistics(row, None)))(y)
     design = lax.map(
         lambda each: probit_design(model._loadings(*each), model.nugget), (scenes, present)
     )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dpjax.models.codes import GroupNames
+from dpjax.data.codes import GroupNames
 from dpjax.plot.canvas import GREY, PALETTE, styled_axes
 from dpjax.plot.mixtures import _labels
 from dpjax.plot.scales import fitted_values

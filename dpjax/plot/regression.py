@@ -8,8 +8,8 @@ from jax import Array, lax
 from numpy.typing import ArrayLike
 
 from dpjax.core.numerics import real
-from dpjax.models.mixture import Mixture
-from dpjax.models.reading import as_new_covariates, in_order, read_covariates
+from dpjax.data.reading import as_new_covariates, in_order, read_covariates
+from dpjax.mixture import Mixture
 from dpjax.plot.canvas import RED, percent, styled_axes
 from dpjax.plot.scales import (
     fitted_values,

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from dpjax.components import Bernoulli, Categorical, Poisson
-from dpjax.models.units import Days
+from dpjax.data.units import Days
 from dpjax.posterior.diagnostics import require_one_known
 from dpjax.posterior.fit import Fit
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from dpjax.core.settings import read_level
+from dpjax.core.arguments import read_level
 from dpjax.plot.canvas import BLUE, DARK, GREY, RED, date_axis, percent, styled_axes
 from dpjax.sequential.path import Path
 from dpjax.sequential.process import DirichletProcess

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import ArrayLike
 
-from dpjax.models.reading import as_covariates, in_order, read_covariates
+from dpjax.data.reading import as_covariates, in_order, read_covariates
 from dpjax.plot.canvas import GREY, PALETTE, styled_axes
 from dpjax.plot.mixtures import _labels
 from dpjax.plot.scales import label_times

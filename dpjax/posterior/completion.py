@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from dpjax.core.numerics import real
-from dpjax.core.rows import in_chunks
 from dpjax.core.sparse_gamma import sparse_log_gamma
 from dpjax.core.threefry import unrolled
+from dpjax.data.rows import in_chunks
 from dpjax.models.topics.corpus import Corpus
 from dpjax.models.topics.model import TopicModel, TopicState
 from dpjax.models.topics.tokens import cell, draw_labels

@@ -66,7 +66,7 @@ class Diagnostics:
         return lines + ["", f"Warning: {self.trouble}"] * bool(sampled and self.trouble)
 
 
-def setting_traces(values: dict[str, Any]) -> dict[str, np.ndarray]:
+def hyperparameter_traces(values: dict[str, Any]) -> dict[str, np.ndarray]:
     """A trace [chains, draws] for each entry of each learned setting."""
     traces = {}
     for name, value in values.items():

@@ -62,7 +62,7 @@ class Draws(Pytree):
         fits = jax.vmap(lambda atom: components.log_prob(atom, y, x))(here.atoms)
         if isinstance(components, Conjugate):
             unseen = (here.sizes == 0) & (smooth | (jnp.arange(len(fits)) == len(fits) - 1))
-            fits = jnp.where(unseen, components._log_prior_predictive(y, x), fits)
+            fits = jnp.where(unseen, components.log_prior_predictive(y, x), fits)
         return model.weights.log_weights(here.weights, x) + fits
 
     def log_prob(self, model: Any, y: Any, x: Any, *, smooth: bool) -> Array:

@@ -11,9 +11,9 @@ from jax import Array
 from dpjax.components.moving import MovingNormal, moved
 from dpjax.core.numerics import epsilon, real
 from dpjax.core.pytree import is_concrete, require
-from dpjax.core.rows import Rows
 from dpjax.core.threefry import unrolled
 from dpjax.core.variates import log_gamma, open_uniform
+from dpjax.data.rows import Rows
 from dpjax.distributions.learnable import Values
 from dpjax.models.polya_urn import PolyaUrn
 from dpjax.posterior.draws import Draws

@@ -12,9 +12,9 @@ from jax import Array
 from dpjax.core.pytree import over_replications, static
 from dpjax.core.warning import warn
 from dpjax.distributions.learnable import Values
-from dpjax.models.mixture import named_values
+from dpjax.mixture import named_values
 from dpjax.posterior import partitions, prediction
-from dpjax.posterior.diagnostics import Diagnostics, require_one_known, setting_traces
+from dpjax.posterior.diagnostics import Diagnostics, hyperparameter_traces, require_one_known
 from dpjax.posterior.draws import Draws
 from dpjax.posterior.predicting import Predicting
 
@@ -77,7 +77,7 @@ class Fit(Predicting):
         _, x = self.rows.at(self.rows.real_first[:: max(len(self.rows) // 16, 1)])
 
         def leftover(state: Any) -> Array:
-            at = functools.partial(self.model.weights._leftover, state)
+            at = functools.partial(self.model.weights.unassigned_mass, state)
             return at(None) if x is None else jax.vmap(at)(x).mean()
 
         return jax.vmap(jax.vmap(leftover))(self.draws.weights)
@@ -185,7 +185,7 @@ class Fit(Predicting):
         require_one_known(self)
         shape = self.draws.overflow.shape
         traces = {"num_clusters": np.asarray(self.num_clusters)}
-        traces |= setting_traces(self.values)
+        traces |= hyperparameter_traces(self.values)
         y, x, mask = jax.device_get((self.rows.y, self.rows.x, self.rows.mask))
         first = jax.tree.leaves(y)[0].reshape(len(mask), -1)[:, 0]
         order = np.flatnonzero(mask)[np.argsort(first[mask], kind="stable")]

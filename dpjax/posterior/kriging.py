@@ -14,9 +14,9 @@ from dpjax.components.normal import log_normal
 from dpjax.components.spatial import SpatialField, partial_root
 from dpjax.core.fields import Basis, Profile, closeness, needs_points
 from dpjax.core.pytree import Requirement, require_size, static
-from dpjax.core.rows import Rows
 from dpjax.core.special import times
 from dpjax.core.triangles import invert_lower
+from dpjax.data.rows import Rows
 from dpjax.posterior.diagnostics import require_one_known
 from dpjax.posterior.draws import Draws
 from dpjax.posterior.fit import Fit

@@ -16,7 +16,7 @@ from dpjax.models.language.contexts import ContextTree
 from dpjax.models.language.model import LanguageModel
 from dpjax.models.language.texts import Text, holds_several
 from dpjax.posterior import backoff
-from dpjax.posterior.diagnostics import Diagnostics, require_one_known, setting_traces
+from dpjax.posterior.diagnostics import Diagnostics, hyperparameter_traces, require_one_known
 
 
 class LanguageFit(Pytree):
@@ -82,7 +82,7 @@ class LanguageFit(Pytree):
     def traces(self) -> dict[str, np.ndarray]:
         """The number of tables and each learned setting, shape [chains, draws]."""
         require_one_known(self)
-        return {"num_tables": np.asarray(self.num_tables)} | setting_traces(self.values)
+        return {"num_tables": np.asarray(self.num_tables)} | hyperparameter_traces(self.values)
 
     def diagnostics(self) -> Diagnostics:
         """R-hat and the effective sample size of each of the `traces`."""

@@ -9,13 +9,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from dpjax.core.arguments import read_level, read_values
 from dpjax.core.keys import read_key
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, as_real, is_concrete, over_replications, require, require_size
-from dpjax.core.rows import Rows
-from dpjax.core.settings import read_level, read_values
-from dpjax.models.mixture import Mixture
-from dpjax.models.reading import (
+from dpjax.data.reading import (
     as_column,
     as_new_covariates,
     as_responses,
@@ -23,7 +21,9 @@ from dpjax.models.reading import (
     read_covariates,
     read_rows,
 )
-from dpjax.models.units import as_numbers
+from dpjax.data.rows import Rows
+from dpjax.data.units import as_numbers
+from dpjax.mixture import Mixture
 from dpjax.posterior import prediction
 from dpjax.posterior.draws import Draws
 

@@ -9,13 +9,13 @@ from jax import Array
 
 from dpjax.core.compiling import tuned_jit
 from dpjax.core.pytree import Pytree, is_concrete, require_size, static
+from dpjax.data.labels import Columns, by_label, require_rows_in_step
 from dpjax.distributions.learnable import Values
-from dpjax.models.labels import Columns, by_label, require_rows_in_step
 from dpjax.models.topics.corpus import Corpus
 from dpjax.models.topics.model import TopicModel, TopicState
 from dpjax.models.topics.popularity import read_times
 from dpjax.posterior import completion
-from dpjax.posterior.diagnostics import Diagnostics, require_one_known, setting_traces
+from dpjax.posterior.diagnostics import Diagnostics, hyperparameter_traces, require_one_known
 
 
 class TopicFit(Pytree):
@@ -152,7 +152,7 @@ class TopicFit(Pytree):
         """The number of topics, the log likelihood and the settings, each [chains, draws]."""
         require_one_known(self)
         traces = {name: np.asarray(self.draws[name]) for name in ("num_topics", "log_likelihood")}
-        return traces | setting_traces(self.values)
+        return traces | hyperparameter_traces(self.values)
 
     def diagnostics(self) -> Diagnostics:
         """R-hat and the effective sample size of each of the `traces`."""

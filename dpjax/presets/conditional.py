@@ -7,10 +7,10 @@ import numpy as np
 
 from dpjax import components, weights
 from dpjax.core.pytree import as_real
+from dpjax.data.reading import as_column
+from dpjax.data.units import Days, Units, is_dates, named_after
 from dpjax.distributions import Distribution
-from dpjax.models.mixture import Mixture
-from dpjax.models.reading import as_column
-from dpjax.models.units import Days, Units, is_dates, named_after
+from dpjax.mixture import Mixture
 from dpjax.presets import base_measures
 from dpjax.presets.scaling import present_rows, robust_scaling
 

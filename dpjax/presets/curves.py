@@ -10,11 +10,11 @@ from dpjax.components.functions import Anova, GaussianProcess
 from dpjax.components.spatial import SpatialField
 from dpjax.core.fields import read_points, spread_points
 from dpjax.core.pytree import as_real
+from dpjax.data.codes import GroupNames, is_text
+from dpjax.data.units import Units
 from dpjax.distributions import Gamma, LogNormal, Normal
 from dpjax.distributions.power_law import PowerLaw
-from dpjax.models.codes import GroupNames, is_text
-from dpjax.models.mixture import Mixture
-from dpjax.models.units import Units
+from dpjax.mixture import Mixture
 from dpjax.presets.conditional import Scaled
 from dpjax.presets.labelling import labelled, site_tables
 from dpjax.presets.scaling import robust_scaling

@@ -6,9 +6,9 @@ import numpy as np
 
 from dpjax.components import MultivariateNormal
 from dpjax.components.moving import MovingNormal
+from dpjax.data.units import Units
 from dpjax.distributions import Gamma, Uniform
 from dpjax.models.polya_urn import PolyaUrn
-from dpjax.models.units import Units
 from dpjax.presets.base_measures import for_short_lives, scale_prior
 from dpjax.presets.exchangeable import dirichlet_mixture
 from dpjax.presets.labelling import labelled

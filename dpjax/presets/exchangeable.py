@@ -7,7 +7,7 @@ import numpy as np
 from dpjax import weights
 from dpjax.core.pytree import as_real
 from dpjax.distributions import Gamma, Uniform
-from dpjax.models.mixture import Mixture
+from dpjax.mixture import Mixture
 from dpjax.presets.base_measures import diagonal_normal, full_normal
 from dpjax.presets.labelling import labelled
 from dpjax.presets.scaling import present_rows, robust_scaling

@@ -9,7 +9,7 @@ from dpjax.components import Components
 from dpjax.core.fields import Profile, spread_points
 from dpjax.distributions import Gamma, LogNormal
 from dpjax.distributions.blurred import Blurred
-from dpjax.models.mixture import Mixture
+from dpjax.mixture import Mixture
 from dpjax.presets.conditional import Scaled
 from dpjax.presets.labelling import labelled
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from dpjax.components import Components
 from dpjax.core.pytree import as_real
+from dpjax.data.codes import GroupCodes, GroupNames, is_text
 from dpjax.distributions import Gamma, LogNormal, Uniform
-from dpjax.models.codes import GroupCodes, GroupNames, is_text
-from dpjax.models.mixture import Mixture
+from dpjax.mixture import Mixture
 from dpjax.presets.exchangeable import dirichlet_mixture
 from dpjax.presets.labelling import labelled
 from dpjax.presets.scaling import present_values

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from dpjax.models.labels import (
+from dpjax.data.labels import (
     Labels,
     columns_of,
     index_of,

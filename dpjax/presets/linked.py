@@ -10,9 +10,9 @@ from dpjax.components.linked import LinkedNormal
 from dpjax.core.fields import spread_points
 from dpjax.core.groups import MOST_GROUPS, Groups
 from dpjax.core.pytree import as_real, require_size
+from dpjax.data.reading import as_column
 from dpjax.distributions import Gamma, LogNormal, Normal
-from dpjax.models.mixture import Mixture
-from dpjax.models.reading import as_column
+from dpjax.mixture import Mixture
 from dpjax.presets.base_measures import scale_prior
 from dpjax.presets.conditional import Scaled
 from dpjax.presets.labelling import labelled

@@ -6,7 +6,7 @@ import numpy as np
 
 from dpjax.components import Components
 from dpjax.distributions import Gamma
-from dpjax.models.mixture import Mixture
+from dpjax.mixture import Mixture
 from dpjax.presets.conditional import Scaled
 from dpjax.presets.labelling import labelled
 from dpjax.weights.ordered.priors import BetaOdds, UniformCorrelation

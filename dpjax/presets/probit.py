@@ -7,7 +7,7 @@ import numpy as np
 from dpjax.components import Components
 from dpjax.core.fields import spread_points
 from dpjax.distributions import Gamma, LogNormal, Uniform
-from dpjax.models.mixture import Mixture
+from dpjax.mixture import Mixture
 from dpjax.presets.conditional import Scaled
 from dpjax.presets.labelling import labelled
 from dpjax.weights.probit import ProbitSticks

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dpjax.core.pytree import as_real, is_concrete
-from dpjax.models.units import Days, Units, is_dates, named_after
+from dpjax.data.units import Days, Units, is_dates, named_after
 
 
 def robust_scaling(y: Any, mask: Any, name: str = "y") -> Units:

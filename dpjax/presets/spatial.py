@@ -8,7 +8,7 @@ import numpy as np
 from dpjax.components import Components
 from dpjax.core.pytree import as_real
 from dpjax.distributions import Gamma, LogNormal
-from dpjax.models.mixture import Mixture
+from dpjax.mixture import Mixture
 from dpjax.presets.base_measures import for_short_lives
 from dpjax.presets.exchangeable import dirichlet_mixture
 from dpjax.presets.labelling import labelled

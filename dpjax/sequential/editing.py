@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dpjax.core.arguments import concentration_requirements
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, as_real, require
-from dpjax.core.settings import concentration_requirements
 from dpjax.core.status import flag_unmet
 from dpjax.sequential.base_measure import weighted_sum
 from dpjax.sequential.moments import Moments

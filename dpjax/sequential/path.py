@@ -5,8 +5,8 @@ from typing import Any
 
 from jax import Array
 
+from dpjax.core.arguments import defined
 from dpjax.core.pytree import Pytree
-from dpjax.core.settings import defined
 from dpjax.sequential.ending import Ending
 from dpjax.sequential.interval import LearnerState, Progress, Trace
 from dpjax.sequential.process import DirichletProcess

@@ -11,6 +11,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from dpjax.core.arguments import (
+    concentration_requirements,
+    factor_requirements,
+)
 from dpjax.core.keys import read_key
 from dpjax.core.numerics import real
 from dpjax.core.pytree import (
@@ -21,10 +25,6 @@ from dpjax.core.pytree import (
     require,
     require_size,
     static,
-)
-from dpjax.core.settings import (
-    concentration_requirements,
-    factor_requirements,
 )
 from dpjax.core.status import Status, checked, flag, flag_invalid, flag_unmet
 from dpjax.distributions import Discrete, Distribution

@@ -8,15 +8,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from dpjax.core.numerics import real
-from dpjax.core.pytree import Pytree, over_replications, static
-from dpjax.core.settings import (
+from dpjax.core.arguments import (
     defined,
     read_level,
     read_probabilities,
     read_values,
     unexplained_nan,
 )
+from dpjax.core.numerics import real
+from dpjax.core.pytree import Pytree, over_replications, static
 from dpjax.sequential import dispersion, predictive
 from dpjax.sequential.base_measure import BaseMeasure, weighted_sum
 from dpjax.sequential.cells import cell_weights, read_edges

@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from dpjax.core.arguments import factor_requirements
 from dpjax.core.keys import read_key
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, Requirement, is_concrete, require_size, static
-from dpjax.core.settings import factor_requirements
 from dpjax.core.status import checked
 from dpjax.sequential import iterables, sources, tracking
 from dpjax.sequential.dependence import warn_if_autocorrelated

@@ -13,9 +13,9 @@ from jax.typing import ArrayLike
 
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, Requirement, as_real, require, require_size
-from dpjax.core.rows import slot_sizes
 from dpjax.core.special import log_rising
 from dpjax.core.variates import log_gamma, open_uniform
+from dpjax.data.rows import cluster_sizes
 from dpjax.distributions.learnable import Learnable, Values
 from dpjax.weights.seating import Seating
 
@@ -48,7 +48,7 @@ class Weights(Learnable):
         """Shape [K], for one row's x."""
         raise NotImplementedError
 
-    def _leftover(self, state: Any, x: Any) -> Array:
+    def unassigned_mass(self, state: Any, x: Any) -> Array:
         """The mass at one row's x that the truncation leaves unassigned."""
         return jnp.exp(self.log_weights(state, x)[-1])
 
@@ -60,7 +60,7 @@ class Weights(Learnable):
         """A capacity at which about `leftover_rows` rows would fall in the last slot."""
         return 64
 
-    def _leftover_allowed(self, num_rows: int) -> float:
+    def tolerated_overflow(self, num_rows: int) -> float:
         """How many rows the last slot may hold on average before the capacity counts as binding."""
         return 0.02
 
@@ -77,23 +77,23 @@ class Weights(Learnable):
         return 0
 
     @property
-    def _group_column(self) -> int | None:
+    def group_column(self) -> int | None:
         """The column of x that holds a code for these weights, and so is no regressor."""
         return None
 
-    def _component_requirements(self, components: Any) -> Iterable[Requirement]:
+    def component_requirements(self, components: Any) -> Iterable[Requirement]:
         """Conditions on the components that these weights are mixed with."""
         return ()
 
-    def _fit_requirements(self, x: Any) -> Iterable[Requirement]:
+    def fit_requirements(self, x: Any) -> Iterable[Requirement]:
         """Conditions on the x of rows to be fitted, in the model's units, that new rows escape."""
         return ()
 
-    def _simulation_requirements(self, x: Any) -> Iterable[Requirement]:
+    def simulation_requirements(self, x: Any) -> Iterable[Requirement]:
         """Conditions on the x, in the model's units, at which the prior is drawn."""
         return ()
 
-    def _slots_to_simulate(self, num_rows: int) -> int:
+    def simulation_capacity(self, num_rows: int) -> int:
         return min(num_rows + 1, 4096)
 
     def _first_labels(self, labels: Array, x: Any, capacity: int) -> Array:
@@ -163,7 +163,7 @@ class Urn(Integrable, Restrictable):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if any(map(self._setting_shape, self.domains)):
+        if any(map(self._shape_of, self.domains)):
             raise ValueError(f"{type(self).__name__} takes single numbers; vmap over several")
 
     def sample_partition(self, key: Array, num_rows: int) -> Array:
@@ -181,20 +181,20 @@ class Urn(Integrable, Restrictable):
         require([(whole, "sizes must be whole numbers of at least 0, and not all 0")])
         return _log_partition_probability(self, real(values))
 
-    def _opening_weight(self, num_clusters: Array, latent: Array) -> Array:
+    def opening_weight(self, num_clusters: Array, latent: Array) -> Array:
         raise NotImplementedError
 
     def _seating(self, state: UrnState) -> Seating:
         urn = self.given(state.values)
-        return Seating(urn.discount, lambda clusters: urn._opening_weight(clusters, state.latent))
+        return Seating(urn.discount, lambda clusters: urn.opening_weight(clusters, state.latent))
 
-    def _draw_weights(self, key: Array, sizes: Array, latent: Array) -> Array:
+    def sample_weights(self, key: Array, sizes: Array, latent: Array) -> Array:
         """Log weights [K] given `sizes` [K], whose occupied slots come first."""
         raise NotImplementedError
 
     def _draw_for_slices(self, key: Array, sizes: Array, latent: Array) -> tuple[Array, Array]:
         """Log weights [K] of single atoms on any scale, and a bound on those of all others."""
-        log_weights = self._draw_weights(key, sizes, latent)
+        log_weights = self.sample_weights(key, sizes, latent)
         is_leftover = (jnp.arange(len(sizes)) == len(sizes) - 1) & (sizes == 0)
         return jnp.where(is_leftover, -jnp.inf, log_weights), log_weights[-1]
 
@@ -202,13 +202,13 @@ class Urn(Integrable, Restrictable):
         value_key, label_key, weight_key = jax.random.split(key, 3)
         values = self.draw_values(value_key)
         labels, latent = self.given(values)._seat(label_key, num_rows)
-        sizes = slot_sizes(labels, capacity)
+        sizes = cluster_sizes(labels, capacity)
         return labels, UrnState(
-            values, latent, self.given(values)._draw_weights(weight_key, sizes, latent)
+            values, latent, self.given(values).sample_weights(weight_key, sizes, latent)
         )
 
     def start(self, key: Array, labels: Array, x: Any, capacity: int) -> UrnState:
-        sizes = real(slot_sizes(labels, capacity))
+        sizes = real(cluster_sizes(labels, capacity))
         return UrnState(self.central_values(), real(0), jnp.log(sizes / sizes.sum()))
 
     def update(
@@ -221,9 +221,9 @@ class Urn(Integrable, Restrictable):
         values = self.update_values(
             value_key,
             state.values,
-            lambda urn: urn._log_size_factor(sizes) + urn._log_count_factor(sizes, latent),
+            lambda urn: urn._log_size_factor(sizes) + urn.log_count_factor(sizes, latent),
         )
-        log_weights = self.given(values)._draw_weights(weight_key, sizes, latent)
+        log_weights = self.given(values).sample_weights(weight_key, sizes, latent)
         return UrnState(values, latent, log_weights), order
 
     def _restricted(
@@ -276,7 +276,7 @@ class Urn(Integrable, Restrictable):
         """Which rows open a cluster, given open uniforms [N, 2]; and the final latent number."""
         raise NotImplementedError
 
-    def _log_count_factor(self, sizes: Array, latent: Array) -> Array:
+    def log_count_factor(self, sizes: Array, latent: Array) -> Array:
         """The part of log p(partition, latent) that needs only the row and cluster counts.
 
         It leaves out -log Gamma(rows), as `_log_size_factor` does log Gamma(size): in float32 they
@@ -285,7 +285,7 @@ class Urn(Integrable, Restrictable):
         raise NotImplementedError
 
     def _log_marginal_count_factor(self, sizes: Array) -> Array:
-        return self._log_count_factor(sizes, real(0))
+        return self.log_count_factor(sizes, real(0))
 
     def _update_latent(self, key: Array, sizes: Array, latent: Array) -> Array:
         return latent

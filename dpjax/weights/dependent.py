@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from dpjax.core.numerics import real
-from dpjax.core.rows import Rows
 from dpjax.core.special import log_rising
 from dpjax.core.variates import choose, log_gamma, open_uniform
+from dpjax.data.rows import Rows
 from dpjax.distributions.learnable import Values
 from dpjax.weights.base import Weights
 
@@ -58,13 +58,13 @@ class Dependent(Weights):
         log_weights = jax.vmap(lambda x: self.log_weights(state, x), out_axes=1)(x)
         return choose(open_uniform(label_key, (num_rows,)), log_weights), state
 
-    def _leftover_allowed(self, num_rows: int) -> float:
+    def tolerated_overflow(self, num_rows: int) -> float:
         # Places at the edge are reached by few sticks, so a stricter limit would be dear. This one
         # is still far below the sampling error of any weight.
         return max(0.25, num_rows / 2000)
 
-    def _slots_to_simulate(self, num_rows: int) -> int:
-        return min(4 * self.slots_needed(num_rows, self._leftover_allowed(num_rows) / 10), 4096)
+    def simulation_capacity(self, num_rows: int) -> int:
+        return min(4 * self.slots_needed(num_rows, self.tolerated_overflow(num_rows) / 10), 4096)
 
 
 def relative_fits(log_fits: Array, rows: Rows) -> Array:

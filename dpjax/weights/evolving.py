@@ -51,7 +51,7 @@ class Evolving(Weights):
             self._assign(size_biased=None)
         self._assign(whole_steps=bool(self.whole_steps) or not never)
         super().__post_init__()
-        if any(self._setting_shape(name) for name in self._settings):
+        if any(self._shape_of(name) for name in self._settings):
             raise ValueError("Evolving takes single numbers; vmap over several")
 
     def requirements(self) -> Iterable[Requirement]:
@@ -70,7 +70,7 @@ class Evolving(Weights):
             "x must hold each row's time, with the shape [rows]",
         )
 
-    def _fit_requirements(self, x: Any) -> Iterable[Requirement]:
+    def fit_requirements(self, x: Any) -> Iterable[Requirement]:
         yield False, _OWN_MODEL
 
     def simulate(self, key: Array, num_rows: int, x: Any, capacity: int) -> tuple[Array, Any]:
@@ -125,6 +125,6 @@ class Evolving(Weights):
     def _settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.domains if vars(self)[name] is not None}
 
-    def _read_setting(self, name: str) -> None:
+    def _read_hyperparameter(self, name: str) -> None:
         if name != "size_biased" or self.size_biased is not None:
-            super()._read_setting(name)
+            super()._read_hyperparameter(name)

@@ -56,7 +56,7 @@ class Gated(Sticks, Restrictable):
         if len(draw_shape(self.locations)) > 1:
             raise ValueError("a draw of locations must be a number, or a vector like a row of x")
         for name in self.domains:
-            if self._setting_shape(name) not in ((), (self.dimension,) * (name in self._shaping)):
+            if self._shape_of(name) not in ((), (self.dimension,) * (name in self._shaping)):
                 each = f", or {self.dimension} like a location" * (name in self._shaping)
                 raise ValueError(f"{name} must be one number{each}")
 
@@ -309,7 +309,7 @@ class LocalDirichlet(Gated):
     domains: ClassVar = {"radius": POSITIVE, "concentration": POSITIVE}
     _shaping: ClassVar = ("radius",)
 
-    def _fit_requirements(self, x: Any) -> Iterable[Requirement]:
+    def fit_requirements(self, x: Any) -> Iterable[Requirement]:
         if self.everywhere is None and "radius" not in self.priors and is_concrete(self, x):
             points = np.asarray(x).reshape(len(x), -1)
             gaps = points - np.clip(points, *map(np.asarray, self.locations.bounds))

@@ -15,10 +15,10 @@ from dpjax.core.groups import Groups, require_groups
 from dpjax.core.lanes import when
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, Requirement, is_concrete, static
-from dpjax.core.rows import slot_sizes
 from dpjax.core.special import log_rising
 from dpjax.core.sticks import log_stick_weights
 from dpjax.core.variates import open_uniform
+from dpjax.data.rows import cluster_sizes
 from dpjax.distributions.learnable import POSITIVE, REAL, Values
 from dpjax.weights.dependent import Dependent
 from dpjax.weights.pitman_yor import Dirichlet
@@ -57,9 +57,9 @@ class GroupedDirichlet(Dependent):
         require_groups(self.groups)
         super().__post_init__()
         dimension = self.groups.dimension
-        if self._setting_shape("concentration"):
+        if self._shape_of("concentration"):
             raise ValueError("concentration must be one number; vary it by slope or modulation")
-        if self._setting_shape("slope") not in ((), (dimension,)):
+        if self._shape_of("slope") not in ((), (dimension,)):
             raise ValueError(f"slope must be one number, or {dimension} like a row of x")
 
     def requirements(self) -> Iterable[Requirement]:
@@ -74,7 +74,7 @@ class GroupedDirichlet(Dependent):
     def covariate_requirements(self, x: Any) -> Iterable[Requirement]:
         return needs_points(self, x, self.groups.dimension)
 
-    def _component_requirements(self, components: Any) -> Iterable[Requirement]:
+    def component_requirements(self, components: Any) -> Iterable[Requirement]:
         # Atoms that groups shared would give the slots an identity, which `update` ignores.
         ours, theirs = jax.tree.leaves(self.groups), jax.tree.leaves(vars(components).get("groups"))
         mismatch = "GroupedDirichlet weights need LinkedNormal components with the same groups"
@@ -82,7 +82,7 @@ class GroupedDirichlet(Dependent):
         for own, other in zip(ours, theirs, strict=True):
             yield own == other, mismatch
 
-    def _fit_requirements(self, x: Any) -> Iterable[Requirement]:
+    def fit_requirements(self, x: Any) -> Iterable[Requirement]:
         yield (
             _all_grouped(self.groups, x),
             "some rows of x are in no group; build the model from the x that it is fitted to",
@@ -162,13 +162,13 @@ class GroupedDirichlet(Dependent):
     def _counts(self, labels: Array, x: Array, capacity: int) -> Array:
         """The rows [G, K] that each group has in each slot."""
         cells = jnp.where(labels < 0, -1, jax.vmap(self.groups.index)(x) * capacity + labels)
-        return real(slot_sizes(cells, self.groups.count * capacity)).reshape(-1, capacity)
+        return real(cluster_sizes(cells, self.groups.count * capacity)).reshape(-1, capacity)
 
     def _draw(self, key: Array, values: Values, counts: Array) -> GroupedState:
         def draw(key: Array, concentration: Array, sizes: Array) -> Array:
             # With no discount, this does not need the occupied slots to come first.
             urn = Dirichlet().replace(concentration=concentration)
-            return urn._draw_weights(key, sizes, real(0))
+            return urn.sample_weights(key, sizes, real(0))
 
         keys = jax.random.split(key, len(counts) + 1)
         log_weights = jax.vmap(draw)(keys[1:], self.given(values)._concentrations(), counts)

@@ -9,8 +9,8 @@ from jax import Array
 from jax.scipy.special import logsumexp
 
 from dpjax.core.pytree import Pytree, Requirement, require_size, static
-from dpjax.core.rows import Rows
 from dpjax.core.sticks import log_stick_weights
+from dpjax.data.rows import Rows
 from dpjax.distributions.learnable import POSITIVE, Values
 from dpjax.weights.dependent import Dependent, draw_sticks, update_sticks
 from dpjax.weights.sticks import Sticks
@@ -61,8 +61,8 @@ class Nested(Dependent):
     def covariate_requirements(self, x: Any) -> Iterable[Requirement] | None:
         return self.outer.covariate_requirements(x)
 
-    def _fit_requirements(self, x: Any) -> Iterable[Requirement]:
-        return self.outer._fit_requirements(x)
+    def fit_requirements(self, x: Any) -> Iterable[Requirement]:
+        return self.outer.fit_requirements(x)
 
     def sample_state(self, key: Array, capacity: int) -> NestedState:
         outer_key, value_key, stick_key = jax.random.split(key, 3)
@@ -83,7 +83,7 @@ class Nested(Dependent):
         spare = jnp.full(state.capacity - 1 - len(inner), -jnp.inf, inner.dtype)
         return jnp.concatenate([inner, spare, outer[-1:]])
 
-    def _leftover(self, state: NestedState, x: Any) -> Array:
+    def unassigned_mass(self, state: NestedState, x: Any) -> Array:
         outer = self.outer.log_weights(state.outer, x)
         return jnp.exp(outer[-1]) + jnp.exp(outer[:-1] + state.log_inner[:, -1]).sum()
 

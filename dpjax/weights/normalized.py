@@ -53,16 +53,16 @@ class Normalized(Urn):
         if not isinstance(self.discount, Distribution):
             yield (self.tilt > 0) | (self.discount > 0), "tilt and discount cannot both be 0"
 
-    def _opening_weight(self, num_clusters: Array | None, latent: Array) -> Array:
+    def opening_weight(self, num_clusters: Array | None, latent: Array) -> Array:
         return self._strength + self.discount * jnp.exp(latent)
 
-    def _draw_weights(self, key: Array, sizes: Array, latent: Array) -> Array:
+    def sample_weights(self, key: Array, sizes: Array, latent: Array) -> Array:
         """The unoccupied jumps come in the order in which further rows would find them.
 
         The total of those beyond the last slot is a gamma with the right mean and variance.
         """
         arrival_key, jump_key = jax.random.split(key)
-        opening, rest = self._opening_weight(None, latent), 1 - self.discount
+        opening, rest = self.opening_weight(None, latent), 1 - self.discount
         is_last = jnp.arange(len(sizes)) == len(sizes) - 1
         waits = -jnp.log(open_uniform(arrival_key, sizes.shape))
         arrivals = jnp.cumsum(jnp.where((sizes > 0) | is_last, 0, waits))
@@ -78,7 +78,7 @@ class Normalized(Urn):
         arrival_key, jump_key = jax.random.split(key)
         waits, chances = -jnp.log(open_uniform(arrival_key, (2, len(sizes))))
         arrivals = jnp.cumsum(jnp.where(sizes > 0, 0, waits))
-        log_mass = jnp.log(self._opening_weight(None, latent))
+        log_mass = jnp.log(self.opening_weight(None, latent))
         log_fresh, kept = falling_jumps(arrivals, chances, log_mass, real(self.discount))
         log_occupied = log_gamma(jump_key, jnp.maximum(sizes, 1) - self.discount)
         log_jumps = jnp.where(sizes > 0, log_occupied, jnp.where(kept, log_fresh, -jnp.inf))
@@ -109,21 +109,21 @@ class Normalized(Urn):
         (_, _, exponent), opens = jax.lax.scan(seat, start, -jnp.log(uniforms))
         return opens, jnp.log(exponent)
 
-    def _log_count_factor(self, sizes: Array, latent: Array) -> Array:
+    def log_count_factor(self, sizes: Array, latent: Array) -> Array:
         exponent = jnp.exp(latent)
         # The log of u / (tilt + u), from that of (tilt + u) / tilt.
         growth = log1p_over(self.discount, exponent / self._strength)
         log_share = jnp.where(
             growth < 1, jnp.log(-jnp.expm1(-growth)), jnp.log1p(-jnp.exp(-growth))
         )
-        openings = (jnp.sum(sizes > 0) - 1) * jnp.log(self._opening_weight(None, latent))
+        openings = (jnp.sum(sizes > 0) - 1) * jnp.log(self.opening_weight(None, latent))
         return latent - exponent + (sizes.sum() - 1) * log_share + openings
 
     def _log_marginal_count_factor(self, sizes: Array) -> Array:
         # A coarse pass finds the peak, which narrows as the counts grow, and a fine one covers it.
         def over(low: Array, high: Array) -> tuple[Array, Array]:
             grid = jnp.linspace(low, high, 1024)
-            return grid, jax.vmap(lambda latent: self._log_count_factor(sizes, latent))(grid)
+            return grid, jax.vmap(lambda latent: self.log_count_factor(sizes, latent))(grid)
 
         grid, values = over(real(-40), real(25))
         near = values > values.max() - 40
@@ -131,7 +131,7 @@ class Normalized(Urn):
         return logsumexp(over(low, high)[1]) + jnp.log((high - low) / 1023)
 
     def _update_latent(self, key: Array, sizes: Array, latent: Array) -> Array:
-        return lattice_update(key, latent, lambda z: self._log_count_factor(sizes, z), (0.3, 0.03))
+        return lattice_update(key, latent, lambda z: self.log_count_factor(sizes, z), (0.3, 0.03))
 
 
 def falling_jumps(

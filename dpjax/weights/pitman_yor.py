@@ -69,15 +69,15 @@ class PitmanYor(Urn):
         rows = require_size("num_rows", num_rows, high=2**53)
         return expected_clusters(float(self.concentration), float(self.discount), rows)
 
-    def _opening_weight(self, num_clusters: Array, latent: Array) -> Array:
+    def opening_weight(self, num_clusters: Array, latent: Array) -> Array:
         return jnp.where(num_clusters > 0, self.concentration + self.discount * num_clusters, 1)
 
-    def _draw_weights(self, key: Array, sizes: Array, latent: Array) -> Array:
+    def sample_weights(self, key: Array, sizes: Array, latent: Array) -> Array:
         # Given the partition, the occupied slots and the rest are Dirichlet, and the rest is a
         # Pitman-Yor process whose sticks start where the occupied slots end (Pitman 1996).
         occupied = sizes > 0
         taken, left = self.stick_parameters(len(sizes))
-        rest = self._opening_weight(occupied.sum(), latent)
+        rest = self.opening_weight(occupied.sum(), latent)
         shapes = jnp.stack(
             [jnp.where(occupied, sizes - self.discount, taken), left.at[-1].set(rest)]
         )
@@ -98,7 +98,7 @@ class PitmanYor(Urn):
 
         return jax.lax.scan(seat, (jnp.int32(0), jnp.int32(0)), uniforms[:, 0])[1], real(0)
 
-    def _log_count_factor(self, sizes: Array, latent: Array) -> Array:
+    def log_count_factor(self, sizes: Array, latent: Array) -> Array:
         steps = jnp.arange(1, len(sizes))
         openings = jnp.where(
             steps < jnp.sum(sizes > 0), self.concentration + self.discount * steps, 1

@@ -76,9 +76,9 @@ class ProbitSticks(Sticks):
         if rank > MOST_RANK:
             raise ValueError(f"ProbitSticks takes at most {MOST_RANK} points; got {rank}")
         for name in self.domains:
-            self._read_setting(name)
+            self._read_hyperparameter(name)
             each = name == "length_scale"
-            if self._setting_shape(name) not in ((), (dimension,) * each):
+            if self._shape_of(name) not in ((), (dimension,) * each):
                 raise ValueError(
                     f"{name} must be one number" + f", or {dimension} like a point" * each
                 )

@@ -16,8 +16,8 @@ from jax.scipy.special import ndtri
 
 from dpjax.core.lanes import select
 from dpjax.core.pytree import Pytree, Requirement
-from dpjax.core.rows import Rows
 from dpjax.core.variates import open_uniform
+from dpjax.data.rows import Rows
 from dpjax.distributions.learnable import Values
 from dpjax.distributions.walking import walk
 from dpjax.weights.dependent import LOG_FLOOR, Dependent, relative_fits

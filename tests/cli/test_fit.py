@@ -10,7 +10,7 @@ from dpjax.cli import main
 from dpjax.cli.arguments.fit import CONDITIONAL_MODELS, GROUP_MODELS, MODELS, TIME_MODELS
 from dpjax.cli.arguments.parser import parse
 from dpjax.cli.fit.columns import Columns
-from dpjax.models.reading import read_rows
+from dpjax.data.reading import read_rows
 
 # The tests of plots and of ArviZ fit the same shapes, and so share the compiled programs.
 Y = 1e6 + 100 * np.random.default_rng(0).normal(np.repeat([0.0, 30.0], [25, 15]))

@@ -7,7 +7,7 @@ from jax.scipy.stats import norm
 
 import dpjax as dp
 from dpjax import components, distributions, inference, weights
-from dpjax.models.reading import read_rows
+from dpjax.data.reading import read_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::dpjax.ConvergenceWarning")
 

@@ -12,7 +12,7 @@ from scipy import special, stats
 
 import dpjax as dp
 from dpjax import components, distributions
-from dpjax.models.reading import read_rows
+from dpjax.data.reading import read_rows
 
 KEYS = jax.random.split(jax.random.key(0), 20_000)
 MATRIX = np.array([[1.0, 0.6], [0.6, 2.0]])
@@ -340,10 +340,10 @@ def test_a_regressions_packed_sums_and_densities_equal_the_plain_ones(size, floa
     def both(y, x):
         atoms = jax.vmap(part.sample_atom)(jax.random.split(jax.random.key(0), 3))
         rows, _ = read_rows(dp.Mixture(dp.weights.Dirichlet(), part), y, x, None)
-        packed = part._from_tally(jax.vmap(part._tally)(y, x).sum(0))
+        packed = part.unpack_statistics(jax.vmap(part.row_statistics)(y, x).sum(0))
         plain = [each.sum(0) for each in jax.vmap(part.statistics)(y, x)]
-        slow = components.Components._log_fits(part, atoms, rows)
-        return [*packed, part._log_fits(atoms, rows)], [*plain, slow]
+        slow = components.Components.log_likelihoods(part, atoms, rows)
+        return [*packed, part.log_likelihoods(atoms, rows)], [*plain, slow]
 
     for found, expected in zip(*both(y, x), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-10)

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from dpjax import components, distributions
-from dpjax.core.rows import Rows
+from dpjax.data.rows import Rows
 
 KEYS = jax.random.split(jax.random.key(0), 20_000)
 

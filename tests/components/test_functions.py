@@ -58,7 +58,7 @@ def test_the_weights_do_not_return_to_the_prior_far_from_the_data():
 def evidence_and_predictions(part, x, y, new):
     totals = jax.tree.map(lambda leaf: leaf.sum(0), jax.vmap(part.statistics)(y, x))
     after = jax.vmap(lambda x: part.log_predictive(part.posterior(totals), 0.3, x))(new)
-    before = jax.vmap(lambda x: part._log_prior_predictive(0.3, x))(new)
+    before = jax.vmap(lambda x: part.log_prior_predictive(0.3, x))(new)
     return part.log_marginal(totals), after, before
 
 

@@ -55,7 +55,7 @@ def test_the_formulas_match_a_multivariate_normal(precision):
         part = part.given({})
         totals = jax.tree.map(lambda leaf: leaf.sum(0), jax.vmap(part.statistics)(y[:2], None))
         third = part.log_predictive(part.posterior(totals), y[2], None)
-        return part.log_marginal(totals), third, part._log_prior_predictive(partial, None)
+        return part.log_marginal(totals), third, part.log_prior_predictive(partial, None)
 
     partial = np.where(PRESENT, Y, np.nan)[1]
     two, three = (log_density(Y[:count], *joint([0] * count)) for count in (2, 3))

@@ -88,9 +88,7 @@ def test_a_status_is_found_without_its_result(wrap):
 
 
 def test_other_things_are_not_taken_for_flags():
-    check(
-        [{"status": each} for each in ("ok", 1.0, True, None, 2 * sum(Status), np.array([-1, 1]))]
-    )
+    check([{"status": each} for each in ("ok", 1.0, True, None, 404, np.array([-1, 1]))])
     check({"count": np.array([1, 2], np.int32)})
     assert summarize(np.array([1, 3], np.int32)).mean == 2
 

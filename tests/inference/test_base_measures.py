@@ -9,11 +9,11 @@ from scipy import stats
 import dpjax as dp
 from dpjax import components, testing, weights
 from dpjax.components import multivariate, normal, regression
+from dpjax.data.reading import read_rows
 from dpjax.distributions import Gamma, LogNormal, Normal
 from dpjax.distributions.power_law import PowerLaw
 from dpjax.distributions.scales import update_scale
 from dpjax.inference import Blocked, Collapsed
-from dpjax.models.reading import read_rows
 
 KEY, long = jax.random.key(0), pytest.mark.long
 X = np.column_stack([np.linspace(-1.0, 2.0, 5), [0.3, -1.0, 0.8, 0.0, 1.5]])
@@ -113,7 +113,7 @@ def test_statistics_about_a_pivot_keep_a_narrow_cluster_in_float32(part):
     y = np.random.default_rng(0).normal(7.0, 1e-4, (500, 2)).astype("float32")
 
     def summary(part, y, pivot):
-        about = part if pivot is None else part._about(pivot)
+        about = part if pivot is None else part.with_origin(pivot)
         statistics = jax.tree.map(lambda leaf: leaf.sum(0), jax.vmap(about.statistics)(y, None))
         new = about.log_predictive(about.posterior(statistics), y[1], None)
         return about.log_marginal(statistics), new
@@ -132,7 +132,7 @@ def test_wide_rows_are_scored_by_one_product_as_they_are_one_by_one():
         stats.multivariate_normal(mean, np.linalg.inv(root.T @ root)).logpdf(y)
         for mean, root in zip(atoms["mean"], np.asarray(atoms["whitener"], float), strict=True)
     ]
-    np.testing.assert_allclose(jax.jit(part._log_fits)(atoms, rows), expected, rtol=1e-4)
+    np.testing.assert_allclose(jax.jit(part.log_likelihoods)(atoms, rows), expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["full", "lines"])
@@ -142,14 +142,14 @@ def test_statistics_follow_a_mean_that_moves(name, float64):
     y, x = (y, None) if name == "full" else (y[:, 0], X)
 
     def tallies(values):
-        return jax.vmap(part.given(values)._tally)(y, x).sum(0)[None]
+        return jax.vmap(part.given(values).row_statistics)(y, x).sum(0)[None]
 
     @jax.jit
     def both():
         old = part.central_values()
-        before = jax.vmap(part.given(old)._from_tally)(tallies(old))
+        before = jax.vmap(part.given(old).unpack_statistics)(tallies(old))
         new, after = part._update_hyperparameters(KEY, old, before, None, jnp.ones(1, bool))
-        return jax.vmap(part._as_tally)(jnp.full(1, 5.0), after), tallies(new), tallies(old)
+        return jax.vmap(part.pack_statistics)(jnp.full(1, 5.0), after), tallies(new), tallies(old)
 
     found, expected, unmoved = both()
     np.testing.assert_allclose(found, expected, atol=1e-9)

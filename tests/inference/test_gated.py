@@ -10,9 +10,9 @@ from scipy import stats
 
 import dpjax as dp
 from dpjax import components, weights
+from dpjax.data.reading import read_rows
 from dpjax.distributions import Discrete, Gamma, LogNormal, Normal, Uniform
 from dpjax.distributions.blurred import Blurred
-from dpjax.models.reading import read_rows
 from tests.inference.checks import KEY, matches_enumeration, preserves_the_joint
 
 long = pytest.mark.long

@@ -4,9 +4,9 @@ import pytest
 
 import dpjax as dp
 from dpjax import components, inference, weights
-from dpjax.core.rows import Rows
+from dpjax.data.rows import Rows
+from dpjax.inference.driver import more_slots
 from dpjax.inference.mixtures import chains, growth
-from dpjax.inference.running import more_slots
 from dpjax.posterior.draws import Draws
 from dpjax.weights.base import UrnState
 

@@ -12,8 +12,8 @@ from scipy import special, stats
 
 import dpjax as dp
 from dpjax import components
-from dpjax.core.rows import Rows
 from dpjax.core.threefry import unrolled
+from dpjax.data.rows import Rows
 from dpjax.distributions import Gamma, LogNormal, Uniform
 from dpjax.inference import Blocked
 from dpjax.posterior.diagnostics import ConvergenceWarning

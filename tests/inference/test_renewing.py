@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from dpjax import Mixture, components, testing, weights
+from dpjax.data.reading import read_rows
 from dpjax.distributions import Gamma, Uniform
 from dpjax.inference import Blocked
 from dpjax.inference.mixtures import renewing
 from dpjax.inference.mixtures.gibbs import ChainState
-from dpjax.models.mixture import Latent
-from dpjax.models.reading import read_rows
+from dpjax.mixture import Latent
 from dpjax.weights.base import UrnState
 
 KEY = jax.random.key(0)

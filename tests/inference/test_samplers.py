@@ -74,8 +74,8 @@ class EagerUrn(weights.PitmanYor):
 
     slip: Any = 0.0
 
-    def _opening_weight(self, num_clusters, latent):
-        return (1 + self.slip) * super()._opening_weight(num_clusters, latent)
+    def opening_weight(self, num_clusters, latent):
+        return (1 + self.slip) * super().opening_weight(num_clusters, latent)
 
 
 class LostJacobian(components.Poisson):

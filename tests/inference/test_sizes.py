@@ -13,8 +13,8 @@ from scipy import special, stats
 import dpjax as dp
 from dpjax import components, inference, weights
 from dpjax.core.variates import choose
+from dpjax.data.reading import read_rows
 from dpjax.inference.mixtures import blocked, chains, gibbs, restricted
-from dpjax.models.reading import read_rows
 from dpjax.posterior import fit as fits
 from dpjax.posterior import prediction
 from tests.posterior import small

@@ -10,9 +10,9 @@ import pytest
 
 import dpjax as dp
 from dpjax import components, inference, presets, weights
+from dpjax.data.reading import read_covariates
+from dpjax.data.units import ColumnUnits
 from dpjax.distributions import Uniform
-from dpjax.models.reading import read_covariates
-from dpjax.models.units import ColumnUnits
 
 FIXTURE = Path(__file__).with_name("format_1_dependent.npz")
 X = np.repeat(np.arange(4.0), 3)

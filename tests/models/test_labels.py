@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 import dpjax as dp
 from dpjax import components, presets, weights
-from dpjax.models.reading import as_new_covariates, read_covariates, read_rows
+from dpjax.data.reading import as_new_covariates, read_covariates, read_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::dpjax.ConvergenceWarning")
 

@@ -72,10 +72,10 @@ def test_moving_statistics_give_the_multivariate_t(float64):
     @jax.jit
     def log_marginal(part, y, gaps):
         def step(total, row):
-            return drifted(part, total, row[1]) + part._tally(row[0], None), None
+            return drifted(part, total, row[1]) + part.row_statistics(row[0], None), None
 
         total = jax.lax.scan(step, np.zeros((1, 6)), (y, gaps))[0]
-        return part.log_marginal(part._from_tally(total[0]))
+        return part.log_marginal(part.unpack_statistics(total[0]))
 
     random = np.random.default_rng(0)
     for _ in range(20):

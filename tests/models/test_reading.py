@@ -7,7 +7,7 @@ import pytest
 
 import dpjax as dp
 from dpjax import components, weights
-from dpjax.models.reading import read_rows
+from dpjax.data.reading import read_rows
 
 SCALAR, VECTOR, FULL, REGRESSION, COUNTS = (
     dp.Mixture(weights.Dirichlet(), part)

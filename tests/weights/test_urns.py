@@ -49,7 +49,7 @@ def simulated(urn):
 
 @jax.jit
 def drawn(urn, latent):
-    return jax.vmap(lambda key: urn._draw_weights(key, SIZES, latent))(KEYS)
+    return jax.vmap(lambda key: urn.sample_weights(key, SIZES, latent))(KEYS)
 
 
 @jax.jit

@@ -17,7 +17,7 @@ from dpjax.cli.fit.columns import Columns
 from dpjax.cli.fit.labelled import covariates, preset_arguments
 from dpjax.cli.notes import convergence_notes, take_warnings
 from dpjax.cli.outputs import check_outputs, saved_figure, writing
-from dpjax.models.reading import read_rows
+from dpjax.data.reading import read_rows
 from dpjax.posterior.fit import Fit
 
 _REMEDIES = {

@@ -12,10 +12,10 @@ from dpjax.core.compiling import tuned_jit
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, is_concrete, on_device, require_size, stacked, static
 from dpjax.core.threefry import unrolled
+from dpjax.inference.driver import TOO_SHARP, Chains, Threaded, joined, more_slots, one_chain
 from dpjax.inference.evolving import paths
 from dpjax.inference.evolving.paths import UrnPath
 from dpjax.inference.evolving.series import Series
-from dpjax.inference.running import TOO_SHARP, Chains, Threaded, joined, more_slots, one_chain
 from dpjax.models.polya_urn import PolyaUrn
 
 MOST_SLOTS, USUAL_SLOTS = 1024, 32

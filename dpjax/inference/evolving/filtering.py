@@ -12,9 +12,9 @@ from dpjax.components.moving import MovingNormal, drifted
 from dpjax.core.lanes import when
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree
-from dpjax.core.rows import Rows
 from dpjax.core.status import Status, flag, flag_invalid
 from dpjax.core.variates import choose, open_uniform
+from dpjax.data.rows import Rows
 from dpjax.distributions.learnable import Values
 from dpjax.models.polya_urn import PolyaUrn
 
@@ -100,7 +100,7 @@ def observe(
     def options(values: Values, posteriors: Any) -> tuple[Array, Array, Array]:
         components = model.components.given(values)
         fits = jax.vmap(lambda each: components.log_predictive(each, y, None))(posteriors)
-        return fits, components._log_prior_predictive(y, None), components._tally(y, None)
+        return fits, components.log_prior_predictive(y, None), components.row_statistics(y, None)
 
     fits, new_fit, tally = jax.vmap(options, (0, 1), (1, 0, 0))(
         state.component_values, state.posteriors
@@ -166,7 +166,7 @@ def _posteriors(model: PolyaUrn, values: Values, tallies: Array) -> Any:
 
     def posterior(values: Values, tally: Array) -> Any:
         components = model.components.given(values)
-        return components.posterior(components._from_tally(tally))
+        return components.posterior(components.unpack_statistics(tally))
 
     return jax.vmap(posterior)(values, tallies)
 

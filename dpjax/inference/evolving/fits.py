@@ -10,9 +10,10 @@ from jax import Array, lax
 
 from dpjax.core.compiling import tuned_jit
 from dpjax.core.pytree import is_concrete, on_device
-from dpjax.core.rows import Rows
 from dpjax.core.status import Status, checked, flag, flag_invalid
 from dpjax.core.threefry import unrolled
+from dpjax.data.reading import as_covariates, in_order, read_rows
+from dpjax.data.rows import Rows
 from dpjax.distributions.base import Distribution
 from dpjax.inference.evolving import chains, paths
 from dpjax.inference.evolving.chains import UrnChain, UrnChains
@@ -22,7 +23,6 @@ from dpjax.inference.evolving.particle import Particle
 from dpjax.inference.evolving.series import Series, arranged
 from dpjax.inference.fitting import Options, extend_fit, fit_model
 from dpjax.models.polya_urn import PolyaUrn
-from dpjax.models.reading import as_covariates, in_order, read_rows
 from dpjax.posterior.diagnostics import ConvergenceWarning
 from dpjax.posterior.evolving import UrnFit
 

@@ -11,14 +11,14 @@ from jax import Array
 from dpjax.core.compiling import tuned_jit
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, Requirement, is_concrete, require, require_size, static
-from dpjax.core.rows import Rows
 from dpjax.core.status import checked, flag_invalid, flag_unmet
 from dpjax.core.threefry import unrolled
+from dpjax.data.reading import as_covariates, as_responses, in_order, read_rows
+from dpjax.data.rows import Rows
 from dpjax.inference.evolving.chains import MOST_SLOTS
 from dpjax.inference.evolving.filtering import ParticleState, empty_urns, filter_rows
 from dpjax.inference.evolving.paths import pick_particles
 from dpjax.models.polya_urn import PolyaUrn, countable
-from dpjax.models.reading import as_covariates, as_responses, in_order, read_rows
 from dpjax.posterior.evolving import Forecast, UrnDraws
 
 
@@ -144,7 +144,7 @@ def _forecast(key: Array, state: ParticleState, model: PolyaUrn, count: int) -> 
         atom_key, rest_key = jax.random.split(key)
         values = jax.tree.map(lambda leaf: leaf[pick], (state.values, state.component_values))
         components, counts = model.components.given(values[1]), state.counts[None, :, pick]
-        statistics = jax.vmap(components._from_tally)(state.tallies[:, pick])
+        statistics = jax.vmap(components.unpack_statistics)(state.tallies[:, pick])
         atoms = components._sample_posteriors(atom_key, statistics)
         cells = jax.tree.map(lambda leaf: leaf[None], atoms)
         history = cells, state.time[None], counts, 0 * counts

@@ -166,7 +166,7 @@ def futures(components: Conjugate, series: Series, path: UrnPath) -> tuple[Array
     """Tallies [T, K, 1 + S] of each cell's own rows, and of its cluster's from then on."""
     count, capacity = path.survivors.shape
     cells = jnp.where(series.rows.mask, series.period * capacity + path.slots, -1)
-    own = series.rows.totals(components._tally, cells, count * capacity).reshape(
+    own = series.rows.totals(components.row_statistics, cells, count * capacity).reshape(
         count, capacity, -1
     )
 
@@ -180,14 +180,16 @@ def futures(components: Conjugate, series: Series, path: UrnPath) -> tuple[Array
 
 
 def log_marginals(components: Conjugate, tallies: Array) -> Array:
-    return jax.vmap(lambda tally: components.log_marginal(components._from_tally(tally)))(tallies)
+    return jax.vmap(lambda tally: components.log_marginal(components.unpack_statistics(tally)))(
+        tallies
+    )
 
 
 def sample_atoms(key: Array, components: Conjugate, series: Series, path: UrnPath) -> Any:
     """Each cell's atom [T, K, ...] given the path; an empty cell's is from the prior."""
     birth_key, move_key = jax.random.split(key)
     shape, (_, ahead) = path.survivors.shape, futures(components, series, path)
-    flat = jax.vmap(components._from_tally)(ahead.reshape(-1, ahead.shape[-1]))
+    flat = jax.vmap(components.unpack_statistics)(ahead.reshape(-1, ahead.shape[-1]))
     statistics, fresh = jax.tree.map(
         lambda leaf: leaf.reshape(*shape, *leaf.shape[1:]),
         (flat, components._sample_posteriors(birth_key, flat)),

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from dpjax.core.pytree import is_concrete, on_device, require
-from dpjax.core.rows import Rows
+from dpjax.data.rows import Rows
 from dpjax.models.polya_urn import PolyaUrn, countable
 
 MOST_TIMES = 20_000

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from dpjax.core.pytree import is_concrete, on_device, stacked
+from dpjax.inference.driver import Chains, Threaded, joined, one_chain
 from dpjax.inference.fitting import Options, extend_fit, fit_model
 from dpjax.inference.language.franchise import (
     SETTLING_SWEEPS,
@@ -19,7 +20,6 @@ from dpjax.inference.language.franchise import (
     advance,
     unseated,
 )
-from dpjax.inference.running import Chains, Threaded, joined, one_chain
 from dpjax.models.language.contexts import ContextTree
 from dpjax.models.language.model import LanguageModel
 from dpjax.posterior.language import LanguageFit

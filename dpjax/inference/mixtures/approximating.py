@@ -11,10 +11,10 @@ from dpjax.core.compiling import compiling, hasty_jit
 from dpjax.core.numerics import real
 from dpjax.core.progress import progress_bar
 from dpjax.core.pytree import is_concrete
-from dpjax.core.rows import Rows, in_chunks, slot_sizes
 from dpjax.core.sticks import log_stick_weights, split_logs
 from dpjax.core.threefry import unrolled
 from dpjax.core.variates import log_gamma
+from dpjax.data.rows import Rows, cluster_sizes, in_chunks
 from dpjax.inference.mixtures.method import start
 from dpjax.inference.mixtures.variational import (
     Variational,
@@ -84,11 +84,11 @@ def _draws(
     capacity = len(state.totals)
     labels = lax.map(likeliest, in_chunks((rows.y, rows.x), 4096)).reshape(-1)[: len(rows)]
     labels = jnp.where(rows.mask, labels, -1)
-    statistics = jax.vmap(model.components._from_tally)(state.totals)
+    statistics = jax.vmap(model.components.unpack_statistics)(state.totals)
     prior = jnp.stack(model.weights.given(state.values).stick_parameters(capacity - 1))
     shapes = prior + jnp.stack(stick_counts(state.totals[:, 0]))
     # A slot that has a share of the rows is a cluster, even if it is no row's likeliest.
-    sizes = jnp.maximum(slot_sizes(labels, capacity), state.totals[:, 0] >= 0.5)
+    sizes = jnp.maximum(cluster_sizes(labels, capacity), state.totals[:, 0] >= 0.5)
 
     def draw(key: Array) -> Draws:
         stick_key, atom_key = jax.random.split(key)

@@ -11,9 +11,9 @@ from jax import Array, lax
 
 from dpjax.components import Conjugate
 from dpjax.components.base import refresh_empty
-from dpjax.core.rows import Rows, in_chunks, slot_sizes
 from dpjax.core.status import Status, flag
 from dpjax.core.variates import choose, open_uniform
+from dpjax.data.rows import Rows, cluster_sizes, in_chunks
 from dpjax.inference.mixtures.collapsed import seat_in_turn
 from dpjax.inference.mixtures.gibbs import (
     FEW_ROWS,
@@ -27,7 +27,7 @@ from dpjax.inference.mixtures.method import Info
 from dpjax.inference.mixtures.renewing import seat_after_renewals
 from dpjax.inference.mixtures.restricted import refine
 from dpjax.inference.mixtures.trading import seat_after_trades
-from dpjax.models.mixture import Mixture
+from dpjax.mixture import Mixture
 from dpjax.weights import Dependent, Urn
 from dpjax.weights.base import Restrictable
 from dpjax.weights.dependent import LOG_FLOOR
@@ -46,7 +46,7 @@ class Blocked(Gibbs):
     """
 
     def _tolerance(self, model: Mixture, num_rows: int) -> float:
-        return model.weights._leftover_allowed(num_rows)
+        return model.weights.tolerated_overflow(num_rows)
 
     def _slots_wanted(self, model: Mixture, num_rows: int) -> int:
         return model.weights.slots_needed(num_rows, self._tolerance(model, num_rows) / 4)
@@ -75,7 +75,7 @@ class Blocked(Gibbs):
             state = state.replace(labels=labels, weights=weights)
 
         components = model.components.given(state.component_values)
-        sizes, atoms = slot_sizes(state.labels, state.capacity), state.atoms
+        sizes, atoms = cluster_sizes(state.labels, state.capacity), state.atoms
 
         def improve(index: Any, atoms: Any) -> Any:
             step_key = jax.random.fold_in(atom_key, index)
@@ -142,7 +142,7 @@ class Blocked(Gibbs):
 
 
 def _seat_by_covariates(key: Array, state: ChainState, model: Any, rows: Rows) -> ChainState:
-    log_fits = model.components.given(state.component_values)._log_fits(state.atoms, rows)
+    log_fits = model.components.given(state.component_values).log_likelihoods(state.atoms, rows)
     # A cluster that formed in the last slot could never leave it, so at first none may.
     is_early = 2 * state.sweep < state.num_warmup
     log_fits = log_fits.at[-1].add(jnp.where(is_early, LOG_FLOOR / 4, 0))
@@ -219,7 +219,7 @@ class Slice(Blocked):
         if isinstance(model.weights, Localized):
             return _seat_locally(key, state, model, rows, slices=True)
         weight_key, level_key, seat_key = jax.random.split(key, 3)
-        sizes = slot_sizes(state.labels, state.capacity).astype(float)
+        sizes = cluster_sizes(state.labels, state.capacity).astype(float)
         urn = model.weights.given(state.weights.values)
         log_weights, log_bound = urn._draw_for_slices(weight_key, sizes, state.weights.latent)
         levels = log_weights[state.labels] + jnp.log(open_uniform(level_key, (len(rows),)))
@@ -248,7 +248,7 @@ def seat_together(
 
     def seat(chunk: Any) -> Array:
         y, x, extra, uniforms = chunk
-        log_fits = components._log_fits(state.atoms, rows.replace(y=y, x=x))
+        log_fits = components.log_likelihoods(state.atoms, rows.replace(y=y, x=x))
         priors = jax.vmap(log_prior, out_axes=1, axis_size=len(uniforms))(x, extra)
         return choose(uniforms, priors + log_fits)
 

@@ -11,16 +11,16 @@ from jax import Array, lax
 
 from dpjax.core.compiling import compiling, hasty_jit, tuned_jit
 from dpjax.core.pytree import is_concrete
-from dpjax.core.rows import Rows, slot_sizes
 from dpjax.core.threefry import unrolled
 from dpjax.core.warning import warn
+from dpjax.data.rows import Rows, cluster_sizes
+from dpjax.inference.driver import Chains, Threaded, joined, more_slots
 from dpjax.inference.mixtures import growth
 from dpjax.inference.mixtures.blocked import Blocked
 from dpjax.inference.mixtures.collapsed import Collapsed
 from dpjax.inference.mixtures.gibbs import ChainState, Gibbs, grown, integrates_out
 from dpjax.inference.mixtures.method import start
-from dpjax.inference.running import Chains, Threaded, joined, more_slots
-from dpjax.models.mixture import Mixture
+from dpjax.mixture import Mixture
 from dpjax.posterior.draws import Draws
 from dpjax.weights import Dependent
 
@@ -226,7 +226,7 @@ def _advance(
     """`count` draws of each chain, `thin` sweeps apart, in buffers [chains, size, ...]."""
 
     def record(key: Array, state: ChainState, overflow: Array) -> tuple[Draws, Array]:
-        sizes, atoms = slot_sizes(state.labels, state.capacity), state.atoms
+        sizes, atoms = cluster_sizes(state.labels, state.capacity), state.atoms
         if isinstance(model.weights, Dependent):
             # Far from the data the last slot has all the weight, which its few rows must not steer.
             fresh = model.components.given(state.component_values).sample_atom(key)

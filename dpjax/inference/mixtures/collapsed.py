@@ -8,10 +8,10 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from dpjax.core.numerics import real
-from dpjax.core.rows import Rows
 from dpjax.core.variates import choose, open_uniform
+from dpjax.data.rows import Rows
 from dpjax.inference.mixtures.gibbs import ChainState, Gibbs
-from dpjax.models.mixture import Mixture
+from dpjax.mixture import Mixture
 
 
 class Collapsed(Gibbs):
@@ -55,13 +55,17 @@ def seat_in_turn(
     split = 1 + len(ravel_pytree(components.no_statistics())[0])
 
     def tally(pivot: Array, y: Any, x: Any) -> Array:
-        return jnp.concatenate([components._about(pivot)._tally(y, x), seating.tally(x)])
+        return jnp.concatenate(
+            [components.with_origin(pivot).row_statistics(y, x), seating.tally(x)]
+        )
 
     def describe(total: Array, pivot: Array) -> Array:
         """A cluster as one vector, so that a move is a single write."""
         # An emptied slot must not keep the rounding of the rows that it held.
         total = jnp.where(total[0] > 0, total, 0)
-        posterior = components._about(pivot).posterior(components._from_tally(total[:split]))
+        posterior = components.with_origin(pivot).posterior(
+            components.unpack_statistics(total[:split])
+        )
         parts = total, pivot, ravel_pytree(posterior)[0], seating.describe(total[split:])
         return jnp.concatenate(parts)
 
@@ -75,7 +79,7 @@ def seat_in_turn(
 
     def moved(table: Array, slot: Array, sign: Array, y: Any, x: Any) -> Array:
         total, pivot = table[slot, :width], table[slot, width:begin]
-        pivot = jnp.where(total[0] > 0, pivot, components._pivot(y))
+        pivot = jnp.where(total[0] > 0, pivot, components.statistics_origin(y))
         changed = describe(total + jnp.where(sign == 0, 0, sign * tally(pivot, y, x)), pivot)
         return table.at[slot].set(changed, mode="promise_in_bounds")
 

@@ -9,6 +9,7 @@ from jax import Array
 
 from dpjax.core.pytree import is_concrete, require
 from dpjax.core.status import Status, flag
+from dpjax.data.reading import read_rows
 from dpjax.inference.fitting import Options, extend_fit, fit_model
 from dpjax.inference.mixtures.approximating import approximate
 from dpjax.inference.mixtures.blocked import Blocked, Slice
@@ -17,8 +18,7 @@ from dpjax.inference.mixtures.collapsed import Collapsed
 from dpjax.inference.mixtures.gibbs import FEW_ROWS, Gibbs, integrates_out, seats_quickly
 from dpjax.inference.mixtures.method import Method
 from dpjax.inference.mixtures.variational import Variational
-from dpjax.models.mixture import Mixture
-from dpjax.models.reading import read_rows
+from dpjax.mixture import Mixture
 from dpjax.posterior.fit import Fit
 
 _METHODS = {"blocked": Blocked, "collapsed": Collapsed, "slice": Slice, "variational": Variational}
@@ -30,7 +30,7 @@ def _fit_mixture(model: Mixture, key: Array, y: Any, x: Any, options: Options) -
     rows, status = read_rows(model, y, x, options.mask)
     thin = model.weights._default_thin(len(rows))
     num_chains, num_warmup, num_draws, thin = options.sizes(4, 500, 1000, thin)
-    require(model.weights._fit_requirements(rows.x))
+    require(model.weights.fit_requirements(rows.x))
     chosen = _choose(method, model, len(rows))._prepared(model, len(rows))
     model._warn_of_regressed_codes(rows)
     bare = model._for_compiling(rows.x, rows.y)

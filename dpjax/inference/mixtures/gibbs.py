@@ -15,14 +15,14 @@ from dpjax.components import Conjugate
 from dpjax.core.lanes import when
 from dpjax.core.numerics import epsilon
 from dpjax.core.pytree import require_size, static
-from dpjax.core.rows import Rows, slot_sizes
 from dpjax.core.status import Status, flag
 from dpjax.core.threefry import unrolled
 from dpjax.core.variates import open_uniform
+from dpjax.data.rows import Rows, cluster_sizes
 from dpjax.inference.mixtures.method import Info, Method
 from dpjax.inference.mixtures.seeding import MOST_SEEDS, seed_labels, seed_values
 from dpjax.inference.mixtures.split_merge import split_or_merge
-from dpjax.models.mixture import Latent, Mixture
+from dpjax.mixture import Latent, Mixture
 from dpjax.weights import Urn
 from dpjax.weights.base import Integrable
 
@@ -123,7 +123,7 @@ class Gibbs(Method):
             sweep=state.sweep + 1, status=state.status | flag(~finite, Status.NUMERICAL)
         )
         return state, Info(
-            jnp.sum(slot_sizes(state.labels, state.capacity) > 0), overflow.astype(jnp.int32)
+            jnp.sum(cluster_sizes(state.labels, state.capacity) > 0), overflow.astype(jnp.int32)
         )
 
 
@@ -163,7 +163,7 @@ def completed(key: Array, state: ChainState, model: Mixture, rows: Rows) -> tupl
 def refresh(key: Array, state: ChainState, model: Mixture, rows: Rows) -> ChainState:
     """Update everything but the partition."""
     weight_key, atom_key = jax.random.split(key)
-    sizes = slot_sizes(state.labels, state.capacity)
+    sizes = cluster_sizes(state.labels, state.capacity)
     weights, order = model.weights.update(weight_key, state.weights, state.labels, sizes, rows.x)
     places = jnp.zeros_like(order).at[order].set(jnp.arange(len(order), dtype=order.dtype))
     labels, sizes = jnp.where(rows.mask, places[state.labels], -1), sizes[order]

@@ -3,11 +3,11 @@
 import jax
 import numpy as np
 
-from dpjax.core.rows import Rows
+from dpjax.data.rows import Rows
+from dpjax.inference.driver import TOO_SHARP
 from dpjax.inference.mixtures.gibbs import Gibbs
 from dpjax.inference.mixtures.method import MOST_SLOTS
-from dpjax.inference.running import TOO_SHARP
-from dpjax.models.mixture import Mixture
+from dpjax.mixture import Mixture
 from dpjax.posterior.draws import Draws
 
 _MOST_BYTES = 2**32

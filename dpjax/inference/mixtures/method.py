@@ -7,11 +7,11 @@ from jax import Array
 
 from dpjax.components import Conjugate
 from dpjax.core.pytree import Pytree, require, require_size, static
-from dpjax.core.rows import Rows
 from dpjax.core.status import flag_invalid, flag_unmet
 from dpjax.core.threefry import unrolled
-from dpjax.models.mixture import Mixture
-from dpjax.models.reading import read_rows
+from dpjax.data.reading import read_rows
+from dpjax.data.rows import Rows
+from dpjax.mixture import Mixture
 
 MOST_SLOTS = 2**14
 
@@ -46,7 +46,7 @@ class Method(Pytree):
     def init(self, key: Array, model: Mixture, y: Any, x: Any = None, *, mask: Any = None) -> Any:
         """A starting state."""
         rows, status = read_rows(model, y, x, mask)
-        require(model.weights._fit_requirements(rows.x))
+        require(model.weights.fit_requirements(rows.x))
         model._warn_of_regressed_codes(rows)
         bare = model._for_compiling(rows.x, rows.y)
         state = start(self._prepared(model, len(rows)), key, bare, rows)
@@ -96,7 +96,7 @@ class Method(Pytree):
 @jax.jit
 def start(method: Method, key: Array, model: Mixture, rows: Rows) -> Any:
     state = method._start(unrolled(key), model, rows)
-    misplaced = flag_unmet(model.weights._fit_requirements(rows.x))
+    misplaced = flag_unmet(model.weights.fit_requirements(rows.x))
     return state.replace(status=flag_invalid(model) | misplaced)
 
 

@@ -15,8 +15,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from dpjax.core.lanes import select
-from dpjax.core.rows import Rows
 from dpjax.core.variates import choose, choose_by_weights, open_uniform
+from dpjax.data.rows import Rows
 from dpjax.inference.mixtures.gibbs import ChainState
 from dpjax.inference.mixtures.trading import heaviest_first
 
@@ -37,7 +37,7 @@ def seat_after_renewals(
 
     fresh = jax.vmap(components.sample_atom)(jax.random.split(atom_key, count))
     atoms = jax.tree.map(lambda old, new: jnp.concatenate([old[order], new]), state.atoms, fresh)
-    log_fits = components._log_fits(atoms, rows)
+    log_fits = components.log_likelihoods(atoms, rows)
     scale = jnp.max(log_weights[:, None] + log_fits[:capacity], axis=0)
     fits = jnp.exp(jnp.minimum(log_fits - scale, 60))
 

@@ -13,8 +13,8 @@ from jax import Array, lax
 
 from dpjax.components import Conjugate
 from dpjax.core.numerics import real
-from dpjax.core.rows import Rows, slot_sizes
 from dpjax.core.variates import choose, open_uniform
+from dpjax.data.rows import Rows, cluster_sizes
 from dpjax.inference.mixtures.gibbs import ChainState
 from dpjax.weights.base import Restrictable, Urn
 
@@ -28,7 +28,7 @@ def refine(
     """New labels and weights for the chosen slots. Their atoms must be redrawn afterwards."""
     anchor_key, weight_key, round_key, lot_key = jax.random.split(key, 4)
     anchored = open_uniform(anchor_key, (len(rows),)) < jnp.minimum(_ANCHORS / rows.count, 0.5)
-    votes = slot_sizes(jnp.where(anchored, state.labels, -1), state.capacity)[:-1]
+    votes = cluster_sizes(jnp.where(anchored, state.labels, -1), state.capacity)[:-1]
     # The order of an urn's slots follows their sizes, so it must not break ties.
     lots = open_uniform(lot_key, votes.shape) / 2 * isinstance(weights, Urn)
     slots = jnp.sort(jnp.argsort(-votes - lots)[:_SLOTS]).astype(jnp.int32)
@@ -43,7 +43,7 @@ def refine(
     count = count if components.quick_posterior else -(-count // 4)
     components, rows = components.given(state.component_values)._simplified(rows)
     places = jnp.where(among, jnp.argmax(members, axis=0), -1).astype(jnp.int32)
-    tallies = jax.vmap(components._tally)(rows.y, rows.x)
+    tallies = jax.vmap(components.row_statistics)(rows.y, rows.x)
     pivots = components._pivots(rows, places, len(slots))
 
     def one_round(carry: Any, key: Array) -> tuple[Any, None]:
@@ -51,12 +51,12 @@ def refine(
         if tallies.size <= _MOST_TALLIES and not pivots.size:
             shares = real(places == jnp.arange(len(slots))[:, None])
             totals = jnp.matmul(shares, tallies, precision="highest")
-            statistics = jax.vmap(components._from_tally)(totals)
+            statistics = jax.vmap(components.unpack_statistics)(totals)
         else:
             statistics = components._totals_about(pivots, rows, places)
         atoms = components._sample_posteriors(atom_key, statistics, pivots)
         sticks, log_weights = redraw(stick_key, places)
-        log_joint = log_weights + components._log_fits(atoms, rows)
+        log_joint = log_weights + components.log_likelihoods(atoms, rows)
         drawn = choose(open_uniform(seat_key, (len(rows),)), log_joint)
         return (sticks, jnp.where(among & ~anchored & (drawn >= 0), drawn, places)), None
 

@@ -8,7 +8,7 @@ from jax import Array
 
 from dpjax.components import Components
 from dpjax.components.hyperparameters import in_likelihood, update_hyperparameters
-from dpjax.core.rows import Rows, slot_sizes
+from dpjax.data.rows import Rows, cluster_sizes
 from dpjax.distributions.learnable import Values
 
 MOST_SEEDS = 10
@@ -48,18 +48,18 @@ def seed_values(
     Under a sharp likelihood, a poor value gives each row a cluster, whose atoms then pin it.
     So it is fitted first to one cluster, and then as in k-means to those that begin as the `seeds`.
     """
-    if components._shares_parameters or not in_likelihood(components, values, rows):
+    if components.shares_parameters or not in_likelihood(components, values, rows):
         return values, seeds
-    pooled, used = jnp.minimum(seeds, 0), slot_sizes(seeds, MOST_SEEDS) > 0
+    pooled, used = jnp.minimum(seeds, 0), cluster_sizes(seeds, MOST_SEEDS) > 0
 
     def one_round(index: Array, carry: Any) -> Any:
         values, atoms, labels = carry
         atom_key, value_key = jax.random.split(jax.random.fold_in(key, index))
         part, labels = components.given(values), jnp.where(index == _POOLED_ROUNDS, seeds, labels)
-        atoms = part.update(atom_key, atoms, rows, labels, slot_sizes(labels, MOST_SEEDS))
-        nearest = jnp.where(used[:, None], part._log_fits(atoms, rows), -jnp.inf).argmax(0)
+        atoms = part.update(atom_key, atoms, rows, labels, cluster_sizes(labels, MOST_SEEDS))
+        nearest = jnp.where(used[:, None], part.log_likelihoods(atoms, rows), -jnp.inf).argmax(0)
         labels = jnp.where(rows.mask & (index >= _POOLED_ROUNDS), nearest.astype("int32"), labels)
-        sizes = slot_sizes(labels, MOST_SEEDS)
+        sizes = cluster_sizes(labels, MOST_SEEDS)
         values = update_hyperparameters(value_key, components, values, atoms, rows, labels, sizes)
         return values, atoms, labels
 

@@ -14,9 +14,9 @@ from jax import Array, lax
 from jax.scipy.special import gammaln
 
 from dpjax.core.lanes import max_over_lanes
-from dpjax.core.rows import Rows, slot_sizes
 from dpjax.core.special import log_rising
 from dpjax.core.variates import open_uniform
+from dpjax.data.rows import Rows, cluster_sizes
 from dpjax.weights.seating import Seating
 
 _CANDIDATES, _SHARPEST = 8, 100.0
@@ -33,7 +33,7 @@ def split_or_merge(key: Array, state: Any, model: Any, rows: Rows) -> Any:
     uniforms = open_uniform(key, (len(rows) + _CANDIDATES + 4,))
     (shift, chance), count = uniforms[-2:], rows.count
     anchors = _anchors(seating, components, rows, uniforms[len(rows) : -2])
-    components = components._about(components._pivot(rows.at(anchors[0])[0]))
+    components = components.with_origin(components.statistics_origin(rows.at(anchors[0])[0]))
     kept, parted = labels[anchors]
     splitting = kept == parted
     involved = ((labels == kept) | (labels == parted)).at[anchors].set(False)
@@ -46,11 +46,11 @@ def split_or_merge(key: Array, state: Any, model: Any, rows: Rows) -> Any:
     sides = sides.at[anchors[1]].set(True)
 
     totals = jnp.concatenate([totals, totals.sum(0, keepdims=True)])
-    evidence = jax.vmap(lambda total: components.log_marginal(components._from_tally(total)))(
+    evidence = jax.vmap(lambda total: components.log_marginal(components.unpack_statistics(total)))(
         totals
     )
     small, large = totals[:2, 0].min(), totals[:2, 0].max()
-    sizes = slot_sizes(labels, state.capacity)
+    sizes = cluster_sizes(labels, state.capacity)
     opening = seating.opening_weight(jnp.sum(sizes > 0) - ~splitting)
     log_prior = jnp.log(opening) - log_rising(large - discount, small)
     log_prior += gammaln(small - discount) - gammaln(1.0 - discount)
@@ -80,7 +80,7 @@ def _anchors(seating: Seating, components: Any, rows: Rows, uniforms: Array) -> 
     one = jnp.minimum(jnp.floor(uniforms[0] * count).astype(jnp.int32), count - 1)
     gaps = jnp.minimum(jnp.floor(uniforms[2:] * (count - 1)).astype(jnp.int32), count - 2)
     one, others = rows.real_first[one], rows.real_first[(one + 1 + gaps) % count]
-    near = components._about(components._pivot(rows.at(one)[0]))
+    near = components.with_origin(components.statistics_origin(rows.at(one)[0]))
     alone = near.posterior(near.statistics(*rows.at(one)))
     fits = jax.vmap(lambda y, x: components.log_predictive(alone, y, x))(*rows.at(others))
     if (affinities := seating.log_affinity(rows.at(one)[1], rows.at(others)[1])) is not None:
@@ -146,7 +146,7 @@ def _allocate(
         y, x = rows.at(index)
 
         def scores(total: Array) -> Array:
-            posterior = components.posterior(components._from_tally(total))
+            posterior = components.posterior(components.unpack_statistics(total))
             fits = jax.vmap(lambda y, x: components.log_predictive(posterior, y, x))(y, x)
             return jnp.log(total[0] - discount) + fits
 
@@ -155,7 +155,7 @@ def _allocate(
         side = (uniforms[index] <= jax.nn.sigmoid(second - first)) & (uniforms[index] < 1)
         log_chances = jax.nn.log_sigmoid(jnp.where(side, second - first, first - second))
         shares = jnp.stack([live & ~side, live & side]).astype(float)
-        totals += jnp.matmul(shares, jax.vmap(components._tally)(y, x), precision="highest")
+        totals += jnp.matmul(shares, jax.vmap(components.row_statistics)(y, x), precision="highest")
         sides = lax.dynamic_update_slice(sides, live & side, (done,))
         return done + block, sides, totals, log_proposal + jnp.where(live, log_chances, 0).sum()
 
@@ -163,7 +163,7 @@ def _allocate(
     start = (
         jnp.int32(0),
         jnp.zeros(len(members), bool),
-        jax.vmap(components._tally)(*rows.at(anchors)),
+        jax.vmap(components.row_statistics)(*rows.at(anchors)),
         jnp.zeros((), float),
     )
     _, sides, totals, log_proposal = lax.while_loop(lambda carry: carry[0] < most, place, start)

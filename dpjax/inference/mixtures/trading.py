@@ -21,8 +21,8 @@ from jax.scipy.stats import norm
 
 from dpjax.core.lanes import select
 from dpjax.core.numerics import real
-from dpjax.core.rows import Rows
 from dpjax.core.variates import choose, choose_by_weights, open_uniform
+from dpjax.data.rows import Rows
 from dpjax.inference.mixtures.gibbs import ChainState
 
 _SLOTS = 12
@@ -58,7 +58,7 @@ def seat_after_trades(
     edge = jnp.maximum(jnp.log(jnp.minimum(_LARGE_ROWS / rows.count, _MOST_TINY)), floor + 1)
 
     def log_terms(slots: _Slots) -> Array:
-        return slots.log_weights[:, None] + components._log_fits(slots.atoms, rows)
+        return slots.log_weights[:, None] + components.log_likelihoods(slots.atoms, rows)
 
     # Slot by slot, since XLA would otherwise find each row's largest term again for every slot.
     listed = list(log_terms(every))

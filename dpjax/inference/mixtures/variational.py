@@ -10,14 +10,14 @@ from jax.scipy import special
 from dpjax.core.lanes import when
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, require_size, static
-from dpjax.core.rows import Rows
 from dpjax.core.special import log_rising
 from dpjax.core.status import Status, flag
 from dpjax.core.variates import open_uniform
+from dpjax.data.rows import Rows
 from dpjax.distributions.learnable import Values
 from dpjax.inference.mixtures.method import Info, Method
 from dpjax.inference.mixtures.seeding import seed_labels
-from dpjax.models.mixture import Mixture
+from dpjax.mixture import Mixture
 from dpjax.weights import PitmanYor
 
 _MERGE_EVERY = 3
@@ -133,11 +133,11 @@ class Variational(Method):
             own, statistics = components._update_hyperparameters(
                 jax.random.fold_in(key, 1),
                 state.component_values,
-                jax.vmap(model.components._from_tally)(totals),
+                jax.vmap(model.components.unpack_statistics)(totals),
                 None,
                 totals[:, 0] >= 0.5,
             )
-            totals = jax.vmap(components._as_tally)(totals[:, 0], statistics)
+            totals = jax.vmap(components.pack_statistics)(totals[:, 0], statistics)
             state = state.replace(component_values=own)
         status = state.status | flag(~jnp.isfinite(totals).all(), Status.NUMERICAL)
         state = state.replace(totals=totals, values=values, sweep=state.sweep + 1, status=status)
@@ -166,7 +166,7 @@ def log_expected(model: Any, state: VariationalState, counted: Array) -> Array:
 
 
 def counted_rows(model: Any, rows: Rows) -> Array:
-    return jax.vmap(model.components._tally)(rows.y, rows.x)
+    return jax.vmap(model.components.row_statistics)(rows.y, rows.x)
 
 
 def _sorted(totals: Array) -> Array:
@@ -175,7 +175,7 @@ def _sorted(totals: Array) -> Array:
 
 def _log_marginals(model: Any, totals: Array) -> Array:
     components = model.components
-    return jax.vmap(components.log_marginal)(jax.vmap(components._from_tally)(totals))
+    return jax.vmap(components.log_marginal)(jax.vmap(components.unpack_statistics)(totals))
 
 
 def stick_counts(sizes: Array) -> tuple[Array, Array]:

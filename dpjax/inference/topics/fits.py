@@ -13,11 +13,11 @@ from dpjax.core.compiling import compiling, hasty_jit, tuned_jit
 from dpjax.core.pytree import is_concrete, on_device
 from dpjax.core.status import Status
 from dpjax.core.threefry import unrolled
+from dpjax.data.labels import columns_of, require_rows_in_step
+from dpjax.inference.driver import Chains, joined
 from dpjax.inference.fitting import Options, extend_fit, fit_model
-from dpjax.inference.running import Chains, joined
 from dpjax.inference.topics.gibbs import TopicGibbs
 from dpjax.inference.topics.sweep import seed, stage_of, sweep
-from dpjax.models.labels import columns_of, require_rows_in_step
 from dpjax.models.topics.corpus import Corpus
 from dpjax.models.topics.model import TopicModel, TopicState
 from dpjax.posterior.topics import TopicFit

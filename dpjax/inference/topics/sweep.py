@@ -8,11 +8,11 @@ from jax import Array, lax
 
 from dpjax.core.lanes import when
 from dpjax.core.numerics import real
-from dpjax.core.rows import slot_sizes
 from dpjax.core.special import log_rising
 from dpjax.core.status import Status, flag, flag_invalid
 from dpjax.core.tables import draw_tables
 from dpjax.core.variates import open_uniform
+from dpjax.data.rows import cluster_sizes
 from dpjax.inference.topics.merging import merge_topics
 from dpjax.models.topics.corpus import Corpus
 from dpjax.models.topics.model import TopicModel, TopicState
@@ -97,7 +97,7 @@ def sweep(
 
     labels, fits = draw_labels(label_key, corpus, *lax.cond(stage == EXACT, exact, rough))
     log_likelihood = jnp.log(fits).sum()
-    sizes = slot_sizes(labels, state.capacity)
+    sizes = cluster_sizes(labels, state.capacity)
     failed = (stage == EXACT) & ~jnp.isfinite(log_likelihood)
     state = state.replace(labels=labels, status=state.status | flag(failed, Status.NUMERICAL))
     num_topics = jnp.sum(sizes > 0, dtype=jnp.int32)

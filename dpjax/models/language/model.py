@@ -100,7 +100,7 @@ class LanguageModel(Learnable):
 
     def _require_lengths(self, low: int, high: int) -> None:
         for name in self.domains:
-            shape = self._setting_shape(name)
+            shape = self._shape_of(name)
             if shape and not (len(shape) == 1 and low <= shape[0] <= high):
                 count = high if low == high else f"{low} to {high}"
                 raise ValueError(
@@ -157,7 +157,7 @@ class SequenceMemoizer(LanguageModel):
         self._assign(**_with_defaults(concentration, discount, *lengths))
         self.__post_init__()
         self._require_lengths(1, min(_MOST_SETTINGS, depth + 1))
-        self._assign(full_levels=math.prod(self._setting_shape("concentration")))
+        self._assign(full_levels=math.prod(self._shape_of("concentration")))
 
 
 def _with_defaults(concentration: Any, discount: Any, *lengths: int) -> dict[str, Any]:

@@ -82,7 +82,7 @@ class TopicModel(Learnable):
                 f"got {type(self.weights).__name__}"
             )
         super().__post_init__()
-        if any(map(self._setting_shape, self.domains)):
+        if any(map(self._shape_of, self.domains)):
             raise ValueError("concentration and smoothing take single numbers; vmap over several")
 
     def simulate(

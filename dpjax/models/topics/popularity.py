@@ -136,7 +136,7 @@ def read_times(weights: TopLevel, x: Any, num_rows: int, fitted: bool) -> Any:
     x = x.reshape(num_rows).astype(jnp.result_type(float))
     require([(abs(x) < np.inf, "x must be finite")])
     require(weights.covariate_requirements(x))
-    require(weights._fit_requirements(x) if fitted else ())
+    require(weights.fit_requirements(x) if fitted else ())
     return x
 
 

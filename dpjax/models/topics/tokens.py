@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from dpjax.core.rows import in_chunks
 from dpjax.core.sparse_gamma import sparse_log_gamma
 from dpjax.core.variates import open_uniform
+from dpjax.data.rows import in_chunks
 from dpjax.models.topics.corpus import Corpus
 
 _LANES = 16

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from dpjax.core.arguments import level_requirements
 from dpjax.core.lanes import max_over_lanes, only_where, when
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, static
-from dpjax.core.settings import level_requirements
 from dpjax.core.status import Status, flag
 from dpjax.sequential.conclusion import Conclusion, Kept, Obstacle
 from dpjax.sequential.precision.batches import NUM_BATCHES, BatchMeans, batch_bits

@@ -12,8 +12,8 @@ from jax.scipy.special import gammaln
 
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, Requirement, is_concrete, require_size, static
-from dpjax.core.rows import slot_sizes
 from dpjax.core.special import log_rising
+from dpjax.data.rows import cluster_sizes
 from dpjax.distributions.learnable import Values
 from dpjax.weights.base import Restrictable, UrnState
 from dpjax.weights.dependent import Dependent
@@ -66,7 +66,7 @@ class Hierarchical(Dependent, Restrictable):
         if self.column is not None:
             self._assign(column=require_size("column", self.column, low=0))
         super().__post_init__()
-        if any(map(self._setting_shape, self.domains)):
+        if any(map(self._shape_of, self.domains)):
             raise ValueError(f"{type(self).__name__} takes single numbers; vmap over several")
 
     def covariate_requirements(self, x: Any) -> Iterable[Requirement]:
@@ -83,10 +83,10 @@ class Hierarchical(Dependent, Restrictable):
             )
 
     @property
-    def _group_column(self) -> int | None:
+    def group_column(self) -> int | None:
         return self.column or 0
 
-    def _fit_requirements(self, x: Any) -> Iterable[Requirement]:
+    def fit_requirements(self, x: Any) -> Iterable[Requirement]:
         if is_concrete(x):
             codes = np.asarray(x).reshape(len(x), -1)[:, self.column or 0]
             known = np.isin(codes, np.arange(self.num_groups))
@@ -110,7 +110,7 @@ class Hierarchical(Dependent, Restrictable):
 
     def start(self, key: Array, labels: Array, x: Any, capacity: int) -> HierarchyState:
         """Every group begins at the rows' overall shares, so that none starts out on its own."""
-        sizes = slot_sizes(labels, capacity) + 1 / capacity
+        sizes = cluster_sizes(labels, capacity) + 1 / capacity
         log_top = jnp.log(real(sizes / sizes.sum()))
         groups = _packed(jnp.broadcast_to(log_top, (self.num_groups, capacity)))
         return HierarchyState(self.central_values(), log_top, groups, None)
@@ -160,7 +160,7 @@ class Hierarchical(Dependent, Restrictable):
         """
         groups, count = jax.vmap(self._group)(x), min(self.num_groups, _REDRAWN_GROUPS)
         among = jnp.where((labels == slots[:, None]).any(0), groups, -1)
-        largest = lax.top_k(slot_sizes(among, self.num_groups), count)[1]
+        largest = lax.top_k(cluster_sizes(among, self.num_groups), count)[1]
         ranks = jnp.full(self.num_groups + 1, -1).at[largest].set(jnp.arange(count))[groups]
         held = jnp.vstack([_unpacked(state.groups), state.log_top])[:, slots].T[:, groups]
         part = self.given(state.values)
@@ -169,7 +169,7 @@ class Hierarchical(Dependent, Restrictable):
         def redraw(key: Array, places: Array) -> tuple[HierarchyState, Array]:
             table_key, mass_key = jax.random.split(key)
             cells = jnp.where((places < 0) | (ranks < 0), -1, places * count + ranks)
-            counts = slot_sizes(cells, log_priors.size).reshape(log_priors.shape)
+            counts = cluster_sizes(cells, log_priors.size).reshape(log_priors.shape)
             tables = part._draw_tables(table_key, log_priors, counts, len(places))
             log_masses = part._draw_masses(mass_key, log_priors, counts, tables)
             return state, jnp.where(ranks < 0, held, log_masses[:, ranks])
@@ -192,7 +192,7 @@ class Hierarchical(Dependent, Restrictable):
         tables = count * part._within().expected_clusters(math.ceil(num_rows / count))
         return part._top().slots_needed(math.ceil(tables), leftover_rows)
 
-    def _leftover_allowed(self, num_rows: int) -> float:
+    def tolerated_overflow(self, num_rows: int) -> float:
         return 0.25
 
     def _log_unassigned(self, state: HierarchyState) -> Array:
@@ -259,7 +259,7 @@ class Hierarchical(Dependent, Restrictable):
     def _counts(self, labels: Array, groups: Array, capacity: int) -> Array:
         """The rows [G, K] that each known group has in each slot."""
         cells = jnp.where(labels < 0, -1, groups * capacity + labels)
-        return slot_sizes(cells, self.num_groups * capacity).reshape(-1, capacity)
+        return cluster_sizes(cells, self.num_groups * capacity).reshape(-1, capacity)
 
 
 def distinct(counts: Array, most: int) -> tuple[Array, Array]:

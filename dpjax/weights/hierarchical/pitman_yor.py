@@ -65,7 +65,7 @@ class HierarchicalPitmanYor(Hierarchical):
         def seat(seated: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
             group, uniform = row
             counts, tables = seated[group]
-            opening = part._within()._opening_weight(tables.sum(), real(0))
+            opening = part._within().opening_weight(tables.sum(), real(0))
             log_joining = jnp.log(counts - part.discount * tables)
             choice = choose(uniform, jnp.append(log_joining, jnp.log(opening) + log_top))
             opens, slot = jnp.divmod(choice, capacity)

@@ -14,8 +14,8 @@ from jax.typing import ArrayLike
 from dpjax.core.fields import distance, needs_points
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, as_real, is_concrete, require, static
-from dpjax.core.rows import Rows
 from dpjax.core.variates import choose, open_uniform
+from dpjax.data.rows import Rows
 from dpjax.distributions.learnable import POSITIVE, Values
 from dpjax.weights.base import Restrictable
 from dpjax.weights.dependent import Dependent, draw_sticks, relative_fits, update_sticks
@@ -63,7 +63,7 @@ class OrderBased(Dependent, Restrictable):
                 raise ValueError("UniformCorrelation holds on a line; give the rate a Gamma prior")
             self._assign(rate=self.rate.replace(ordering=self.ordering))
         super().__post_init__()
-        if any(map(self._setting_shape, self.domains)):
+        if any(map(self._shape_of, self.domains)):
             raise ValueError("OrderBased's concentration and rate must be single numbers")
 
     def requirements(self) -> Iterable[Requirement]:
@@ -80,7 +80,7 @@ class OrderBased(Dependent, Restrictable):
     def covariate_requirements(self, x: Any) -> Iterable[Requirement]:
         return needs_points(self, x, self.dimension)
 
-    def _fit_requirements(self, x: Any) -> Iterable[Requirement]:
+    def fit_requirements(self, x: Any) -> Iterable[Requirement]:
         if is_concrete(x, self.low, self.high):
             points = np.asarray(x).reshape(len(x), -1)
             low, high = (np.asarray(end, points.dtype) for end in (self.low, self.high))
@@ -209,7 +209,7 @@ class OrderBased(Dependent, Restrictable):
 
     def _overflow(self, state: OrderedState, num_rows: int) -> Array:
         """Enough that the capacity counts as binding if points fill it in 1% of sweeps."""
-        return state.inside.all() * math.ceil(100 * self._leftover_allowed(num_rows))
+        return state.inside.all() * math.ceil(100 * self.tolerated_overflow(num_rows))
 
     def grown(self, state: OrderedState, capacity: int) -> OrderedState:
         extra = 0, capacity - 1 - len(state.inside)

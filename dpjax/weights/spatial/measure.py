@@ -15,9 +15,9 @@ from jax.scipy.special import gammaln, logsumexp
 
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree
-from dpjax.core.rows import slot_sizes
 from dpjax.core.special import log1p_over
 from dpjax.core.variates import choose, log_gamma, open_uniform
+from dpjax.data.rows import cluster_sizes
 from dpjax.distributions.learnable import Values
 from dpjax.weights.normalized import falling_jumps
 from dpjax.weights.seating import Seating
@@ -161,7 +161,7 @@ def draw_clusters(
 def count_table(labels: Array, index: Array, capacity: int, count: int) -> Array:
     """The rows [K, T] that each slot has at each index."""
     cells = jnp.where(labels < 0, -1, labels * count + index)
-    return slot_sizes(cells, capacity * count).reshape(capacity, count)
+    return cluster_sizes(cells, capacity * count).reshape(capacity, count)
 
 
 @dataclasses.dataclass

@@ -14,8 +14,8 @@ from jax import Array, lax
 
 from dpjax.core.lanes import max_over_lanes
 from dpjax.core.numerics import epsilon
-from dpjax.core.rows import slot_sizes
 from dpjax.core.variates import open_uniform
+from dpjax.data.rows import cluster_sizes
 from dpjax.weights.localized import LogFit
 from dpjax.weights.spatial.layouts import Layout
 from dpjax.weights.spatial.measure import SpatialState, count_table
@@ -73,7 +73,7 @@ def shift_jumps(
     """
     anchor_key, round_key, seat_key = jax.random.split(key, 3)
     capacity, count = len(state.regions), layout.count
-    counts = slot_sizes(jnp.where(labels >= 0, index, -1), count)
+    counts = cluster_sizes(jnp.where(labels >= 0, index, -1), count)
     shares = jnp.maximum(_ANCHORS_AN_INDEX / counts, _FEWEST_ANCHORS / counts.sum())
     uniforms = open_uniform(anchor_key, (len(labels) + capacity,))
     anchored = uniforms[capacity:] < jnp.minimum(shares, _MOST_ANCHORED)[index]

@@ -13,8 +13,8 @@ from jax.scipy.special import logsumexp
 from dpjax.core.fields import needs_points
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, is_concrete
-from dpjax.core.rows import slot_sizes
 from dpjax.core.variates import log_gamma, open_uniform
+from dpjax.data.rows import cluster_sizes
 from dpjax.distributions.learnable import POSITIVE, Values
 from dpjax.weights.localized import Localized, LogFit
 from dpjax.weights.pitman_yor import expected_clusters
@@ -53,12 +53,12 @@ class SpatialGamma(Localized):
         if not isinstance(self.layout, Layout):
             raise TypeError("layout must be Lifetimes(times), Windows(times) or Cover(matrix)")
         super().__post_init__()
-        shapes = {self._setting_shape("mass"), self._setting_shape("window")} - {()}
+        shapes = {self._shape_of("mass"), self._shape_of("window")} - {()}
         if len(shapes) > 1 or shapes - {(count + 1,) for count in range(MOST_SCALES)}:
             raise ValueError(
                 f"mass and window must be numbers, or vectors of one length up to {MOST_SCALES}"
             )
-        if self._setting_shape("discount"):
+        if self._shape_of("discount"):
             raise ValueError("discount must be one number")
         if isinstance(self.layout, Cover) and (shapes or "window" in self.priors):
             raise ValueError("a Cover takes one mass and no window; give its regions `masses`")
@@ -72,14 +72,14 @@ class SpatialGamma(Localized):
                 f"x must hold numbers of the cover's columns, from 0 to {count - 1}",
             )
 
-    def _fit_requirements(self, x: Any) -> Iterable[Requirement]:
+    def fit_requirements(self, x: Any) -> Iterable[Requirement]:
         yield (
             _all_indices(self.layout, x),
             "some rows of x are not among the layout's times; build the model from this x",
         )
 
-    def _simulation_requirements(self, x: Any) -> Iterable[Requirement]:
-        return self._fit_requirements(x)
+    def simulation_requirements(self, x: Any) -> Iterable[Requirement]:
+        return self.fit_requirements(x)
 
     def _regions(self) -> Regions:
         """Given numbers for the settings."""
@@ -95,7 +95,7 @@ class SpatialGamma(Localized):
         labels, current, log_latents = measure.draw_clusters(
             label_key, regions, real(part.discount), index, self.layout.count, capacity
         )
-        log_sums, sizes = regions.log_sum_by_region(log_latents), slot_sizes(labels, capacity)
+        log_sums, sizes = regions.log_sum_by_region(log_latents), cluster_sizes(labels, capacity)
         return labels, self._drawn(jump_key, values, log_latents, log_sums, current, sizes)
 
     def _first_labels(self, labels: Array, x: Any, capacity: int) -> Array:
@@ -108,7 +108,7 @@ class SpatialGamma(Localized):
     def start(self, key: Array, labels: Array, x: Any, capacity: int) -> SpatialState:
         values, log_counts = self.central_values(), jnp.log(real(self._counts(labels, x)))
         part, slots = self.given(values), jnp.arange(capacity, dtype=jnp.int32)
-        log_sizes = jnp.log(real(slot_sizes(labels, capacity)))
+        log_sizes = jnp.log(real(cluster_sizes(labels, capacity)))
         lives = self.layout._lives(
             part._regions(), 0 * slots, part._window, jnp.zeros((2, capacity), float)
         )
@@ -199,7 +199,7 @@ class SpatialGamma(Localized):
             log_bound=real(-jnp.inf),
         )
 
-    def _leftover_allowed(self, num_rows: int) -> float:
+    def tolerated_overflow(self, num_rows: int) -> float:
         """The share of sweeps in which a large jump may lack a slot."""
         return 0.01
 
@@ -210,7 +210,7 @@ class SpatialGamma(Localized):
         enough = self.slots_needed(num_rows, 0)
         return min(self._slots_above(num_rows, 1e-3 / enough), 16 * enough)
 
-    def _slots_to_simulate(self, num_rows: int) -> int:
+    def simulation_capacity(self, num_rows: int) -> int:
         enough = self.slots_needed(num_rows, 0)
         return max(min(4 * enough, 2**14), min(num_rows + FRESH_SLOTS + 1, 4096))
 
@@ -238,7 +238,7 @@ class SpatialGamma(Localized):
         return self.layout.index(x.ravel())
 
     def _counts(self, labels: Array, x: Array) -> Array:
-        return slot_sizes(jnp.where(labels < 0, -1, self._index(x)), self.layout.count)
+        return cluster_sizes(jnp.where(labels < 0, -1, self._index(x)), self.layout.count)
 
     def _drawn(
         self,

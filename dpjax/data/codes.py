@@ -14,7 +14,7 @@ import numpy as np
 
 from dpjax.core.pytree import Requirement, as_real, is_concrete, static
 from dpjax.core.warning import warn
-from dpjax.models.units import Units
+from dpjax.data.units import Units
 
 NEW = -1
 """The code that asks for a new group on purpose, unless a group has it."""

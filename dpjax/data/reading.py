@@ -8,12 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dpjax.components.base import RowCheck
 from dpjax.core.numerics import epsilon, real
 from dpjax.core.pytree import as_real, is_concrete, require
-from dpjax.core.rows import Rows
 from dpjax.core.status import Status
-from dpjax.models.labels import (
+from dpjax.data.labels import (
     Labels,
     arranged,
     by_label,
@@ -23,10 +21,11 @@ from dpjax.models.labels import (
     mask_by_label,
     require_rows_in_step,
 )
-from dpjax.models.units import Units, as_numbers
+from dpjax.data.rows import RowCheck, Rows
+from dpjax.data.units import Units, as_numbers
 
 if TYPE_CHECKING:
-    from dpjax.models.mixture import Mixture
+    from dpjax.mixture import Mixture
 
 MOST_ROWS = 2**24
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dpjax.core.pytree import Pytree, Requirement, is_concrete, static
-from dpjax.models.labels import Columns, columns_of
+from dpjax.data.labels import Columns, columns_of
 
 
 class Units(Pytree):

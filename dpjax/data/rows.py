@@ -11,6 +11,9 @@ from jax.flatten_util import ravel_pytree
 
 from dpjax.core.pytree import Pytree
 
+RowCheck = tuple[Any, str]
+"""For each row, whether it is acceptable; and what is wrong with those that are not."""
+
 
 class Rows(Pytree):
     """Rows of `y` and `x` (pytrees with a leading axis of N), some of which may be padding.
@@ -72,6 +75,6 @@ def in_chunks(tree: Any, largest: int) -> Any:
     return jax.tree.map(split, tree)
 
 
-def slot_sizes(labels: Array, num_slots: int) -> Array:
+def cluster_sizes(labels: Array, num_slots: int) -> Array:
     """How many of `labels` [N] each slot has; label -1 counts nowhere."""
     return jax.ops.segment_sum(jnp.ones_like(labels), labels, num_slots)

@@ -10,14 +10,14 @@ from dpjax.components import Components
 from dpjax.components.columns import beside_column, reads_column
 from dpjax.core.keys import read_key
 from dpjax.core.pytree import Pytree, is_concrete, require, require_size, static
-from dpjax.core.rows import Rows
 from dpjax.core.status import Status, checked, flag, flag_invalid
 from dpjax.core.threefry import unrolled
 from dpjax.core.warning import warn
+from dpjax.data.labels import Labels, labels_of
+from dpjax.data.reading import as_new_covariates, in_order, read_covariates
+from dpjax.data.rows import Rows
+from dpjax.data.units import Units
 from dpjax.distributions.learnable import Values
-from dpjax.models.labels import Labels, labels_of
-from dpjax.models.reading import as_new_covariates, in_order, read_covariates
-from dpjax.models.units import Units
 from dpjax.weights import Weights
 
 _MEASURED_ROWS = 255
@@ -76,7 +76,7 @@ class Mixture(Pytree):
                 "Mixture takes weights, such as weights.Dirichlet(1.0), then components, such as "
                 "components.Normal(); a random measure needs .normalized()"
             )
-        require(self.weights._component_requirements(self.components))
+        require(self.weights.component_requirements(self.components))
         if self.units is not None:
             shape = self.components.row_shape
             if shape is None or {jnp.shape(leaf) for leaf in jax.tree.leaves(self.units)} - {
@@ -111,13 +111,13 @@ class Mixture(Pytree):
 
     def _components_at(self, x: Any, y: Any = None) -> Components:
         """The components as they read rows of this x, which may hold a column for the weights."""
-        column = self.weights._group_column
+        column = self.weights.group_column
         if column is None or getattr(x, "ndim", 0) != 2 or column >= x.shape[1]:
             return self.components
         return beside_column(self.components, column, x, y)
 
     def _warn_of_regressed_codes(self, rows: Rows) -> None:
-        column = self.weights._group_column
+        column = self.weights.group_column
         if column is None or self._components_at(rows.x, rows.y) is not self.components:
             return
         if rows.x.ndim == 2:
@@ -151,7 +151,7 @@ class Mixture(Pytree):
         count, x = require_size("num_rows", num_rows), self._read(x)
         if any(jnp.shape(leaf)[:1] != (count,) for leaf in jax.tree.leaves(x)):
             raise ValueError(f"x must have {count} rows")
-        require(self.weights._simulation_requirements(x))
+        require(self.weights.simulation_requirements(x))
         slots = self._slots(count, capacity)
         y, latent = checked(_simulate(self._for_compiling(x), read_key(key), x, count, slots))
         return (y if self.units is None else self.units.outward(y)), latent
@@ -185,7 +185,7 @@ class Mixture(Pytree):
         return read_covariates(self, as_new_covariates(self, in_order(self, None, x)[1]))
 
     def _slots(self, num_rows: int, capacity: int | None) -> int:
-        wanted = self.weights._slots_to_simulate(num_rows) if capacity is None else capacity
+        wanted = self.weights.simulation_capacity(num_rows) if capacity is None else capacity
         return require_size("capacity", wanted, low=2)
 
 

@@ -1,0 +1,1 @@
+"""Where users' arrays, frames and files become a model's input."""
