@@ -33,8 +33,8 @@ if TYPE_CHECKING:
     from dpjax.sequential.learner import Learner
     from dpjax.sequential.process import DirichletProcess
     from dpjax.sequential.simulator import Simulator
-    from dpjax.sequential.tracker import Tracker
-    from dpjax.sequential.tuning import tune
+    from dpjax.sequential.tracking.tracker import Tracker
+    from dpjax.sequential.tracking.tuning import tune
     from dpjax.studies.devices import use_all_cores
     from dpjax.studies.estimates import summarize
     from dpjax.studies.replicate import replicate
@@ -87,8 +87,8 @@ _HOMES = {
     "sequential.learner": ("Learner",),
     "sequential.process": ("DirichletProcess",),
     "sequential.simulator": ("Simulator",),
-    "sequential.tracker": ("Tracker",),
-    "sequential.tuning": ("tune",),
+    "sequential.tracking.tracker": ("Tracker",),
+    "sequential.tracking.tuning": ("tune",),
     "inference.infer": ("extend", "infer"),
     "models.topics.corpus": ("Corpus",),
     "models.language.model": ("NGram", "SequenceMemoizer"),

@@ -24,8 +24,8 @@ RESULTS = {
     "posterior.topics": ["TopicFit"],
     "sequential.interval": ["LearnerState"],
     "sequential.run": ["Run"],
-    "sequential.path": ["Path"],
-    "sequential.tuning": ["Tuned"],
+    "sequential.tracking.path": ["Path"],
+    "sequential.tracking.tuning": ["Tuned"],
     "studies.estimates": ["Estimate"],
 }
 

@@ -3,6 +3,9 @@
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.special import gammaln
+
+from dpjax.core.special import log_rising
 
 
 def log_stick_weights(log_taken: Array, log_left: Array) -> Array:
@@ -13,3 +16,9 @@ def log_stick_weights(log_taken: Array, log_left: Array) -> Array:
 def split_logs(first: Array, second: Array) -> tuple[Array, Array]:
     """The logs of a Beta draw and its complement, from two log gamma draws."""
     return jax.nn.log_sigmoid(first - second), jax.nn.log_sigmoid(second - first)
+
+
+def log_logit_beta(logits: Array, taken: Array, left: Array) -> Array:
+    """The log density of logit V, for V ~ Beta(taken, left)."""
+    kernel = taken * jax.nn.log_sigmoid(logits) + left * jax.nn.log_sigmoid(-logits)
+    return kernel + log_rising(left, taken) - gammaln(taken)

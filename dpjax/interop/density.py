@@ -10,13 +10,14 @@ from jax.scipy.special import logsumexp
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, require_size, static
 from dpjax.core.status import flag_invalid
+from dpjax.core.sticks import log_logit_beta
 from dpjax.core.variates import open_uniform
 from dpjax.data.reading import read_rows
 from dpjax.data.rows import Rows, cluster_sizes
 from dpjax.inference.mixtures.method import Method
 from dpjax.inference.mixtures.seeding import seed_labels
 from dpjax.interop.charts import chart_of, constrain_all, unconstrain_all
-from dpjax.interop.sticks import log_logit_beta, log_weights_of, require_sticks
+from dpjax.interop.sticks import log_weights_of, require_sticks
 from dpjax.mixture import Mixture, named_values
 from dpjax.weights.base import UrnState
 

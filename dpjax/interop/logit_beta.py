@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 from numpyro.distributions import Distribution, constraints  # type: ignore[import-untyped]
 
+from dpjax.core.sticks import log_logit_beta
 from dpjax.core.variates import log_gamma
-from dpjax.interop.sticks import log_logit_beta
 
 
 class LogitBeta(Distribution):

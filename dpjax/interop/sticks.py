@@ -2,10 +2,8 @@
 
 import jax
 from jax import Array
-from jax.scipy.special import gammaln
 
 from dpjax.core.pytree import require_size
-from dpjax.core.special import log_rising
 from dpjax.core.sticks import log_stick_weights
 from dpjax.weights.pitman_yor import PitmanYor
 
@@ -42,9 +40,3 @@ def log_weights_of(logits: Array) -> Array:
     """Log weights [..., K + 1] from the logits [..., K] of the sticks."""
     each = jax.numpy.vectorize(log_stick_weights, signature="(k),(k)->(m)")
     return each(jax.nn.log_sigmoid(logits), jax.nn.log_sigmoid(-logits))
-
-
-def log_logit_beta(logits: Array, taken: Array, left: Array) -> Array:
-    """The log density of logit V, for V ~ Beta(taken, left)."""
-    kernel = taken * jax.nn.log_sigmoid(logits) + left * jax.nn.log_sigmoid(-logits)
-    return kernel + log_rising(left, taken) - gammaln(taken)

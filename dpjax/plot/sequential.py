@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from dpjax.core.arguments import read_level
 from dpjax.plot.canvas import BLUE, DARK, GREY, RED, date_axis, percent, styled_axes
-from dpjax.sequential.path import Path
 from dpjax.sequential.process import DirichletProcess
 from dpjax.sequential.run import Run
+from dpjax.sequential.tracking.path import Path
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,10 +8,10 @@ import numpy as np
 
 from dpjax.plot.canvas import BLUE, DARK, GREY, RED, styled_axes
 from dpjax.plot.sequential import require_one
-from dpjax.sequential.combining import Combined
 from dpjax.sequential.learner import Learner
-from dpjax.sequential.precision.quantiles import QuantilePrecision
 from dpjax.sequential.run import Run
+from dpjax.sequential.stopping.combining import Combined
+from dpjax.sequential.stopping.precision.quantiles import QuantilePrecision
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -4,18 +4,14 @@ An atom of weight w has a gamma mass of mean w and variance w d. A plain sample'
 Importance weights and thinning change it, and with it the concentration that a summary enjoys.
 """
 
-from typing import TYPE_CHECKING
-
 import jax.numpy as jnp
 from jax import Array, lax
 
+from dpjax.sequential.belief import Belief
 from dpjax.sequential.moments import per_row
 
-if TYPE_CHECKING:
-    from dpjax.sequential.summaries import Summaries
 
-
-def of_atoms(process: "Summaries") -> Array | None:
+def of_atoms(process: Belief) -> Array | None:
     """Shape [capacity], or None if all are 1."""
     if process._importance is None and process._thinning is None:
         return None
@@ -25,7 +21,7 @@ def of_atoms(process: "Summaries") -> Array | None:
     return own if process._thinning is None else own + process._thinning
 
 
-def mean_inflation(process: "Summaries", mean: Array, variance: Array) -> Array:
+def mean_inflation(process: Belief, mean: Array, variance: Array) -> Array:
     """The factor on the variance of F's mean. Thinning has none, since it keeps the moments."""
     if process._importance is None:
         return jnp.ones_like(variance)
@@ -35,7 +31,7 @@ def mean_inflation(process: "Summaries", mean: Array, variance: Array) -> Array:
     return jnp.maximum(1 + (excess * gaps * gaps).sum(0) / jnp.where(scatter > 0, scatter, 1), 0)
 
 
-def concentration_at(process: "Summaries", values: Array) -> Array:
+def concentration_at(process: Belief, values: Array) -> Array:
     """That of a plain process with the same doubt about F at each of `values`."""
     dispersions = of_atoms(process)
     if dispersions is None:

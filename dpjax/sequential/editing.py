@@ -1,7 +1,7 @@
 """What a process derives from its fields, worked out afresh when a user replaces one."""
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,16 +12,14 @@ from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, as_real, require
 from dpjax.core.status import flag_unmet
 from dpjax.sequential.base_measure import weighted_sum
+from dpjax.sequential.belief import Belief
 from dpjax.sequential.moments import Moments
-
-if TYPE_CHECKING:
-    from dpjax.sequential.process import DirichletProcess
 
 _OF_SAMPLES = frozenset({"atoms", "weights", "num_atoms"})
 _NUMBERS = frozenset({"atoms", "weights", "prior_concentration"})
 
 
-def edited(process: "DirichletProcess", changes: dict[str, Any]) -> "DirichletProcess":
+def edited(process: Belief, changes: dict[str, Any]) -> Belief:
     """The process with `changes`, and with whatever follows from them that they do not set."""
     # A tree of placeholders, such as vmap's in_axes, has nothing to derive.
     has_arrays = isinstance(process.status, jax.Array | np.ndarray | np.generic)
@@ -37,7 +35,7 @@ def edited(process: "DirichletProcess", changes: dict[str, Any]) -> "DirichletPr
     return refresh(process, new)
 
 
-def _require_shapes(old: "DirichletProcess", new: "DirichletProcess") -> None:
+def _require_shapes(old: Belief, new: Belief) -> None:
     stack, weights, atoms = np.shape(old.status), new.weights.shape, new.atoms.shape
     if not weights or weights[:-1] != stack or atoms != (*weights, *old.sample_shape):
         raise ValueError(
@@ -48,7 +46,7 @@ def _require_shapes(old: "DirichletProcess", new: "DirichletProcess") -> None:
         raise ValueError(f"prior_concentration must keep its shape {old.prior_concentration.shape}")
 
 
-def _requirements(process: "DirichletProcess") -> list[Requirement]:
+def _requirements(process: Belief) -> list[Requirement]:
     return [
         (jnp.isfinite(process.atoms), "atoms must be finite"),
         (
@@ -59,9 +57,7 @@ def _requirements(process: "DirichletProcess") -> list[Requirement]:
     ]
 
 
-def _refreshed(
-    given: frozenset[str], old: "DirichletProcess", new: "DirichletProcess"
-) -> "DirichletProcess":
+def _refreshed(given: frozenset[str], old: Belief, new: Belief) -> Belief:
     derived: dict[str, Any] = {"status": new.status | flag_unmet(_requirements(new))}
     if "prior_concentration" in given:
         weights = new.measure.weights

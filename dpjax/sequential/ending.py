@@ -1,20 +1,30 @@
 """From the samples of a run or an interval that has ended, the posterior and the rule's view."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from dpjax.core.numerics import real
+from dpjax.core.pytree import register
 from dpjax.sequential import importance
-from dpjax.sequential.conclusion import Conclusion, Kept
 from dpjax.sequential.dependence import Stream
 from dpjax.sequential.process import DirichletProcess
-from dpjax.sequential.rule import Rule
+from dpjax.sequential.stopping.conclusion import Conclusion, Kept
+from dpjax.sequential.stopping.rule import Rule
 from dpjax.sequential.storing import Buffer, Thinned
 
-if TYPE_CHECKING:
-    from dpjax.sequential.interval import Progress
+
+@register
+class Progress(NamedTuple):
+    """The part of an interval's state that each block changes."""
+
+    num_samples: Array
+    stopped: Array
+    statistic: Array
+    num_unscored: Array
+    rule_state: Any
+    status: Array
 
 
 class Ending(NamedTuple):
@@ -29,7 +39,7 @@ class Ending(NamedTuple):
 
 
 def ending_of(
-    rule: Rule, prior: DirichletProcess, progress: "Progress", store: Buffer | Thinned
+    rule: Rule, prior: DirichletProcess, progress: Progress, store: Buffer | Thinned
 ) -> Ending:
     count = progress.num_samples
     rule, frozen, fixed = lax.stop_gradient((rule, prior, store))
@@ -51,7 +61,7 @@ def ending_of(
             # The atoms' dispersions allow for the weights, so flatten for the correlation alone.
             plain = lax.stop_gradient(importance.independent_size(store.samples, weights))
             share = jnp.minimum(size / jnp.maximum(plain, 1), 1)
-        posterior = importance.absorbed(roomy, store.samples, count, logs, share)
+        posterior = roomy._absorbed_weighted(store.samples, count, logs, share)
         size = weights.sum() * (1 if share is None else share)
         shape = importance.pareto_shape(lax.stop_gradient(logs))
     elif kept is not None:

@@ -1,7 +1,7 @@
 """Self-normalized importance weights on a process's atoms."""
 
 import math
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +12,8 @@ from jax.scipy.special import logsumexp
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, as_real, is_concrete
 from dpjax.core.warning import warn
-from dpjax.sequential.base_measure import weighted_sum
 from dpjax.sequential.moments import Moments, per_row
 from dpjax.sequential.resolution import rounding_of
-
-if TYPE_CHECKING:
-    from dpjax.sequential.process import DirichletProcess
 
 _SHORTEST_TAIL, _GRID = 5, 40
 
@@ -46,51 +42,6 @@ class Importance(Pytree):
         spare = max(capacity - len(self.dispersions), 0)
         padded = jnp.pad(self.dispersions, (0, spare), constant_values=1)
         return self.replace(dispersions=padded[:capacity])
-
-
-def absorbed(
-    process: "DirichletProcess",
-    samples: Array,
-    count: Array,
-    log_weights: Array,
-    share: Array | None = None,
-) -> "DirichletProcess":
-    """With the first `count` samples, which weigh Kish's effective size in all.
-
-    Args:
-        share: a factor on that size for correlated samples, which are a stretch by themselves.
-    """
-    old = Importance(
-        jnp.ones_like(process.weights), process.num_atoms, real(0), process.moments, real(0)
-    )
-    if (known := process._importance) is not None:
-        going_on = (known.total == process.moments.weight) & (share is None)
-        old = old.replace(dispersions=known.dispersions)
-        old = jax.tree.map(lambda a, b: jnp.where(going_on, a, b), known, old)
-    grown = process._absorbed(samples, count)
-
-    places = jnp.arange(len(process.weights))
-    fresh = jnp.append(real(log_weights), 0)[jnp.clip(places - process.num_atoms, 0, len(samples))]
-    positive = old.dispersions > 0
-    earlier = jnp.where(positive, jnp.log(jnp.where(positive, old.dispersions, 1)), -jnp.inf)
-    inside = (places >= old.start) & (places < grown.num_atoms)
-    logs = jnp.where(places < process.num_atoms, earlier + old.log_unit, fresh)
-    scaled, log_unit = kish_weights(jnp.where(inside, logs, -jnp.inf))
-    shares = scaled if share is None else share * scaled
-
-    weights = jnp.where(inside, shares, process.weights)
-    moments = old.before.merged(Moments.of(grown.atoms, shares))
-    tracked_sum = process.tracked_sum
-    if process.tracked is not None and len(weights):
-        gone = weighted_sum(process.tracked, grown.atoms, jnp.where(inside, process.weights, 0))
-        come = weighted_sum(process.tracked, grown.atoms, shares)
-        tracked_sum = jax.tree.map(lambda total, a, b: total - a + b, tracked_sum, gone, come)
-    dispersions = jnp.where(inside, scaled, old.dispersions)
-    total = moments.weight if share is None else real(-1)
-    importance = Importance(dispersions, old.start, log_unit, old.before, total)
-    return grown._with(
-        weights=weights, moments=moments, tracked_sum=tracked_sum, _importance=importance
-    )
 
 
 def kish_weights(log_weights: Array) -> tuple[Array, Array]:

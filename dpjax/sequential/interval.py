@@ -15,12 +15,12 @@ from dpjax.core.lanes import max_over_lanes, select
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, over_replications, register
 from dpjax.core.status import Status
-from dpjax.sequential.ending import ending_of
-from dpjax.sequential.neighbours import CHUNK, SHORT_BLOCK
+from dpjax.sequential.ending import Progress, ending_of
 from dpjax.sequential.process import DirichletProcess
-from dpjax.sequential.rule import Block, Never, Rule, Scores
 from dpjax.sequential.samples import usable_prefix
 from dpjax.sequential.sources import Drawing
+from dpjax.sequential.stopping.neighbours import CHUNK, SHORT_BLOCK
+from dpjax.sequential.stopping.rule import Block, Never, Rule, Scores
 from dpjax.sequential.storing import Buffer, Thinned
 
 Fetched = tuple[Any, Block, Array]
@@ -33,18 +33,6 @@ class Trace(NamedTuple):
 
     statistic: Array
     realized: Array
-
-
-@register
-class Progress(NamedTuple):
-    """The part of an interval's state that each block changes."""
-
-    num_samples: Array
-    stopped: Array
-    statistic: Array
-    num_unscored: Array
-    rule_state: Any
-    status: Array
 
 
 class LearnerState(Pytree):

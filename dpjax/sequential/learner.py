@@ -18,20 +18,20 @@ from dpjax.core.status import checked, flag_invalid
 from dpjax.sequential import interval, iterables, sources
 from dpjax.sequential.importance import read_log_weights
 from dpjax.sequential.interval import LearnerState, Trace
-from dpjax.sequential.outputs import (
-    Outputs,
-    as_vectors,
-    is_widenable,
-    like_outputs,
-    names_in,
-    suited,
-)
+from dpjax.sequential.outputs import Outputs, is_widenable, like_outputs, suited
 from dpjax.sequential.process import DirichletProcess
 from dpjax.sequential.resolution import flag_narrow_source
-from dpjax.sequential.rule import Never, Rule
 from dpjax.sequential.run import Run, reviewed, run_of
-from dpjax.sequential.samples import as_samples, each_sample, is_table, read_samples
+from dpjax.sequential.samples import (
+    as_samples,
+    as_vectors,
+    each_sample,
+    is_table,
+    names_in,
+    read_samples,
+)
 from dpjax.sequential.simulator import Simulator
+from dpjax.sequential.stopping.rule import Never, Rule
 from dpjax.sequential.storing import Buffer
 
 DEFAULT_BUFFER = 4096

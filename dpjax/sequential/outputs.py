@@ -1,19 +1,14 @@
 """Samples with several outputs, which may have names."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from dpjax.core.numerics import real
-from dpjax.core.pytree import as_real, is_concrete
 from dpjax.distributions.families import Family
-
-if TYPE_CHECKING:
-    from dpjax.sequential.process import DirichletProcess
+from dpjax.sequential.process import DirichletProcess
 
 
 class Outputs(NamedTuple):
@@ -23,34 +18,14 @@ class Outputs(NamedTuple):
     names: tuple[str, ...] = ()
 
 
-def names_in(output: Any) -> tuple[str, ...]:
-    """A dict's keys in the order in which JAX keeps them; nothing for any other output."""
-    if not isinstance(output, Mapping):
-        return ()
-    if not output or not all(isinstance(name, str) for name in output):
-        raise TypeError(f"named outputs need text for names; got {list(output)}")
-    return tuple(sorted(output))
-
-
-def as_vectors(output: Any) -> Any:
-    """A dict of like arrays as one with the names on its last axis; anything else as it is."""
-    if not (names := names_in(output)):
-        return output
-    columns = [as_real(output[name], f"output {name!r}") for name in names]
-    if len({np.shape(column) for column in columns}) > 1:
-        shapes = {name: np.shape(column) for name, column in zip(names, columns, strict=True)}
-        raise ValueError(f"each named output must be one number a sample; the shapes are {shapes}")
-    return (np if is_concrete(columns) else jnp).stack(columns, axis=-1)
-
-
-def like_outputs(values: Array, prior: "DirichletProcess") -> Any:
+def like_outputs(values: Array, prior: DirichletProcess) -> Any:
     """One number for each coordinate, in the form of one sample."""
     if prior.names:
         return dict(zip(prior.names, values, strict=True))
     return values.reshape(prior.sample_shape)
 
 
-def suited(prior: "DirichletProcess", outputs: Outputs) -> "DirichletProcess":
+def suited(prior: DirichletProcess, outputs: Outputs) -> DirichletProcess:
     """The prior with the outputs' names. A fresh one over scalars serves for each of several."""
     if prior.names and outputs.names and prior.names != outputs.names:
         raise ValueError(f"the outputs are {list(outputs.names)}, the prior's {list(prior.names)}")
@@ -65,6 +40,6 @@ def suited(prior: "DirichletProcess", outputs: Outputs) -> "DirichletProcess":
     return prior._with(names=outputs.names or prior.names)
 
 
-def is_widenable(prior: "DirichletProcess") -> bool:
+def is_widenable(prior: DirichletProcess) -> bool:
     fresh = not prior.weights.size and len(prior.measure.parts) == 1
     return fresh and not prior.sample_shape and isinstance(prior.base, Family)

@@ -24,15 +24,14 @@ from dpjax.core.pytree import (
     over_replications,
     require,
     require_size,
-    static,
 )
-from dpjax.core.status import Status, checked, flag, flag_invalid, flag_unmet
+from dpjax.core.status import checked, flag_invalid, flag_unmet
 from dpjax.distributions import Discrete, Distribution
 from dpjax.distributions.adapters import as_distribution
 from dpjax.distributions.base import draw_shape
 from dpjax.sequential import dispersion, draws, editing, importance, resolution
-from dpjax.sequential.base_measure import BaseMeasure, weighted_sum
-from dpjax.sequential.moments import Moments, per_row
+from dpjax.sequential.base_measure import BaseMeasure
+from dpjax.sequential.moments import Moments
 from dpjax.sequential.samples import as_samples, is_data, read_samples, usable_prefix
 from dpjax.sequential.summaries import Summaries
 
@@ -58,12 +57,6 @@ class DirichletProcess(Summaries):
         names: the coordinates' names, if a learner was given named outputs.
         status: failure flags; see `dpjax.check`.
     """
-
-    prior_concentration: Array
-    num_atoms: Array
-    misplaced_weight: Array
-    grows: bool = static()
-    names: tuple[str, ...] = static()
 
     def __init__(
         self,
@@ -215,10 +208,6 @@ class DirichletProcess(Summaries):
             num_sticks,
         )
 
-    def _with(self, **fields: Any) -> Self:
-        """`replace`, for callers that keep the fields in step themselves."""
-        return super().replace(**fields)
-
     def _axis(self, axis: int | str) -> int:
         if isinstance(axis, str) and axis not in self.names:
             raise ValueError(f"no output is called {axis!r}; the names are {list(self.names)}")
@@ -238,62 +227,6 @@ class DirichletProcess(Summaries):
             tracked=None,
             tracked_sum=None,
         )
-
-    def _resized(self, capacity: int) -> Self:
-        """With a longer or shorter buffer; the caller sees to it that the atoms in use fit."""
-        spare = max(capacity - len(self.weights), 0)
-        atoms = jnp.pad(self.atoms, [(0, spare)] + [(0, 0)] * len(self.sample_shape))
-        weights = jnp.pad(self.weights, (0, spare))
-        known = self._importance and self._importance.resized(capacity)
-        return self._with(atoms=atoms[:capacity], weights=weights[:capacity], _importance=known)
-
-    def _absorbed(
-        self,
-        samples: Array,
-        count: Array,
-        weights: Array | None = None,
-        added: Moments | None = None,
-    ) -> Self:
-        """With the first `count` of some finite samples [N, ...].
-
-        Args:
-            weights: in place of 1 each; 0 from `count` on.
-            added: the moments that they stand for, in place of their own.
-        """
-        if not len(samples):
-            return self
-        capacity = len(self.weights)
-        taken = jnp.arange(len(samples)) < count
-        if weights is None:
-            weights, moments = real(taken), self.moments.add(samples, count)
-        else:
-            moments = self.moments.merged(added or Moments.of(samples, weights))
-        tracked_sum = self.tracked and weighted_sum(self.tracked, samples, weights)
-
-        def append(buffer: Array, rows: Array) -> Array:
-            # Spare room stops the write from being shifted back to fit.
-            spare = jnp.concatenate([buffer, jnp.zeros_like(rows)])
-            return jax.lax.dynamic_update_slice_in_dim(spare, rows, self.num_atoms, 0)[:capacity]
-
-        return self._with(
-            atoms=append(self.atoms, jnp.where(per_row(taken, samples), samples, 0)),
-            weights=append(self.weights, weights),
-            num_atoms=jnp.minimum(self.num_atoms + count, capacity),
-            moments=moments,
-            tracked_sum=jax.tree.map(jnp.add, self.tracked_sum, tracked_sum),
-            status=self.status
-            | flag(self.num_atoms + count > capacity, Status.BUFFER_FULL)
-            | self._lost_moments(moments, samples, taken),
-        )
-
-    def _lost_moments(self, moments: Moments, samples: Array, taken: Array) -> Array:
-        """Flags for `moments` that could not hold the `taken` ones of some new samples."""
-        status = flag(~jnp.isfinite(moments.scatter).all(), Status.OVERFLOW)
-        if not len(samples):
-            return status
-        earlier = self.atoms[jnp.maximum(self.num_atoms - 1, 0)] if len(self.atoms) else samples[0]
-        before = jnp.where(self.num_atoms > 0, earlier, samples[0])
-        return status | resolution.flag_lost_spread(self.measure, moments, before, samples, taken)
 
     def _prior_weights(self) -> Array:
         return jnp.zeros_like(self.measure.weights).at[0].set(self.prior_concentration)
@@ -352,7 +285,7 @@ def _update(process: Any, samples: Array, length: Array, log_weights: Any, capac
     process = process._with(status=process.status | status)._resized(capacity)
     if log_weights is None:
         return process._absorbed(samples, count)
-    return importance.absorbed(process, samples, count, log_weights)
+    return process._absorbed_weighted(samples, count, log_weights)
 
 
 @jax.jit

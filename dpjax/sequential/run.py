@@ -9,12 +9,12 @@ from jax import Array
 from dpjax.core.pytree import Pytree, is_concrete
 from dpjax.core.status import checked
 from dpjax.sequential import importance
-from dpjax.sequential.conclusion import REASONS, Obstacle
 from dpjax.sequential.dependence import warn_if_autocorrelated
 from dpjax.sequential.ending import ending_of
 from dpjax.sequential.interval import LearnerState, Trace
 from dpjax.sequential.process import DirichletProcess
-from dpjax.sequential.rule import Rule
+from dpjax.sequential.stopping.conclusion import REASONS, Obstacle
+from dpjax.sequential.stopping.rule import Rule
 from dpjax.sequential.storing import Buffer, Thinned
 
 

@@ -11,7 +11,6 @@ from dpjax.core.numerics import real
 from dpjax.core.pytree import as_real, is_concrete
 from dpjax.core.status import Status, flag
 from dpjax.sequential.moments import per_row
-from dpjax.sequential.outputs import as_vectors
 from dpjax.sequential.resolution import rounding_of, warn_if_coarse
 
 _SPLIT = "split a series into batches, as with reshape or groupby"
@@ -22,6 +21,26 @@ def is_data(value: Any) -> bool:
     # A named tuple may be a user's distribution.
     plain = type(value) in (list, tuple) or isinstance(value, Iterator)
     return plain or hasattr(value, "__array__") or _is_grouped(value)
+
+
+def names_in(output: Any) -> tuple[str, ...]:
+    """A dict's keys in the order in which JAX keeps them; nothing for any other output."""
+    if not isinstance(output, Mapping):
+        return ()
+    if not output or not all(isinstance(name, str) for name in output):
+        raise TypeError(f"named outputs need text for names; got {list(output)}")
+    return tuple(sorted(output))
+
+
+def as_vectors(output: Any) -> Any:
+    """A dict of like arrays as one with the names on its last axis; anything else as it is."""
+    if not (names := names_in(output)):
+        return output
+    columns = [as_real(output[name], f"output {name!r}") for name in names]
+    if len({np.shape(column) for column in columns}) > 1:
+        shapes = {name: np.shape(column) for name, column in zip(names, columns, strict=True)}
+        raise ValueError(f"each named output must be one number a sample; the shapes are {shapes}")
+    return (np if is_concrete(columns) else jnp).stack(columns, axis=-1)
 
 
 def as_samples(samples: Any, shape: tuple[int, ...] | None, names: tuple[str, ...] = ()) -> Any:

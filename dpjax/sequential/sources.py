@@ -13,11 +13,11 @@ from dpjax.core.numerics import real
 from dpjax.core.threefry import unrolled
 from dpjax.distributions.adapters import as_distribution
 from dpjax.distributions.families import Family
-from dpjax.sequential.neighbours import SHORT_BLOCK
-from dpjax.sequential.outputs import Outputs, as_vectors, names_in
+from dpjax.sequential.outputs import Outputs
 from dpjax.sequential.process import DirichletProcess
-from dpjax.sequential.samples import is_data
+from dpjax.sequential.samples import as_vectors, is_data, names_in
 from dpjax.sequential.simulator import Simulator
+from dpjax.sequential.stopping.neighbours import SHORT_BLOCK
 
 
 def is_function(source: Any) -> bool:

@@ -10,8 +10,8 @@ from jax import Array, lax
 from dpjax.sequential.dependence import Stream
 from dpjax.sequential.importance import spoiled
 from dpjax.sequential.process import DirichletProcess
-from dpjax.sequential.rule import Block
 from dpjax.sequential.samples import usable_prefix
+from dpjax.sequential.stopping.rule import Block
 
 
 class Buffer(NamedTuple):

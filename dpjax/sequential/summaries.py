@@ -16,36 +16,16 @@ from dpjax.core.arguments import (
     unexplained_nan,
 )
 from dpjax.core.numerics import real
-from dpjax.core.pytree import Pytree, over_replications, static
+from dpjax.core.pytree import over_replications
 from dpjax.sequential import dispersion, predictive
 from dpjax.sequential.base_measure import BaseMeasure, weighted_sum
+from dpjax.sequential.belief import Belief
 from dpjax.sequential.cells import cell_weights, read_edges
-from dpjax.sequential.importance import Importance
-from dpjax.sequential.moments import Moments, per_row
+from dpjax.sequential.moments import per_row
 
 
-class Summaries(Pytree):
+class Summaries(Belief):
     """The half of a `DirichletProcess` that only reads its state."""
-
-    measure: BaseMeasure
-    atoms: Array
-    weights: Array
-    moments: Moments
-    tracked_sum: Any
-    status: Array
-    tracked: Callable[[Array], Any] | None = static()
-    _importance: Importance | None
-    _thinning: Array | None
-
-    @property
-    def concentration(self) -> Array:
-        """The total weight v: the base's plus the samples'."""
-        return self.measure.total + self.moments.weight
-
-    @property
-    def sample_shape(self) -> tuple[int, ...]:
-        """The shape of one sample: () or (D,)."""
-        return self.atoms.shape[self.weights.ndim :]
 
     def mean(self) -> Array:
         """The predictive mean (11), for each coordinate."""

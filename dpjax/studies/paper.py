@@ -15,7 +15,7 @@ from dpjax.core.pytree import Pytree
 from dpjax.distributions import Normal, StudentT, Uniform
 from dpjax.sequential.learner import Learner
 from dpjax.sequential.process import DirichletProcess
-from dpjax.sequential.tracker import Tracker
+from dpjax.sequential.tracking.tracker import Tracker
 
 THRESHOLD = 0.01
 FACTORS = (0.1, 0.7)

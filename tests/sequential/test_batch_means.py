@@ -9,10 +9,10 @@ import pytest
 from scipy import signal, stats
 
 from dpjax.sequential.dependence import Stream
-from dpjax.sequential.precision.batches import BatchMeans
-from dpjax.sequential.precision.goal import student
-from dpjax.sequential.precision.long_run import error_of, transient
-from dpjax.sequential.precision.series import Series
+from dpjax.sequential.stopping.precision.batches import BatchMeans
+from dpjax.sequential.stopping.precision.goal import student
+from dpjax.sequential.stopping.precision.long_run import error_of, transient
+from dpjax.sequential.stopping.precision.series import Series
 from dpjax.sequential.storing import Thinned
 
 RNG = np.random.default_rng(0)

@@ -6,8 +6,8 @@ import mpmath
 import numpy as np
 import pytest
 
-from dpjax.sequential import divergences
-from dpjax.sequential.divergences import Count
+from dpjax.sequential.stopping import divergences
+from dpjax.sequential.stopping.divergences import Count
 
 STEPS = divergences.dirichlet_step, divergences.predictive_step, divergences.reverse_step
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from dpjax.core.numerics import from_ordered, to_ordered
-from dpjax.sequential.neighbours import find_neighbours
-from dpjax.sequential.vertices import Vertices
+from dpjax.sequential.stopping.neighbours import find_neighbours
+from dpjax.sequential.stopping.vertices import Vertices
 
 
 def awkward_rows(precision, size):

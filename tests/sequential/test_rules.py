@@ -7,7 +7,7 @@ from scipy import stats
 
 import dpjax as dp
 from dpjax import distributions, stopping
-from dpjax.sequential import divergences
+from dpjax.sequential.stopping import divergences
 from tests.sequential import plain
 
 VALUES = (20 + 0.577 * np.random.default_rng(3).standard_t(3, 600)).round(3)

@@ -7,7 +7,7 @@ import pytest
 import dpjax as dp
 from dpjax import distributions, stopping
 from dpjax.core.numerics import from_ordered
-from dpjax.sequential.vertices import Vertices
+from dpjax.sequential.stopping.vertices import Vertices
 from tests.sequential import plain
 
 PRIOR = dp.DirichletProcess(distributions.Uniform(-100.0, 100.0), 3.0)

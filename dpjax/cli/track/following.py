@@ -16,9 +16,9 @@ from dpjax.cli.report import finite
 from dpjax.cli.runtime import padded, padded_size
 from dpjax.cli.track.state import Saved
 from dpjax.core.progress import progress_bar
-from dpjax.sequential.divergence_rules import Evidence
 from dpjax.sequential.interval import LearnerState
-from dpjax.sequential.merging import fitted
+from dpjax.sequential.stopping.divergence_rules import Evidence
+from dpjax.sequential.tracking.merging import fitted
 
 TARGET_CDF_ERROR = 0.002
 FIELDS: dict[str, Callable[[float], Any]] = {

@@ -7,7 +7,7 @@ from jax.scipy.special import logit, logsumexp
 
 from dpjax.core.numerics import just_below
 from dpjax.sequential.process import DirichletProcess
-from dpjax.sequential.rule import Block
+from dpjax.sequential.stopping.rule import Block
 
 NUM_CELLS = 8
 

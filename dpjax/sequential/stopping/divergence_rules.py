@@ -10,13 +10,13 @@ from jax import Array
 
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, register, require_size, static
-from dpjax.sequential import divergences
-from dpjax.sequential.divergences import Count
-from dpjax.sequential.partitions import DataVertices, FixedCells, Partition, Refining
 from dpjax.sequential.predictive import mean_and_variance
 from dpjax.sequential.process import DirichletProcess
-from dpjax.sequential.rule import Block, Rule, Scores, require_single
-from dpjax.sequential.smoothers import Modelled, Realized, Smoother, prefix_sums
+from dpjax.sequential.stopping import divergences
+from dpjax.sequential.stopping.divergences import Count
+from dpjax.sequential.stopping.partitions import DataVertices, FixedCells, Partition, Refining
+from dpjax.sequential.stopping.rule import Block, Rule, Scores, require_single
+from dpjax.sequential.stopping.smoothers import Modelled, Realized, Smoother, prefix_sums
 
 Measured = tuple[Array, Callable[[Array], Any]]
 

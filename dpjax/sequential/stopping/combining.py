@@ -10,9 +10,9 @@ from jax import Array
 
 from dpjax.core.lanes import select
 from dpjax.core.pytree import Requirement
-from dpjax.sequential.conclusion import Conclusion, Kept
 from dpjax.sequential.process import DirichletProcess
-from dpjax.sequential.rule import Block, Needs, Rule, Scores
+from dpjax.sequential.stopping.conclusion import Conclusion, Kept
+from dpjax.sequential.stopping.rule import Block, Needs, Rule, Scores
 
 
 class Combined(Rule):

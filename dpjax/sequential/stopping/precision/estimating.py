@@ -14,11 +14,11 @@ from dpjax.core.lanes import max_over_lanes, only_where, when
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, static
 from dpjax.core.status import Status, flag
-from dpjax.sequential.conclusion import Conclusion, Kept, Obstacle
-from dpjax.sequential.precision.batches import NUM_BATCHES, BatchMeans, batch_bits
-from dpjax.sequential.precision.long_run import Error, transient
 from dpjax.sequential.process import DirichletProcess
-from dpjax.sequential.rule import Block, Needs, Rule, Scores, next_check, require_single
+from dpjax.sequential.stopping.conclusion import Conclusion, Kept, Obstacle
+from dpjax.sequential.stopping.precision.batches import NUM_BATCHES, BatchMeans, batch_bits
+from dpjax.sequential.stopping.precision.long_run import Error, transient
+from dpjax.sequential.stopping.rule import Block, Needs, Rule, Scores, next_check, require_single
 
 _LONG_RUN, _WEIGHTED_RUN = 2**22, 2**17
 _LONG_BLOCK = 1024

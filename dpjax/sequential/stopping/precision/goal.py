@@ -13,9 +13,9 @@ from jax.scipy.special import ndtri
 
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, as_real, static
-from dpjax.sequential.conclusion import Obstacle
-from dpjax.sequential.precision.estimating import Estimating
 from dpjax.sequential.process import DirichletProcess
+from dpjax.sequential.stopping.conclusion import Obstacle
+from dpjax.sequential.stopping.precision.estimating import Estimating
 
 _MOST_SKEWNESS, _MILD_SKEWNESS, _ENOUGH_FOR_SKEW = 0.35, 0.1, 200
 

@@ -16,16 +16,23 @@ from dpjax.core.pytree import Requirement, static
 from dpjax.core.status import Status, flag
 from dpjax.distributions.discrete import weight_before
 from dpjax.sequential import predictive
-from dpjax.sequential.conclusion import Conclusion, Obstacle, first_of
-from dpjax.sequential.precision.batches import BatchMeans, batch_bits
-from dpjax.sequential.precision.estimating import Assessment, ByBatches, Method
-from dpjax.sequential.precision.goal import Precision, skewed_arms, student
-from dpjax.sequential.precision.long_run import error_of
-from dpjax.sequential.precision.series import Series
-from dpjax.sequential.precision.variation import FEWEST_EVENTS
 from dpjax.sequential.process import DirichletProcess
 from dpjax.sequential.resolution import is_unresolved
-from dpjax.sequential.rule import Block, Needs, Scores, coordinate, next_check, scalar_process
+from dpjax.sequential.stopping.conclusion import Conclusion, Obstacle, first_of
+from dpjax.sequential.stopping.precision.batches import BatchMeans, batch_bits
+from dpjax.sequential.stopping.precision.estimating import Assessment, ByBatches, Method
+from dpjax.sequential.stopping.precision.goal import Precision, skewed_arms, student
+from dpjax.sequential.stopping.precision.long_run import error_of
+from dpjax.sequential.stopping.precision.series import Series
+from dpjax.sequential.stopping.precision.variation import FEWEST_EVENTS
+from dpjax.sequential.stopping.rule import (
+    Block,
+    Needs,
+    Scores,
+    coordinate,
+    next_check,
+    scalar_process,
+)
 
 _CHECK_BITS = 6
 """Independent samples are checked 2 ** this times as they double."""

@@ -17,7 +17,7 @@ from dpjax.core.status import checked
 from dpjax.distributions.families import POSITIVE_PARAMETERS, Family
 from dpjax.sequential.base_measure import BaseMeasure
 from dpjax.sequential.samples import read_batches
-from dpjax.sequential.tracker import Tracker
+from dpjax.sequential.tracking.tracker import Tracker
 
 _SETTINGS = "forgetting", "concentration", "base"
 

@@ -10,7 +10,7 @@ from dpjax.core.lanes import max_over_lanes
 from dpjax.core.numerics import real, to_ordered
 from dpjax.core.pytree import Pytree
 from dpjax.core.status import Status, flag
-from dpjax.sequential.neighbours import CHUNK, top_code
+from dpjax.sequential.stopping.neighbours import CHUNK, top_code
 
 
 class Vertices(Pytree):

@@ -10,25 +10,22 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from dpjax.core.arguments import factor_requirements
 from dpjax.core.keys import read_key
-from dpjax.core.numerics import real
-from dpjax.core.pytree import Pytree, Requirement, is_concrete, require_size, static
+from dpjax.core.pytree import is_concrete, require_size
 from dpjax.core.status import checked
-from dpjax.sequential import iterables, sources, tracking
+from dpjax.sequential import iterables, sources
 from dpjax.sequential.dependence import warn_if_autocorrelated
 from dpjax.sequential.interval import LearnerState, Trace
-from dpjax.sequential.learner import Learner
-from dpjax.sequential.outputs import Outputs, suited
-from dpjax.sequential.path import Path, Summary, path_of
-from dpjax.sequential.process import DirichletProcess
 from dpjax.sequential.samples import each_batch, read_batches
-from dpjax.sequential.scoring import PredictiveScore, predictive_score
 from dpjax.sequential.simulator import Simulator
-from dpjax.sequential.tracking import Record
+from dpjax.sequential.tracking import loop
+from dpjax.sequential.tracking.loop import Record
+from dpjax.sequential.tracking.path import Path, Summary, path_of
+from dpjax.sequential.tracking.schedule import Schedule
+from dpjax.sequential.tracking.scoring import PredictiveScore, predictive_score
 
 
-class Tracker(Pytree):
+class Tracker(Schedule):
     """A learner that forgets between intervals, in memory that does not grow with their number.
 
     Args:
@@ -43,38 +40,6 @@ class Tracker(Pytree):
         change_probability: the prior chance of an abrupt change in an interval, such as 0.01. If
             given, earlier belief is also discounted by the posterior chance that there was none.
     """
-
-    learner: Learner
-    forgetting: Any
-    alternative: Any = None
-    capacity: int = static(default=4096)
-    max_vertices: int | None = static(default=None)
-    change_probability: Any = None
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.learner, Learner):
-            raise TypeError("a Tracker needs a dpjax.Learner(prior, rule); the rule may be None")
-        self._make_real("forgetting")
-        if self.change_probability is not None:
-            self._make_real("change_probability")
-            if np.ndim(self.change_probability):
-                raise ValueError("change_probability must be one number")
-        self._assign(capacity=require_size("capacity", self.capacity, low=4))
-        if self.max_vertices is not None:
-            require_size("max_vertices", self.max_vertices)
-        if self.alternative is not None:
-            several = isinstance(self.alternative, tuple | list)
-            self._assign(alternative=tuple(self.alternative) if several else (self.alternative,))
-            for alternative in self.alternative:
-                self.learner.prior._require_alternative(alternative)
-        if any(np.ndim(schedule) > 1 for schedule in self._schedules):
-            raise ValueError("a factor or concentration must be one number, or one an interval")
-        super().__post_init__()
-
-    def requirements(self) -> Iterable[Requirement]:
-        yield from factor_requirements(self.forgetting)
-        if (chance := self.change_probability) is not None:
-            yield (chance >= 0) & (chance < 1), "change_probability must be at least 0 and below 1"
 
     def track(
         self,
@@ -100,8 +65,8 @@ class Tracker(Pytree):
         key = read_key(key)
         if sources.is_function(source):
             count = require_size("num_intervals", num_intervals)
-            loop = functools.partial(tracking.from_source, source=source, count=count)
-            inline = jax.jit(functools.partial(loop, record=record, trace=trace))
+            bound = functools.partial(loop.from_source, source=source, count=count)
+            inline = jax.jit(functools.partial(bound, record=record, trace=trace))
             return _reviewed(inline(self._covering(count, state), state, key))
         source = sources.as_source(source)
         parameters = [] if isinstance(source, Simulator) else jax.tree.leaves(source)
@@ -113,7 +78,7 @@ class Tracker(Pytree):
             )
         count = require_size("num_intervals", lengths.pop() if lengths else num_intervals)
         tracker = self._covering(count, state)
-        run = _compiled(tracking.from_source, record, count=count, trace=trace)
+        run = _compiled(loop.from_source, record, count=count, trace=trace)
         return _reviewed(run(tracker, state, key, source))
 
     def track_from(
@@ -133,7 +98,7 @@ class Tracker(Pytree):
         shape = self.learner.prior.sample_shape
         batches, lengths = read_batches(batches, lengths, shape)
         tracker = self._covering(require_size("the number of intervals", len(batches)), state)
-        run = _compiled(tracking.from_batches, record, trace=trace)
+        run = _compiled(loop.from_batches, record, trace=trace)
         return _reviewed(run(tracker, state, batches, lengths))
 
     def track_online(
@@ -145,8 +110,8 @@ class Tracker(Pytree):
     ) -> Path:
         """Take from each Python iterable exactly the samples used. Not for use under `jit`."""
         learner, summaries = self.learner, []
-        close = _compiled(tracking.close, record)
-        state = checked(tracking.resume(self, state))
+        close = _compiled(loop.close, record)
+        state = checked(loop.resume(self, state))
         for samples in each_batch(batches):
             state, *_ = iterables.consume(learner.rule, state, samples, learner.max_samples, False)
             state, posterior, summary = checked(close(self._covering(1, state), state))
@@ -171,7 +136,7 @@ class Tracker(Pytree):
 
     def init(self) -> LearnerState:
         """The state before any sample, for `observe` and `forget`."""
-        return tracking.resume(self, None)._resized(self.learner._buffer_size)
+        return loop.resume(self, None)._resized(self.learner._buffer_size)
 
     def observe(self, state: LearnerState, sample: ArrayLike) -> tuple[LearnerState, Trace]:
         """Take one sample of the current interval, as `Learner.observe` does."""
@@ -179,53 +144,8 @@ class Tracker(Pytree):
 
     def forget(self, state: LearnerState) -> tuple[LearnerState, Summary]:
         """End the interval; return the state for the next, and a summary of this one."""
-        following, _, summary = _compiled(tracking.close, None)(self._covering(1, state), state)
+        following, _, summary = _compiled(loop.close, None)(self._covering(1, state), state)
         return following._resized(len(state.samples)), summary
-
-    @property
-    def _schedules(self) -> list[Any]:
-        return [self.forgetting, *(other.prior_concentration for other in self.alternative or ())]
-
-    def _suited(self, source: Any) -> "Tracker":
-        """With priors that suit the source's outputs."""
-        learner = self.learner._for_source(source)
-        if self.alternative is None or learner.prior is self.learner.prior:
-            return self.replace(learner=learner)
-        outputs = Outputs(learner.prior.sample_shape, learner.prior.names)
-        alternative = tuple(suited(other, outputs) for other in self.alternative)
-        return self.replace(learner=learner, alternative=alternative)
-
-    def _first_prior(self) -> DirichletProcess:
-        """The prior, with a place in its base for each alternative."""
-        prior, added = self.learner.prior, tuple(other.base for other in self.alternative or ())
-        return prior.replace(measure=prior.measure.extended(added), grows=False)
-
-    def _after(self, index: Array) -> tuple[Array, Array]:
-        """The factor after an interval, and the weights [J] that the base's parts move toward."""
-        factor, *weights = (
-            real(schedule)[index] if np.ndim(schedule) else real(schedule)
-            for schedule in self._schedules
-        )
-        if self.alternative is None:
-            return factor, self.learner.prior._prior_weights()
-        return factor, jnp.pad(
-            jnp.asarray(weights, float), (len(self.learner.prior.measure.parts), 0)
-        )
-
-    def _with_room(self, state: LearnerState) -> LearnerState:
-        return state if len(state.samples) else state._resized(self.learner._buffer_size)
-
-    def _covering(self, count: int, state: LearnerState | None) -> "Tracker":
-        """This tracker, having checked that its schedules last for `count` more intervals."""
-        if state is not None and is_concrete(state.interval):
-            count += int(state.interval)
-        for schedule in self._schedules:
-            if np.ndim(schedule) and len(schedule) < count:
-                raise ValueError(
-                    f"a schedule of factors or concentrations has {len(schedule)} entries for "
-                    f"{count} intervals; entry t applies after interval t, the last one included"
-                )
-        return self
 
 
 def _reviewed(path: Path) -> Path:
@@ -233,13 +153,13 @@ def _reviewed(path: Path) -> Path:
     return path
 
 
-def _compiled(loop: Callable[..., Any], record: Record, **sizes: Any) -> Callable[..., Any]:
+def _compiled(function: Callable[..., Any], record: Record, **sizes: Any) -> Callable[..., Any]:
     """A user's function may close over tracers or changing globals, so it is never cached."""
     if record is None:
-        return _cached(loop, **sizes)
-    return jax.jit(functools.partial(loop, record=record, **sizes))
+        return _cached(function, **sizes)
+    return jax.jit(functools.partial(function, record=record, **sizes))
 
 
 @functools.lru_cache(maxsize=64)
-def _cached(loop: Callable[..., Any], **sizes: Any) -> Callable[..., Any]:
-    return jax.jit(functools.partial(loop, record=None, **sizes))
+def _cached(function: Callable[..., Any], **sizes: Any) -> Callable[..., Any]:
+    return jax.jit(functools.partial(function, record=None, **sizes))

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from dpjax.core.pytree import Pytree, Requirement
-from dpjax.sequential.conclusion import Conclusion, Obstacle
 from dpjax.sequential.process import DirichletProcess
+from dpjax.sequential.stopping.conclusion import Conclusion, Obstacle
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The tracker's compiled loop: sample an interval, close it, forget."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,25 +11,23 @@ from jax import Array, lax
 from dpjax.core.lanes import select
 from dpjax.core.status import Status, flag, flag_invalid
 from dpjax.sequential import sources
-from dpjax.sequential.change import chance_of_no_change
 from dpjax.sequential.ending import ending_of
 from dpjax.sequential.interval import LearnerState, Trace
-from dpjax.sequential.merging import fitted
-from dpjax.sequential.path import Path, Summary, path_of, summary_of
 from dpjax.sequential.process import DirichletProcess
-from dpjax.sequential.rule import Block
 from dpjax.sequential.simulator import Simulator
+from dpjax.sequential.stopping.rule import Block
 from dpjax.sequential.storing import Buffer
-
-if TYPE_CHECKING:
-    from dpjax.sequential.tracker import Tracker
+from dpjax.sequential.tracking.change import chance_of_no_change
+from dpjax.sequential.tracking.merging import fitted
+from dpjax.sequential.tracking.path import Path, Summary, path_of, summary_of
+from dpjax.sequential.tracking.schedule import Schedule
 
 Record = Callable[[DirichletProcess], Any] | None
 Searched = tuple[LearnerState, Trace | None]
 
 
 def from_source(
-    tracker: "Tracker",
+    tracker: Schedule,
     state: LearnerState | None,
     key: Array,
     source: Any,
@@ -62,7 +60,7 @@ def from_source(
 
 
 def from_batches(
-    tracker: "Tracker",
+    tracker: Schedule,
     state: LearnerState | None,
     batches: Array,
     lengths: Array,
@@ -78,7 +76,7 @@ def from_batches(
 
 
 @jax.jit
-def resume(tracker: "Tracker", state: LearnerState | None) -> LearnerState:
+def resume(tracker: Schedule, state: LearnerState | None) -> LearnerState:
     """A state with no samples pending and no buffer: the first, or the one after `state`."""
     room = tracker.max_vertices or max(8192, 4 * (tracker.learner.max_samples or 0))
     first = tracker.learner._opening(fitted(tracker._first_prior(), tracker.capacity), room)
@@ -94,7 +92,7 @@ def resume(tracker: "Tracker", state: LearnerState | None) -> LearnerState:
 
 
 def close(
-    tracker: "Tracker", state: LearnerState, trace: Trace | None = None, *, record: Record
+    tracker: Schedule, state: LearnerState, trace: Trace | None = None, *, record: Record
 ) -> tuple[LearnerState, DirichletProcess, Summary]:
     """End an interval: the next one's state (with no buffer), the posterior and a summary."""
     factor, targets = tracker._after(state.interval)
@@ -129,7 +127,7 @@ def close(
 
 
 def _scan(
-    tracker: "Tracker",
+    tracker: Schedule,
     state: LearnerState,
     search: Callable[[LearnerState, Any], Searched],
     inputs: Any,

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from dpjax.core.lanes import max_over_lanes
 from dpjax.core.numerics import first_true, real
-from dpjax.sequential.precision.batches import BatchMeans
+from dpjax.sequential.stopping.precision.batches import BatchMeans
 
 _PILOT = 256
 

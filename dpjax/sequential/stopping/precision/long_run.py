@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from dpjax.core.numerics import real
-from dpjax.sequential.precision.batches import NUM_BATCHES, BatchMeans
+from dpjax.sequential.stopping.precision.batches import NUM_BATCHES, BatchMeans
 
 _TRANSIENT_SCORE = 3.0
 """How many standard deviations off a stretch must lie to be discarded. Plain MSER has 0 here, and

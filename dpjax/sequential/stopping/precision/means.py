@@ -15,17 +15,17 @@ from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement
 from dpjax.core.status import Status, flag
 from dpjax.sequential import predictive, skewness
-from dpjax.sequential.conclusion import Conclusion, Obstacle, first_of
 from dpjax.sequential.moments import Moments, per_row
 from dpjax.sequential.outputs import like_outputs
-from dpjax.sequential.precision.batches import BatchMeans
-from dpjax.sequential.precision.estimating import Assessment, ByBatches, Method
-from dpjax.sequential.precision.goal import Precision, is_too_skewed, skewed_arms, student
-from dpjax.sequential.precision.long_run import error_of
-from dpjax.sequential.precision.variation import FEWEST_EVENTS, Variation
 from dpjax.sequential.process import DirichletProcess
 from dpjax.sequential.resolution import is_unresolved, least_variance
-from dpjax.sequential.rule import Block, Needs, Scores
+from dpjax.sequential.stopping.conclusion import Conclusion, Obstacle, first_of
+from dpjax.sequential.stopping.precision.batches import BatchMeans
+from dpjax.sequential.stopping.precision.estimating import Assessment, ByBatches, Method
+from dpjax.sequential.stopping.precision.goal import Precision, is_too_skewed, skewed_arms, student
+from dpjax.sequential.stopping.precision.long_run import error_of
+from dpjax.sequential.stopping.precision.variation import FEWEST_EVENTS, Variation
+from dpjax.sequential.stopping.rule import Block, Needs, Scores
 
 MeanState = tuple[Moments, Array, tuple[Array, ...], Array]
 """The moments, the count toward `min_samples`, a `Variation`'s fields, and the mean's skewness."""

@@ -11,7 +11,7 @@ from dpjax.core.lanes import max_over_lanes, select
 from dpjax.core.numerics import LongSum, real
 from dpjax.core.pytree import Pytree
 from dpjax.sequential.moments import Moments
-from dpjax.sequential.neighbours import SHORT_BLOCK
+from dpjax.sequential.stopping.neighbours import SHORT_BLOCK
 
 _BITS = 8
 NUM_BATCHES = 1 << _BITS

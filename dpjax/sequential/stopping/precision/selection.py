@@ -11,15 +11,15 @@ from jax.scipy.special import log_ndtr, logsumexp, ndtri
 
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, static
-from dpjax.sequential.conclusion import Conclusion, Obstacle, first_of
 from dpjax.sequential.outputs import like_outputs
-from dpjax.sequential.precision.batches import BatchMeans
-from dpjax.sequential.precision.estimating import Assessment, Estimating
-from dpjax.sequential.precision.goal import student
-from dpjax.sequential.precision.long_run import error_of
 from dpjax.sequential.process import DirichletProcess
 from dpjax.sequential.resolution import is_unresolved
-from dpjax.sequential.rule import Block, Needs, require_single
+from dpjax.sequential.stopping.conclusion import Conclusion, Obstacle, first_of
+from dpjax.sequential.stopping.precision.batches import BatchMeans
+from dpjax.sequential.stopping.precision.estimating import Assessment, Estimating
+from dpjax.sequential.stopping.precision.goal import student
+from dpjax.sequential.stopping.precision.long_run import error_of
+from dpjax.sequential.stopping.rule import Block, Needs, require_single
 
 
 class Best(Estimating):

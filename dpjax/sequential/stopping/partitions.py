@@ -10,11 +10,11 @@ from jax import Array, lax
 from dpjax.core.numerics import epsilon, from_ordered, real, to_ordered
 from dpjax.core.pytree import Pytree, Requirement, static
 from dpjax.sequential.cells import cell_bounds, cell_index, edge_requirements, read_edges
-from dpjax.sequential.divergences import Count
-from dpjax.sequential.neighbours import find_neighbours
 from dpjax.sequential.process import DirichletProcess
-from dpjax.sequential.rule import Block, coordinate, scalar_process
-from dpjax.sequential.vertices import Vertices
+from dpjax.sequential.stopping.divergences import Count
+from dpjax.sequential.stopping.neighbours import find_neighbours
+from dpjax.sequential.stopping.rule import Block, coordinate, scalar_process
+from dpjax.sequential.stopping.vertices import Vertices
 
 Counted = tuple[Count, Callable[[Array], Any]]
 

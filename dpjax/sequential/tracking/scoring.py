@@ -5,8 +5,6 @@ gradient. The CRPS is twice its mean over all quantiles, and also the integral o
 (F(x) - [y <= x])^2, in which forgetting is a smooth linear recursion at each x.
 """
 
-from typing import TYPE_CHECKING
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -16,9 +14,7 @@ from dpjax.core.pytree import Pytree
 from dpjax.core.status import flag_invalid
 from dpjax.distributions.discrete import staircase
 from dpjax.sequential.samples import usable_prefix
-
-if TYPE_CHECKING:
-    from dpjax.sequential.tracker import Tracker
+from dpjax.sequential.tracking.schedule import Schedule
 
 _BY_RANK, _BY_VALUE, _OUTSIDE = 384, 128, 128
 
@@ -44,7 +40,7 @@ class PredictiveScore(Pytree):
 
 
 @jax.jit
-def predictive_score(tracker: "Tracker", batches: Array, lengths: Array) -> PredictiveScore:
+def predictive_score(tracker: Schedule, batches: Array, lengths: Array) -> PredictiveScore:
     batches, counts, statuses = jax.vmap(usable_prefix)(batches, lengths)
     taken = jnp.arange(batches.shape[1]) < counts[:, None]
     edges = _edges(lax.stop_gradient(batches), taken)

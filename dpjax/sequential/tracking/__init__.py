@@ -1,0 +1,1 @@
+"""Following a distribution that drifts, by forgetting between intervals."""
