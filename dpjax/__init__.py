@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     )
     from dpjax.core.pytree import static
     from dpjax.core.status import Status, StatusError, check
+    from dpjax.data.frames import read_table
     from dpjax.data.units import Units
     from dpjax.inference.infer import extend, infer
     from dpjax.io import load, save
@@ -70,6 +71,7 @@ __all__ = [
     "load",
     "plot",
     "presets",
+    "read_table",
     "replicate",
     "save",
     "static",
@@ -97,6 +99,7 @@ _HOMES = {
     "models.scene": ("Scene",),
     "models.segmentation": ("Segmentation",),
     "models.topics.model": ("TopicModel",),
+    "data.frames": ("read_table",),
     "data.units": ("Units",),
     "posterior.diagnostics": ("ConvergenceWarning",),
     "posterior.kriging": ("krige",),

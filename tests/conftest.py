@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 
 from dpjax.core.compiling import HASTY, make_room
@@ -47,3 +48,16 @@ def planting(request):
 def float64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Save text as it is, or numbers one to a line."""
+
+    def write(content, name="data.csv"):
+        if not isinstance(content, str):
+            content = "".join(f"{value!r}\n" for value in np.asarray(content, float).tolist())
+        (tmp_path / name).write_bytes(content.encode())
+        return tmp_path / name
+
+    return write

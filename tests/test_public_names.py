@@ -15,6 +15,7 @@ PINNED = Path(__file__).with_name("public_names.txt")
 
 # Users get these from functions, so their modules and constructors are private.
 RESULTS = {
+    "data.frames": ["Frame"],
     "mixture": ["Latent", "RandomMeasure"],
     "posterior.diagnostics": ["Diagnostics"],
     "posterior.evolving": ["Forecast", "UrnFit"],
@@ -81,8 +82,9 @@ def surface():
             yield name + arguments(value)
             yield from members(name, value, listed) if inspect.isclass(value) else ()
     for name, kind in results.items():
-        fields = [field.name for field in dataclasses.fields(kind) if field.name[0] != "_"]
-        yield f"result {name}: {', '.join(fields)}"
+        if dataclasses.is_dataclass(kind):
+            fields = [field.name for field in dataclasses.fields(kind) if field.name[0] != "_"]
+            yield f"result {name}: {', '.join(fields)}"
         yield from members(f"result {name}", kind, listed)
 
 

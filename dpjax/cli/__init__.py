@@ -1,7 +1,7 @@
 """The `dpjax` command.
 
-`arguments` parses the options and `tables` reads the input. Each command is a module or package of
-its own name with a `run(options)`, and answers through `report` and `outputs`.
+`arguments` parses the options, and `dpjax.data` reads the input. Each command is a module or
+package of its own name with a `run(options)`, and answers through `report` and `outputs`.
 """
 
 import importlib
@@ -14,6 +14,8 @@ from dpjax.cli import interrupts
 from dpjax.cli.arguments.parser import parse
 from dpjax.cli.errors import InputError
 from dpjax.cli.notes import warnings_as_notes
+from dpjax.cli.wording import message_of
+from dpjax.data.files.errors import TableError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,8 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with interrupts.watching(owns_process=argv is None):
             _run(parse(argv))
-    except InputError as error:
-        print("dpjax:", *str(error).splitlines(), file=sys.stderr)
+    except (InputError, TableError) as error:
+        print("dpjax:", *message_of(error).splitlines(), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         if argv is None:

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import dpjax
+from dpjax.cli.wording import Position, in_flags, text_of
+from dpjax.core.problems import Problem
 
 _waiting: list[Warning] = []
 
@@ -33,14 +35,27 @@ def warnings_as_notes() -> Iterator[None]:
         print(f"dpjax: {note}", file=sys.stderr)
 
 
-def take_warnings(kind: type[Warning] = UserWarning) -> list[str]:
+def take_warnings(kind: type[Warning] = UserWarning, position: Position = None) -> list[str]:
     """The texts of the warnings of this kind since the last call, each once and on one line."""
-    texts = [" ".join(str(each).split()) for each in _waiting if isinstance(each, kind)]
-    _waiting[:] = [each for each in _waiting if not isinstance(each, kind)]
-    return list(dict.fromkeys(texts))
+    return _lines(_taken(kind), position)
 
 
-def convergence_notes(remedy: str) -> list[str]:
+def convergence_notes(remedy: str, position: Position = None) -> list[str]:
     """Take the convergence warnings, with this `remedy` in place of theirs, which is for Python."""
-    causes = (text.partition("; ")[0] for text in take_warnings(dpjax.ConvergenceWarning))
-    return [f"{cause}; {remedy}" for cause in causes]
+    texts = _taken(dpjax.ConvergenceWarning)
+    texts = [
+        each if isinstance(each, Problem) else Problem(in_flags(each.partition("; ")[0], position))
+        for each in texts
+    ]
+    advised = [Problem(each.cause, remedy) if isinstance(each, Problem) else each for each in texts]
+    return _lines(advised, position)
+
+
+def _taken(kind: type[Warning]) -> list[str]:
+    texts = [text_of(each) for each in _waiting if isinstance(each, kind)]
+    _waiting[:] = [each for each in _waiting if not isinstance(each, kind)]
+    return texts
+
+
+def _lines(texts: list[str], position: Position) -> list[str]:
+    return list(dict.fromkeys(" ".join(in_flags(text, position).split()) for text in texts))

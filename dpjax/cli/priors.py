@@ -9,6 +9,7 @@ import numpy as np
 
 import dpjax
 from dpjax.cli.errors import InputError
+from dpjax.data.files.numbers import LARGEST
 
 _FAMILIES = {
     "uniform": ("Uniform", ("LOW", "HIGH")),
@@ -22,9 +23,6 @@ FORMS = ", ".join(f"{family}:{','.join(names)}" for family, (_, names) in _FAMIL
 
 OPENING = 30
 """How many samples choose a prior. The rules wait for as many by default, so they cost nothing."""
-
-LARGEST = 1e140
-"""The squares of larger samples overflow in a sum, and those of a smaller spread underflow."""
 
 
 @dataclass(frozen=True)
@@ -123,10 +121,6 @@ def fences(values: np.ndarray, reach: float) -> tuple[float, float]:
     low, high = np.quantile(values, [0.1, 0.9])
     margin = reach * (high - low) or math.inf
     return low - margin, high + margin
-
-
-def too_large(value: float) -> str:
-    return f"{value:g} is beyond the limit of {LARGEST:g}; correct it, or rescale the data"
 
 
 def _rounded(value: float, scale: float | None = None) -> float:

@@ -103,3 +103,8 @@ class LongSum(Pytree):
         total = self.high + term
         taken = total - self.high
         return self.replace(high=total, low=(self.high - (total - taken)) + (term - taken))
+
+
+def per_row(values: Array, like: Array) -> Array:
+    """`values` [N] with trailing axes added to broadcast against `like` [N, ...]."""
+    return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))

@@ -6,9 +6,9 @@ import warnings
 _INSIDE = "dpjax", "jax", "functools"
 
 
-def warn(message: str) -> None:
-    """A `UserWarning` from the nearest caller outside dpjax and JAX."""
+def warn(message: str, kind: type[Warning] = UserWarning) -> None:
+    """A warning from the nearest caller outside dpjax and JAX."""
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _INSIDE:
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+    warnings.warn(message, kind, stacklevel=level)

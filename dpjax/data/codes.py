@@ -23,6 +23,10 @@ _MOST_NAMED = 3
 _UNKNOWN = "was not fitted, so it counts as a new one"
 
 
+class GroupWarning(UserWarning):
+    """A group in new rows was not fitted, or is spelled as another kind of label."""
+
+
 class GroupCodes(Units):
     """Covariate units that turn each of the ascending `codes` into its place, and others into -1.
 
@@ -83,7 +87,7 @@ class GroupCodes(Units):
             kept = set(table[np.asarray(present).reshape(len(table), -1).any(1)].flat)
             slips = {label: slip for label, slip in slips.items() if label in kept}
         if slips:
-            warn(self._describe(slips))
+            warn(self._describe(slips), GroupWarning)
         read = [found[label][0] if label == label else math.nan for label in labels]
         return np.reshape(np.array(read, np.float64), table.shape)
 

@@ -1,7 +1,7 @@
 """The one place where a user's y, x and mask become rows for a mixture."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from dpjax.core.numerics import epsilon, real
+from dpjax.core.problems import Phrase, Problem, Row
 from dpjax.core.pytree import as_real, is_concrete, require
 from dpjax.core.status import Status
 from dpjax.data.labels import (
@@ -24,10 +25,28 @@ from dpjax.data.labels import (
 from dpjax.data.rows import RowCheck, Rows
 from dpjax.data.units import Units, as_numbers
 
-if TYPE_CHECKING:
-    from dpjax.mixture import Mixture
-
 MOST_ROWS = 2**24
+
+
+class Model(Protocol):
+    """What reading asks of a mixture."""
+
+    @property
+    def weights(self) -> Any: ...
+
+    @property
+    def components(self) -> Any: ...
+
+    @property
+    def units(self) -> Units | None: ...
+
+    @property
+    def covariate_units(self) -> Units | None: ...
+
+    @property
+    def _known_labels(self) -> tuple[Labels, ...]: ...
+
+    def _components_at(self, x: Any) -> Any: ...
 
 
 def as_arrays(tree: Any, name: str) -> Any:
@@ -40,23 +59,23 @@ def as_column(y: Any) -> Any:
     return y[:, 0] if getattr(y, "shape", ())[1:] == (1,) else y
 
 
-def as_responses(model: "Mixture", y: Any) -> Any:
+def as_responses(model: Model, y: Any) -> Any:
     """`as_arrays`, for y that is `in_order`."""
     return as_arrays(as_numbers(model.units, y), "y")
 
 
-def as_covariates(model: "Mixture", x: Any) -> Any:
+def as_covariates(model: Model, x: Any) -> Any:
     """Likewise, with names or dates as numbers if the model's units take them."""
     return as_arrays(as_numbers(model.covariate_units, x), "x")
 
 
-def as_new_covariates(model: "Mixture", x: Any, mask: Any = None) -> Any:
+def as_new_covariates(model: Model, x: Any, mask: Any = None) -> Any:
     """`as_covariates` for a prediction, in which a group may be unknown."""
     units = model.covariate_units
     return as_arrays(x if units is None or x is None else units._for_prediction(x, mask), "x")
 
 
-def in_order(model: "Mixture", y: Any, x: Any, mask: Any = None) -> tuple[Any, Any, Any]:
+def in_order(model: Model, y: Any, x: Any, mask: Any = None) -> tuple[Any, Any, Any]:
     """The three with any labelled columns in the model's order."""
     of_y, of_x = model._known_labels
     columns = dict(of_y).get("", ()) or columns_of(y)
@@ -78,7 +97,7 @@ def _without_rows(**named: tuple[Any, Labels]) -> dict[str, Any]:
 
 
 def read_rows(
-    model: "Mixture",
+    model: Model,
     y: Any,
     x: Any,
     mask: Any,
@@ -113,7 +132,7 @@ def read_rows(
         for fine, fault in _row_checks(model, y, x, present, takes_mask):
             fine = fine.reshape(count, -1).all(1) | ~real_rows
             if is_concrete(fine) and not np.all(fine):
-                raise ValueError(f"row {int(np.argmin(fine))} {fault}")
+                raise ValueError(Phrase(Row(int(np.argmin(fine))), " ", fault))
             good &= fine.all()
 
     order, first = xp.arange(count), xp.argmax(real_rows)
@@ -126,7 +145,7 @@ def read_rows(
     return jax.device_put((Rows(y, x, real_rows, order.astype(np.int32)), status))
 
 
-def read_covariates(model: "Mixture", x: Any) -> Any:
+def read_covariates(model: Model, x: Any) -> Any:
     """Rows of x that come with no y, in the model's units."""
     x = _inward(model, as_covariates(model, in_order(model, None, x)[1]))
     for leaf in jax.tree.leaves(x):
@@ -134,12 +153,13 @@ def read_covariates(model: "Mixture", x: Any) -> Any:
             raise ValueError("x must have a leading axis of rows; write one value as [value]")
         if is_concrete(leaf) and (gaps := np.isnan(leaf).reshape(len(leaf), -1).any(1)).any():
             fault = (model.covariate_units or Units)._when_missing
-            raise ValueError(f"x must be finite, but row {np.argmax(gaps)} {fault}; drop it")
+            cause = Phrase("x must be finite, but ", Row(np.argmax(gaps)), f" {fault}")
+            raise ValueError(Problem(cause, "drop it"))
         require([(abs(leaf) <= _limit(), f"x must be finite, and within {_limit():g} model units")])
     return jax.tree.map(real, x)
 
 
-def _inward(model: "Mixture", x: Any) -> Any:
+def _inward(model: Model, x: Any) -> Any:
     """x in the model's units, having checked its shape."""
     needs = [part.covariate_requirements(x) for part in (model.weights, model._components_at(x))]
     if x is not None and needs == [None, None]:
@@ -154,13 +174,13 @@ def _limit() -> float:
     return 1e12 if epsilon() > 1e-10 else 1e120
 
 
-def _count_rows(model: "Mixture", y: Any, x: Any) -> int:
+def _count_rows(model: Model, y: Any, x: Any) -> int:
     shape, name = model.components.row_shape, type(model.components).__name__
     if shape is not None and (np.shape(y)[1:] != shape or not np.ndim(y)):
         expected = ", ".join(["rows", *map(str, shape)])
         raise ValueError(
             f"these {name} components take y of shape [{expected}], which follows from the shapes "
-            f"of their settings; got {jax.tree.map(np.shape, y)}"
+            f"of their hyperparameters; got {jax.tree.map(np.shape, y)}"
         )
     lengths = [[len(leaf) if np.ndim(leaf) else 0 for leaf in jax.tree.leaves(v)] for v in (y, x)]
     if len({*lengths[0], *lengths[1]}) > 1:
@@ -171,7 +191,7 @@ def _count_rows(model: "Mixture", y: Any, x: Any) -> int:
     return count
 
 
-def _read_mask(model: "Mixture", mask: Any, y: Any, count: int, xp: Any) -> Any:
+def _read_mask(model: Model, mask: Any, y: Any, count: int, xp: Any) -> Any:
     present = xp.ones(count, bool) if mask is None else xp.asarray(mask)
     by_entry = model.components.takes_entry_mask and present.shape == np.shape(y)
     if not by_entry and present.ndim == 2 and is_concrete(present):
@@ -187,9 +207,7 @@ def _read_mask(model: "Mixture", mask: Any, y: Any, count: int, xp: Any) -> Any:
     return present
 
 
-def _row_checks(
-    model: "Mixture", y: Any, x: Any, present: Any, takes_mask: bool
-) -> Iterable[RowCheck]:
+def _row_checks(model: Model, y: Any, x: Any, present: Any, takes_mask: bool) -> Iterable[RowCheck]:
     limit, remedy = _limit(), "drop it" + ", or pass mask=" * takes_mask
     gaps = {"y": Units._when_missing, "x": (model.covariate_units or Units)._when_missing}
     for name, tree, absent in ("y", y, ~present if present.ndim > 1 else False), ("x", x, False):

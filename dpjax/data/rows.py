@@ -50,7 +50,7 @@ class Rows(Pytree):
         return self.replace(y=y, x=x, mask=places < count, real_first=places)
 
     def totals(self, function: Callable[[Any, Any], Any], labels: Array, num_slots: int) -> Any:
-        """For each slot, the sum of `function(y, x)` over its rows; label -1 counts nowhere."""
+        """Each component's sum of `function(y, x)` over its rows; label -1 counts nowhere."""
         example, unravel = ravel_pytree(function(*self.at(jnp.int32(0))))
 
         def chunk_totals(y: Any, x: Any, labels: Array) -> Array:
@@ -76,5 +76,5 @@ def in_chunks(tree: Any, largest: int) -> Any:
 
 
 def cluster_sizes(labels: Array, num_slots: int) -> Array:
-    """How many of `labels` [N] each slot has; label -1 counts nowhere."""
+    """How many of `labels` [N] each component has; label -1 counts nowhere."""
     return jax.ops.segment_sum(jnp.ones_like(labels), labels, num_slots)

@@ -20,7 +20,7 @@ def to_arviz(fit: Fit, *, log_likelihood: bool = False) -> Any:
             density of each unmasked row under each draw's mixture, in the data's units.
     """
     arviz = _import_arviz()
-    groups = {"posterior": fit.traces()}
+    groups = {"posterior": {str(name): trace for name, trace in fit.traces().items()}}
     names: dict[str, Any] = {}
     if log_likelihood:
         present = np.flatnonzero(fit.rows.mask)

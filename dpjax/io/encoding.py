@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dpjax.core.keys import is_key
+from dpjax.core.problems import Phrase
 from dpjax.core.pytree import REGISTRY, Pytree, is_concrete, saved_name
 from dpjax.io.migrations import migrated
 
@@ -40,6 +41,8 @@ class Encoder:
         kind = type(value)
         if value is None or kind in (bool, int, str):
             return value
+        if isinstance(value, Phrase):
+            return str(value)
         if kind is float:
             return value if math.isfinite(value) else {"float": str(value)}
         if isinstance(value, jax.Array | np.ndarray | np.generic):

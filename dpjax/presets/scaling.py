@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from dpjax.core.problems import Phrase, Problem, Row
 from dpjax.core.pytree import as_real, is_concrete
 from dpjax.data.units import Days, Units, is_dates, named_after
 
@@ -22,9 +23,8 @@ def robust_scaling(y: Any, mask: Any, name: str = "y") -> Units:
         raise ValueError(f"mask must be Boolean, with an entry for each row or value of {name}")
     present = np.broadcast_to(present.reshape(len(values), -1), table.shape)
     if (bad := present & ~np.isfinite(table)).any():
-        raise ValueError(
-            f"row {np.argwhere(bad)[0, 0]} of {name} is NaN or infinite; drop it, or pass mask="
-        )
+        cause = Phrase(Row(np.argwhere(bad)[0, 0]), f" of {name} is NaN or infinite")
+        raise ValueError(Problem(cause, "drop it, or pass mask="))
     if not present.any(0).all():
         raise ValueError(f"the mask leaves no values in column {np.argmin(present.any(0))}")
     summaries = [_column(column[kept]) for column, kept in zip(table.T, present.T, strict=True)]
@@ -64,10 +64,8 @@ def present_values(y: Any, x: Any, mask: Any, noun: str) -> np.ndarray:
         raise ValueError("mask must be Boolean, with an entry for each row, and not all False")
     kept, values = present.reshape(len(values), -1).any(1), values.ravel()
     if (bad := kept & ~np.isfinite(values)).any():
-        raise ValueError(
-            f"row {np.argmax(bad)} of x is NaN or infinite, so its {noun} is missing; drop it, or "
-            "pass mask="
-        )
+        cause = Phrase(Row(np.argmax(bad)), f" of x is NaN or infinite, so its {noun} is missing")
+        raise ValueError(Problem(cause, "drop it, or pass mask="))
     return values[kept]
 
 

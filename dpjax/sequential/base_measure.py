@@ -8,13 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dpjax.core.numerics import epsilon, real
+from dpjax.core.numerics import epsilon, per_row, real
 from dpjax.core.pytree import Pytree, is_concrete
 from dpjax.distributions import Discrete, Distribution
 from dpjax.distributions.adapters import marginal
 from dpjax.distributions.base import draw_shape
 from dpjax.distributions.discrete import choose
-from dpjax.sequential.moments import per_row
 
 
 class BaseMeasure(Pytree):

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dpjax.core.numerics import real
+from dpjax.core.numerics import per_row, real
 from dpjax.core.pytree import Pytree, static
 from dpjax.core.status import Status, flag
 from dpjax.sequential import resolution
 from dpjax.sequential.base_measure import BaseMeasure, weighted_sum
 from dpjax.sequential.importance import Importance, kish_weights
-from dpjax.sequential.moments import Moments, per_row
+from dpjax.sequential.moments import Moments
 
 
 class Belief(Pytree):

@@ -7,17 +7,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dpjax.core.numerics import real
+from dpjax.core.numerics import per_row, real
 from dpjax.core.pytree import is_concrete
 from dpjax.core.warning import warn
 from dpjax.sequential import skewness
-from dpjax.sequential.moments import Moments, per_row
+from dpjax.sequential.moments import Moments
 
 _SCORE, _FALSE_ALARMS = 2.8, 0.003
 """The normal score beyond which a correlation is clear, and how often chance gets there."""
 
 _HARMLESS = 0.03
 """A correlation this small widens an interval by about as much."""
+
+
+class AutocorrelationWarning(UserWarning):
+    """A rule for independent samples met correlated ones."""
 
 
 class Stream(NamedTuple):
@@ -75,5 +79,6 @@ def warn_if_autocorrelated(autocorrelated: Array) -> None:
         warn(
             "the samples are autocorrelated, but the rule takes them to be independent, so it "
             "stops too soon and its intervals are too narrow; use a precision rule with "
-            "correlated=True"
+            "correlated=True",
+            AutocorrelationWarning,
         )

@@ -7,8 +7,8 @@ Importance weights and thinning change it, and with it the concentration that a 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from dpjax.core.numerics import per_row
 from dpjax.sequential.belief import Belief
-from dpjax.sequential.moments import per_row
 
 
 def of_atoms(process: Belief) -> Array | None:

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from dpjax.core.numerics import per_row
 from dpjax.core.sticks import log_stick_weights
 from dpjax.distributions import Discrete
 from dpjax.distributions.discrete import choose
 from dpjax.sequential.base_measure import BaseMeasure
-from dpjax.sequential.moments import per_row
 from dpjax.sequential.predictive import never_empty
 
 

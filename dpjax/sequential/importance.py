@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import logsumexp
 
-from dpjax.core.numerics import real
+from dpjax.core.numerics import per_row, real
 from dpjax.core.pytree import Pytree, as_real, is_concrete
 from dpjax.core.warning import warn
-from dpjax.sequential.moments import Moments, per_row
+from dpjax.sequential.moments import Moments
 from dpjax.sequential.resolution import rounding_of
 
 _SHORTEST_TAIL, _GRID = 5, 40

@@ -15,9 +15,9 @@ from dpjax.core.lanes import max_over_lanes, select
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, over_replications, register
 from dpjax.core.status import Status
+from dpjax.data.samples import usable_prefix
 from dpjax.sequential.ending import Progress, ending_of
 from dpjax.sequential.process import DirichletProcess
-from dpjax.sequential.samples import usable_prefix
 from dpjax.sequential.sources import Drawing
 from dpjax.sequential.stopping.neighbours import CHUNK, SHORT_BLOCK
 from dpjax.sequential.stopping.rule import Block, Never, Rule, Scores

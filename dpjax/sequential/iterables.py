@@ -13,11 +13,11 @@ from jax import Array
 
 from dpjax.core.numerics import real
 from dpjax.core.pytree import as_real
+from dpjax.data.samples import as_vectors, each_sample, names_in, read_samples
 from dpjax.sequential import interval
 from dpjax.sequential.importance import read_log_weights
 from dpjax.sequential.interval import LearnerState, Trace
 from dpjax.sequential.resolution import rounding_of, warn_if_coarse
-from dpjax.sequential.samples import as_vectors, each_sample, names_in, read_samples
 from dpjax.sequential.stopping.rule import Never, Rule, next_check
 from dpjax.sequential.storing import Buffer
 

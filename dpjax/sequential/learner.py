@@ -15,14 +15,7 @@ from dpjax.core.keys import read_key
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, Requirement, as_real, is_concrete, require_size, static
 from dpjax.core.status import checked, flag_invalid
-from dpjax.sequential import interval, iterables, sources
-from dpjax.sequential.importance import read_log_weights
-from dpjax.sequential.interval import LearnerState, Trace
-from dpjax.sequential.outputs import Outputs, is_widenable, like_outputs, suited
-from dpjax.sequential.process import DirichletProcess
-from dpjax.sequential.resolution import flag_narrow_source
-from dpjax.sequential.run import Run, reviewed, run_of
-from dpjax.sequential.samples import (
+from dpjax.data.samples import (
     as_samples,
     as_vectors,
     each_sample,
@@ -30,6 +23,13 @@ from dpjax.sequential.samples import (
     names_in,
     read_samples,
 )
+from dpjax.sequential import interval, iterables, sources
+from dpjax.sequential.importance import read_log_weights
+from dpjax.sequential.interval import LearnerState, Trace
+from dpjax.sequential.outputs import Outputs, is_widenable, like_outputs, suited
+from dpjax.sequential.process import DirichletProcess
+from dpjax.sequential.resolution import flag_narrow_source
+from dpjax.sequential.run import Run, reviewed, run_of
 from dpjax.sequential.simulator import Simulator
 from dpjax.sequential.stopping.rule import Never, Rule
 from dpjax.sequential.storing import Buffer

@@ -5,13 +5,8 @@ from typing import Self
 import jax.numpy as jnp
 from jax import Array
 
-from dpjax.core.numerics import LongSum, real
+from dpjax.core.numerics import LongSum, per_row, real
 from dpjax.core.pytree import Pytree
-
-
-def per_row(values: Array, like: Array) -> Array:
-    """`values` [N] with trailing axes added to broadcast against `like` [N, ...]."""
-    return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
 
 
 class Moments(Pytree):

@@ -26,13 +26,13 @@ from dpjax.core.pytree import (
     require_size,
 )
 from dpjax.core.status import checked, flag_invalid, flag_unmet
+from dpjax.data.samples import as_samples, is_data, read_samples, usable_prefix
 from dpjax.distributions import Discrete, Distribution
 from dpjax.distributions.adapters import as_distribution
 from dpjax.distributions.base import draw_shape
 from dpjax.sequential import dispersion, draws, editing, importance, resolution
 from dpjax.sequential.base_measure import BaseMeasure
 from dpjax.sequential.moments import Moments
-from dpjax.sequential.samples import as_samples, is_data, read_samples, usable_prefix
 from dpjax.sequential.summaries import Summaries
 
 _MOST_ATOMS = 2**24

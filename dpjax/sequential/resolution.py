@@ -4,7 +4,6 @@ On the host the true values are at hand, and their rounding draws a warning. Com
 rounded ones, which may look constant, so it goes by the scales that the user has declared.
 """
 
-import warnings
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,15 +11,13 @@ import numpy as np
 from jax import Array, lax
 
 from dpjax.core.lanes import max_over_lanes
-from dpjax.core.numerics import epsilon, real
+from dpjax.core.numerics import epsilon, per_row, real
 from dpjax.core.status import Status, flag
+from dpjax.data.samples import rounding_of, warn_if_coarse
 from dpjax.distributions.adapters import is_discrete, is_numpyro
 from dpjax.distributions.families import Family
 from dpjax.sequential.base_measure import BaseMeasure
-from dpjax.sequential.moments import Moments, per_row
-
-_MOST_ROUNDING = 1e-2
-"""The share of the samples' range by which one may be rounded."""
+from dpjax.sequential.moments import Moments
 
 
 def least_variance() -> float:
@@ -75,24 +72,6 @@ def _declared_moments(distribution: Any) -> tuple[Array, Array]:
     if not known or is_discrete(distribution):
         return real(jnp.nan), real(jnp.nan)
     return real(distribution.mean), real(distribution.variance)
-
-
-def rounding_of(values: np.ndarray) -> np.ndarray:
-    """How far the working precision moves each value. XLA takes subnormal numbers for zero."""
-    working = np.finfo(jnp.result_type(float))
-    return np.abs(
-        np.where(np.abs(values) < working.tiny, values, values - values.astype(working.dtype))
-    )
-
-
-def warn_if_coarse(rounding: np.ndarray, spread: np.ndarray, stacklevel: int) -> None:
-    """Warn if the largest `rounding` of any coordinate matters beside its range, `spread`."""
-    if np.any((spread > 0) & (rounding > _MOST_ROUNDING * spread)):
-        warnings.warn(
-            f"{jnp.result_type(float)} is too coarse for these samples' spread; subtract their "
-            'offset, rescale them, or call jax.config.update("jax_enable_x64", True)',
-            stacklevel=stacklevel + 1,
-        )
 
 
 def warn_if_rounded_to_a_tie(value: np.ndarray, base: Any, moments: Moments) -> None:

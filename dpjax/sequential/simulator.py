@@ -11,8 +11,8 @@ from jax import Array, lax
 from dpjax.core.lanes import max_over_lanes, select
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, static
+from dpjax.data.samples import as_vectors, names_in
 from dpjax.sequential.outputs import Outputs
-from dpjax.sequential.samples import as_vectors, names_in
 
 
 class Simulator(Pytree):

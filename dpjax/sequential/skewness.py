@@ -9,7 +9,8 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
-from dpjax.sequential.moments import Moments, per_row
+from dpjax.core.numerics import per_row
+from dpjax.sequential.moments import Moments
 
 
 def running(moments: Moments, skewness: Array, samples: Array) -> Array:

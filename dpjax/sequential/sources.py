@@ -11,11 +11,11 @@ from jax import Array, lax
 from dpjax.core.lanes import select
 from dpjax.core.numerics import real
 from dpjax.core.threefry import unrolled
+from dpjax.data.samples import as_vectors, is_data, names_in
 from dpjax.distributions.adapters import as_distribution
 from dpjax.distributions.families import Family
 from dpjax.sequential.outputs import Outputs
 from dpjax.sequential.process import DirichletProcess
-from dpjax.sequential.samples import as_vectors, is_data, names_in
 from dpjax.sequential.simulator import Simulator
 from dpjax.sequential.stopping.neighbours import SHORT_BLOCK
 

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from dpjax.data.samples import usable_prefix
 from dpjax.sequential.dependence import Stream
 from dpjax.sequential.importance import spoiled
 from dpjax.sequential.process import DirichletProcess
-from dpjax.sequential.samples import usable_prefix
 from dpjax.sequential.stopping.rule import Block
 
 

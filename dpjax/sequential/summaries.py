@@ -15,13 +15,12 @@ from dpjax.core.arguments import (
     read_values,
     unexplained_nan,
 )
-from dpjax.core.numerics import real
+from dpjax.core.numerics import per_row, real
 from dpjax.core.pytree import over_replications
 from dpjax.sequential import dispersion, predictive
 from dpjax.sequential.base_measure import BaseMeasure, weighted_sum
 from dpjax.sequential.belief import Belief
 from dpjax.sequential.cells import cell_weights, read_edges
-from dpjax.sequential.moments import per_row
 
 
 class Summaries(Belief):

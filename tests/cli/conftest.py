@@ -3,7 +3,6 @@
 import json
 import sys
 
-import numpy as np
 import pytest
 
 from dpjax.cli import main
@@ -33,19 +32,6 @@ class Command:
 @pytest.fixture
 def cli(capsys):
     return Command(capsys)
-
-
-@pytest.fixture
-def write(tmp_path):
-    """Save text as it is, or numbers one to a line."""
-
-    def write(content, name="data.csv"):
-        if not isinstance(content, str):
-            content = "".join(f"{value!r}\n" for value in np.asarray(content, float).tolist())
-        (tmp_path / name).write_bytes(content.encode())
-        return tmp_path / name
-
-    return write
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import dpjax as dp
 from dpjax.cli.arguments.parser import parse
 from dpjax.cli.fit.columns import Columns
 from dpjax.cli.fit.groups import describe
-from dpjax.cli.fit.labelled import covariates
 
 SHORT = ["--warmup", 100, "--draws", 20]
 LATE = np.arange(60) >= 35
@@ -17,9 +16,9 @@ def table(values, labels):
     return "y,x\n" + "".join(f"{y},{x}\n" for y, x in zip(values, labels, strict=True))
 
 
-def read(file, *options, groups=()):
+def read(file, *options, like=None):
     options = parse(["fit", str(file), "--y", "y", "--x", "x", *options])
-    return Columns(str(file), options, groups)
+    return Columns(str(file), options, like)
 
 
 @pytest.mark.parametrize(
@@ -33,12 +32,13 @@ def read(file, *options, groups=()):
 )
 def test_groups_are_numbered_in_order(write, cells, options, groups, codes):
     data = read(write(table(range(len(cells)), cells)), "--model", "hierarchical", *options)
-    assert (data.groups, data.x.tolist()) == (groups, codes)
+    assert (data.groups, data.codes.tolist()) == (groups, codes)
 
 
 def test_a_test_file_keeps_the_fitted_numbers(write):
-    data = read(write(table([1, 2], "ac")), "--model", "hierarchical", groups=["b", "c"])
-    assert (data.groups, data.x.tolist()) == (["b", "c", "a"], [2, 1])
+    fitted = read(write(table([1, 2], "bc")), "--model", "hierarchical")
+    data = read(write(table([1, 2], "ac")), "--model", "hierarchical", like=fitted)
+    assert (data.groups, data.codes.tolist()) == (["b", "c", "a"], [2, 1])
 
 
 @pytest.mark.parametrize(
@@ -51,16 +51,14 @@ def test_a_test_file_keeps_the_fitted_numbers(write):
 )
 def test_groups_reach_the_model_by_name_or_number(write, cells, codes, held):
     data = read(write(table([1, 2], cells)), "--model", "hierarchical")
-    test = read(
-        write(table([1, 2, 3], ["a", "new", 20])), "--model=hierarchical", groups=data.groups
-    )
+    test = read(write(table([1, 2, 3], ["a", "new", 20])), "--model=hierarchical", like=data)
     assert [group["code"] for group in describe(np.zeros(2, int), data)] == codes
-    assert covariates(test, data).tolist() == held
+    assert test.x.tolist() == held
 
 
 def test_a_period_rounds_dates_down(write):
     file = write(table([1, 2, 3], ["1970-01-31", "1970-02-01", "1970-02-28T23:00"]))
-    assert read(file, "--period", "month").x.tolist() == [0, 31, 31]
+    assert read(file, "--period", "month").points[:, 0].tolist() == [0, 31, 31]
 
 
 def test_too_many_times_name_the_remedy(cli, write):

@@ -148,7 +148,7 @@ def test_an_interrupt_that_became_another_error_is_still_one(monkeypatch):
 
 def test_an_interrupt_ends_a_process_that_waits_for_its_pipe():
     script = (
-        "import signal, dpjax.cli, dpjax.cli.tables.feeds as feeds\n"
+        "import signal, dpjax.cli, dpjax.cli.feeds as feeds\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "feeds.interrupts.check = lambda: print('waiting', flush=True)\n"
         "dpjax.cli.main()"

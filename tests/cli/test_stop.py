@@ -8,7 +8,7 @@ from scipy import stats
 import dpjax as dp
 from dpjax.cli.stop import command
 from dpjax.cli.stop import result as result_module
-from dpjax.cli.tables import feeds
+from dpjax.data.files import pipe as pipe_module
 
 NORMAL = np.random.default_rng(0).normal(size=4096)
 LINES = [f"{value!r}\n" for value in NORMAL.tolist()]
@@ -20,8 +20,8 @@ def trickle(monkeypatch):
 
     def trickle(size):
         read = os.read
-        monkeypatch.setattr(feeds.os, "read", lambda descriptor, _: read(descriptor, size))
-        monkeypatch.setattr(feeds.select, "select", lambda *_: ([], [], []))
+        monkeypatch.setattr(pipe_module.os, "read", lambda descriptor, _: read(descriptor, size))
+        monkeypatch.setattr(pipe_module.select, "select", lambda *_: ([], [], []))
 
     return trickle
 

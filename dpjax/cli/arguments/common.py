@@ -7,6 +7,7 @@ from pathlib import Path
 
 from dpjax.cli.errors import InputError
 from dpjax.cli.priors import FORMS, parse_base
+from dpjax.data.files.layout import is_delimiter
 
 SAMPLE_LIMIT = 2**24
 """The most samples that the library takes in one run or interval."""
@@ -66,7 +67,7 @@ probability = number("a probability between 0 and 1, such as 0.95", lambda value
 
 def _delimiter(text: str) -> str:
     text = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}.get(text, text)
-    if len(text) != 1 or text.isalnum() or text in '".\r\n':
+    if not is_delimiter(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not one sign such as ';', or tab or space")
     return text
 

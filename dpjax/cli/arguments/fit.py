@@ -11,7 +11,7 @@ from dpjax.cli.arguments.common import (
     seed_option,
 )
 from dpjax.cli.errors import InputError
-from dpjax.cli.tables.grouping import PERIODS
+from dpjax.data.files.dates import PERIODS
 
 MODELS = ("dirichlet-mixture", "pitman-yor-mixture", "normalized-mixture")
 """What `fit --model` takes without `--x`: the presets' names, with dashes."""

@@ -15,7 +15,7 @@ from dpjax.cli.arguments.common import (
 )
 from dpjax.cli.errors import InputError
 from dpjax.cli.priors import OPENING
-from dpjax.cli.tables.grouping import PERIODS
+from dpjax.data.files.dates import PERIODS
 
 DEFAULT_FACTOR = 0.9
 

@@ -14,9 +14,10 @@ from dpjax.cli.arguments.fit import TIME_MODELS
 from dpjax.cli.errors import InputError
 from dpjax.cli.fit import conditional, groups, summary
 from dpjax.cli.fit.columns import Columns
-from dpjax.cli.fit.labelled import covariates, preset_arguments
 from dpjax.cli.notes import convergence_notes, take_warnings
 from dpjax.cli.outputs import check_outputs, saved_figure, writing
+from dpjax.cli.wording import message_of
+from dpjax.data.codes import GroupWarning
 from dpjax.data.reading import read_rows
 from dpjax.posterior.fit import Fit
 
@@ -24,24 +25,21 @@ _REMEDIES = {
     "variational": "try another --seed, or drop --method",
     "particle": "raise --draws, or drop --method",
 }
-_AS_FLAGS = {
-    'method="blocked"': "--method blocked",
-    "Round them, as to weeks or months": "Round them; for dates, pass --period",
-}
 
 
 def run(options: Namespace) -> None:
     inputs = [("FILE", options.file), ("--test", options.test)]
     check_outputs({"--plot": options.plot, "--save": options.save}, inputs)
     data = Columns(options.file, options)
-    test = None if options.test is None else Columns(options.test, options, data.groups)
+    test = None if options.test is None else Columns(options.test, options, like=data)
     preset = getattr(presets, options.model.replace("-", "_"))
     with _blaming(data):
-        model = preset(*preset_arguments(data))
+        model = preset(*data.frames)
     warned = _warnings(data)
     if test:
-        _check_test(test, data, model)
-        warned += _test_warnings(test, data)
+        with _blaming(test):
+            read_rows(model, test.y, test.x, None)
+        warned += _test_warnings(test)
 
     with _blaming(data):
         fit, doubts = _infer(model, data, options)
@@ -49,9 +47,9 @@ def run(options: Namespace) -> None:
     result = summary.describe(fit, labels, data, options)
     result["converged"] = None if fit.keys is None else not doubts
     warned += _warnings(data)
-    result["test"] = test and _score(fit, test, data)
+    result["test"] = test and _score(fit, test)
     if test:
-        warned += [*test.notes(), *_test_warnings(test, data)]
+        warned += [*test.notes(), *_test_warnings(test)]
     result["notes"] = [*data.notes(), *dict.fromkeys(warned), *_constants(data), *doubts]
     if data.groups:
         result["notes"] += groups.notes(data, test)
@@ -63,41 +61,23 @@ def run(options: Namespace) -> None:
     report.emit(result, summary.readable(result), options.json)
 
 
-def _check_test(test: Columns, data: Columns, model: Mixture) -> None:
-    for fitted, held in zip(data.covariates, test.covariates, strict=True):
-        if (fitted in data.dated) != (held in test.dated):
-            kind = "dates" if fitted in data.dated else "numbers"
-            raise InputError(
-                f"{test.table.path}: column {held!r} must hold {kind}, as in {data.table.path}"
-            )
-    with _blaming(test):
-        read_rows(model, test.y, covariates(test, data), None)
-
-
 @contextmanager
 def _blaming(data: Columns) -> Iterator[None]:
     """Report the library's refusal as a fault in this file."""
     try:
         yield
     except ValueError as error:
-        raise InputError(_reworded(str(error), data)) from error
-
-
-def _reworded(text: str, data: Columns) -> str:
-    """The library's text, in terms of this file and of flags."""
-    for in_python, in_flags in _AS_FLAGS.items():
-        text = text.replace(in_python, in_flags)
-    return f"{data.table.path}: {data.located(text)}"
+        raise InputError(f"{data.table.path}: {message_of(error, data.position)}") from error
 
 
 def _warnings(data: Columns) -> list[str]:
-    return [_reworded(text, data) for text in take_warnings()]
+    return [f"{data.table.path}: {text}" for text in take_warnings(position=data.position)]
 
 
-def _test_warnings(test: Columns, data: Columns) -> list[str]:
+def _test_warnings(test: Columns) -> list[str]:
     # New groups get a note of their own, which names them as the file does.
-    texts = [text for text in take_warnings() if not (data.groups and "group" in text)]
-    return [_reworded(text, test) for text in texts]
+    take_warnings(GroupWarning)
+    return _warnings(test)
 
 
 def _infer(model: Mixture, data: Columns, options: Namespace) -> tuple[Fit, list[str]]:
@@ -106,7 +86,7 @@ def _infer(model: Mixture, data: Columns, options: Namespace) -> tuple[Fit, list
         jax.random.key(options.seed),
         model,
         data.y,
-        covariates(data, data),
+        data.x,
         num_chains=options.chains,
         num_warmup=options.warmup,
         num_draws=options.draws,
@@ -114,11 +94,11 @@ def _infer(model: Mixture, data: Columns, options: Namespace) -> tuple[Fit, list
         thin=options.thin,
     )
     remedy = _REMEDIES.get(options.method, "raise --draws, --thin or --warmup")
-    return fit, [data.located(doubt) for doubt in convergence_notes(remedy)]
+    return fit, convergence_notes(remedy, data.position)
 
 
-def _score(fit: Fit, test: Columns, data: Columns) -> dict[str, Any]:
-    scores = np.asarray(fit.log_prob(test.y, covariates(test, data)))
+def _score(fit: Fit, test: Columns) -> dict[str, Any]:
+    scores = np.asarray(fit.log_prob(test.y, test.x))
     error = scores.std(ddof=1) / np.sqrt(len(scores)) if len(scores) > 1 else np.nan
     return {
         "num_rows": len(scores),

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dpjax import plot
-from dpjax.cli.fit.columns import Columns, as_dates
+from dpjax.cli.fit.columns import Columns
 from dpjax.cli.report import aligned, by_probability, finite, number_format, percent, plain
+from dpjax.data.columns import Dates
 from dpjax.plot.canvas import date_axis
 from dpjax.plot.regression import medians, thinned
 from dpjax.posterior.fit import Fit
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 _LEVEL, _PROBABILITIES = 0.95, (0.1, 0.5, 0.9)
 _PLACES, _MOST_PLACES = (0.05, 0.25, 0.5, 0.75, 0.95), 8
 _QUANTILE_ATOMS = 2**16
-"""Each quantile evaluates the CDF of every slot in every draw some 64 times."""
+"""Each quantile evaluates the CDF of every component in every draw some 64 times."""
 
 
 def describe(fit: Fit, data: Columns) -> list[dict[str, Any]]:
@@ -26,10 +27,10 @@ def describe(fit: Fit, data: Columns) -> list[dict[str, Any]]:
     places = _places(data.points[:, 0])
     points = np.tile(medians(data.points), (len(places), 1))
     points[:, 0] = places
-    x = data.as_x(points)
+    x = points[:, 0] if len(data.covariates) == 1 else points
     means, (lows, highs) = fit.mean(x), fit.mean_interval(x, _LEVEL)
     quantiles = thinned(fit, _QUANTILE_ATOMS).quantile(np.array(_PROBABILITIES), x)
-    shown = [data.shown(index, column) for index, column in enumerate(points.T)]
+    shown = [column.shown(cells) for column, cells in zip(data.x_columns, points.T, strict=True)]
     return [
         {
             "x": [column[row] for column in shown],
@@ -82,10 +83,10 @@ def draw(fit: Fit, data: Columns, ax: "Axes") -> None:
 def label_axis(data: Columns, ax: "Axes", suffix: str = "") -> None:
     """Name the horizontal axis after the first covariate, and show any dates as dates."""
     ax.set_xlabel(plain(data.covariates[0]) + suffix, parse_math=False)
-    if data.covariates[0] in data.dated:
+    if isinstance(column := data.x_columns[0], Dates):
         days = np.unique(data.points[:, 0])
         if len(days) == 1:
-            ax.set_xticks(days, as_dates(days))
+            ax.set_xticks(days, column.shown(days))
         else:
             # The cells' margins could pass the calendar's last day, a common stand-in for "never".
             ax.set_xlim(*np.clip(ax.get_xlim(), days[0], days[-1]))

@@ -8,7 +8,6 @@ import numpy as np
 
 from dpjax import plot
 from dpjax.cli.fit.columns import Columns
-from dpjax.cli.fit.labelled import group_labels
 from dpjax.cli.report import aligned, counted, plain
 from dpjax.posterior.fit import Fit
 
@@ -23,7 +22,7 @@ def describe(labels: np.ndarray, data: Columns) -> list[dict[str, Any]]:
     codes, places = np.unique(data.codes, return_inverse=True)
     counts = np.zeros((len(codes), labels.max() + 1), int)
     np.add.at(counts, (places, labels), 1)
-    saved = _saved_codes(group_labels(data, data)[codes])
+    saved = _saved_codes(data.x_columns[0].alone(codes))
     return [
         {"name": str(data.groups[code]), "code": taken, "size": sum(row), "cluster_sizes": row}
         for code, taken, row in zip(codes.tolist(), saved, counts.tolist(), strict=True)
@@ -57,7 +56,8 @@ def notes(data: Columns, test: Columns | None) -> Iterator[str]:
 
 
 def draw(fit: Fit, labels: np.ndarray, data: Columns, ax: "Axes") -> None:
-    codes = sorted(np.unique(data.codes), key=group_labels(data, data).__getitem__)
+    codes = np.unique(data.codes)
+    codes = codes[np.argsort(data.x_columns[0].alone(codes))]
     names = [plain(str(data.groups[code])) for code in codes]
     plot.clusters_by_group(fit, names, partition=labels, ax=ax)
 

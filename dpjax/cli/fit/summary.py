@@ -10,9 +10,11 @@ from dpjax.cli.arguments.fit import CONDITIONAL_MODELS, TIME_MODELS
 from dpjax.cli.fit import conditional, groups
 from dpjax.cli.fit.columns import Columns
 from dpjax.cli.report import aligned, counted, finite, number_format, plain
+from dpjax.cli.wording import in_flags
 from dpjax.posterior.fit import Fit
 
 _CLUSTERS_SHOWN, _COUNTS_SHOWN = 20, 8
+_METHODS = {"urngibbs": "blocked"}
 
 
 def describe(fit: Fit, labels: np.ndarray, data: Columns, options: Namespace) -> dict[str, Any]:
@@ -23,10 +25,11 @@ def describe(fit: Fit, labels: np.ndarray, data: Columns, options: Namespace) ->
     by_row[data.rows] = labels.tolist()
     found, timed = fit.diagnostics(), options.model in TIME_MODELS
     curves = data.covariates and not data.groups and len(data.names) == 1
+    method = type(fit.method).__name__.lower()
     filtered = getattr(fit, "filtered", None)
     return {
         "model": options.model,
-        "method": type(fit.method).__name__.lower().replace("urngibbs", "blocked"),
+        "method": _METHODS.get(method, method),
         "columns": data.names,
         "covariates": data.covariates,
         "num_rows": len(labels),
@@ -45,7 +48,7 @@ def describe(fit: Fit, labels: np.ndarray, data: Columns, options: Namespace) ->
             for count, share in zip(counts, times / times.sum(), strict=True)
         },
         "diagnostics": {
-            data.located(name): {
+            in_flags(name, data.position): {
                 "mean": finite(found.mean[name]),
                 "standard_deviation": finite(found.standard_deviation[name]),
                 "r_hat": finite(found.r_hat[name]) if sampled else None,
@@ -61,7 +64,7 @@ def _cluster(label: int, rows: np.ndarray, data: Columns, timed: bool) -> dict[s
     members = data.values[rows]
     spread = members.std(0, ddof=1).tolist() if len(members) > 1 else [None] * members.shape[1]
     centre = members.mean(0).tolist()
-    life = data.shown(0, np.quantile(data.points[rows], [0, 1])) if timed else None
+    life = data.x_columns[0].shown(np.quantile(data.points[rows], [0, 1])) if timed else None
     return {
         "label": int(label),
         "size": len(members),

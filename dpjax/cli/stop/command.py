@@ -11,12 +11,13 @@ from dpjax import Learner, plot, stopping
 from dpjax.cli import report
 from dpjax.cli.arguments.common import SAMPLE_LIMIT
 from dpjax.cli.errors import InputError
+from dpjax.cli.feeds import Feed, feed_of
 from dpjax.cli.outputs import check_outputs, saved_figure
 from dpjax.cli.priors import OPENING, Base, Prior, choose_base, opening_length
 from dpjax.cli.runtime import padded, padded_size
 from dpjax.cli.stop.result import headline, readable, result_of
-from dpjax.cli.tables.feeds import Columns, Feed, Pipe
 from dpjax.core.progress import progress_bar
+from dpjax.sequential.dependence import AutocorrelationWarning
 from dpjax.sequential.run import Run
 
 _FIRST_BUFFER = 4096
@@ -25,13 +26,12 @@ _LONGEST_CONSTANT_START = 1000
 
 def run(options: Namespace) -> None:
     check_outputs({"--plot": options.plot}, [("FILE", options.file)])
-    piped = options.file == "-"
-    feed: Feed = Pipe(options.decimal, options.skip_lines) if piped else Columns(options)
+    feed = feed_of(options)
     limit = options.max_samples or SAMPLE_LIMIT
     prior, min_samples = _opening(feed, options, limit)
     learner = _learner(prior, min_samples, len(feed.names), options)
     # The report has its own words for this.
-    warnings.filterwarnings("ignore", "the samples are autocorrelated")
+    warnings.filterwarnings("ignore", category=AutocorrelationWarning)
     outcome, values = _learn(learner, feed, limit)
     result = result_of(outcome, prior, min_samples, feed, options)
     if options.plot:

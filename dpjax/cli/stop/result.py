@@ -11,9 +11,9 @@ from jax import Array
 from dpjax import DirichletProcess
 from dpjax.cli import report
 from dpjax.cli.arguments.common import SAMPLE_LIMIT
+from dpjax.cli.feeds import Feed
 from dpjax.cli.priors import OPENING, Prior
 from dpjax.cli.report import counted, finite, percent
-from dpjax.cli.tables.feeds import Feed
 from dpjax.sequential.predictive import quantile_levels
 from dpjax.sequential.run import Run
 

@@ -11,10 +11,10 @@ import numpy as np
 from dpjax import Tracker, plot
 from dpjax.cli import report
 from dpjax.cli.arguments.track import complete
+from dpjax.cli.feeds import Column
 from dpjax.cli.outputs import check_outputs, saved_figure
 from dpjax.cli.priors import Prior, choose_base, opening_length
 from dpjax.cli.report import counted, finite, percent
-from dpjax.cli.tables.feeds import Column
 from dpjax.cli.track.factor import choose_factor
 from dpjax.cli.track.following import FIELDS, TARGET_CDF_ERROR, follow, start
 from dpjax.cli.track.intervals import Batch, require_within_limit, split

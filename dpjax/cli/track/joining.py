@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from dpjax.cli.tables.grouping import period_label, period_starts
 from dpjax.cli.track.intervals import Batch
+from dpjax.data.files.dates import period_label, period_starts
 
 
 def join(pending: list[Batch], new: list[Batch], order: str, options: Namespace) -> list[Batch]:

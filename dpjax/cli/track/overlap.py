@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from dpjax.cli.errors import InputError
+from dpjax.cli.feeds import Column
 from dpjax.cli.report import counted, plain
-from dpjax.cli.tables.feeds import Column
 from dpjax.cli.track.intervals import Batch, row_order
 from dpjax.cli.track.state import Saved, Seen
 

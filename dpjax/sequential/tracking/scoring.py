@@ -12,8 +12,8 @@ from jax import Array, lax
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree
 from dpjax.core.status import flag_invalid
+from dpjax.data.samples import usable_prefix
 from dpjax.distributions.discrete import staircase
-from dpjax.sequential.samples import usable_prefix
 from dpjax.sequential.tracking.schedule import Schedule
 
 _BY_RANK, _BY_VALUE, _OUTSIDE = 384, 128, 128

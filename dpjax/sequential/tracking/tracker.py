@@ -13,10 +13,10 @@ from jax.typing import ArrayLike
 from dpjax.core.keys import read_key
 from dpjax.core.pytree import is_concrete, require_size
 from dpjax.core.status import checked
+from dpjax.data.samples import each_batch, read_batches
 from dpjax.sequential import iterables, sources
 from dpjax.sequential.dependence import warn_if_autocorrelated
 from dpjax.sequential.interval import LearnerState, Trace
-from dpjax.sequential.samples import each_batch, read_batches
 from dpjax.sequential.simulator import Simulator
 from dpjax.sequential.tracking import loop
 from dpjax.sequential.tracking.loop import Record

@@ -14,9 +14,9 @@ from dpjax.core.lanes import select
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, require, require_size
 from dpjax.core.status import checked
+from dpjax.data.samples import read_batches
 from dpjax.distributions.families import POSITIVE_PARAMETERS, Family
 from dpjax.sequential.base_measure import BaseMeasure
-from dpjax.sequential.samples import read_batches
 from dpjax.sequential.tracking.tracker import Tracker
 
 _SETTINGS = "forgetting", "concentration", "base"

@@ -11,11 +11,11 @@ import numpy as np
 from jax import Array, lax
 
 from dpjax.core.lanes import max_over_lanes
-from dpjax.core.numerics import real
+from dpjax.core.numerics import per_row, real
 from dpjax.core.pytree import Requirement
 from dpjax.core.status import Status, flag
 from dpjax.sequential import predictive, skewness
-from dpjax.sequential.moments import Moments, per_row
+from dpjax.sequential.moments import Moments
 from dpjax.sequential.outputs import like_outputs
 from dpjax.sequential.process import DirichletProcess
 from dpjax.sequential.resolution import is_unresolved, least_variance

@@ -9,8 +9,7 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
-from dpjax.core.numerics import real
-from dpjax.sequential.moments import per_row
+from dpjax.core.numerics import per_row, real
 
 FEWEST_EVENTS = 10
 """As in the usual condition for a proportion's normal interval."""

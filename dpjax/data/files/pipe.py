@@ -1,4 +1,4 @@
-"""Where a command's samples come from: a column of a table, or a pipe."""
+"""Numbers that arrive one a line, through a pipe."""
 
 import bisect
 import codecs
@@ -6,20 +6,18 @@ import io
 import os
 import re
 import select
-import sys
 import time
-from argparse import Namespace
 from array import array
-from typing import Protocol
+from collections.abc import Callable
 
 import numpy as np
 
-from dpjax.cli import interrupts
-from dpjax.cli.errors import InputError
-from dpjax.cli.priors import LARGEST, too_large
-from dpjax.cli.report import counted
-from dpjax.cli.tables.layout import MOST_TITLE_LINES, is_title_of
-from dpjax.cli.tables.numbers import (
+from dpjax.core.problems import Option, Phrase, Place, joined
+from dpjax.data.files.errors import TableError, refusal
+from dpjax.data.files.layout import MOST_TITLE_LINES, is_title_of
+from dpjax.data.files.numbers import (
+    LARGEST,
+    MARKS,
     NANS,
     DecimalMark,
     doubt_about,
@@ -27,89 +25,14 @@ from dpjax.cli.tables.numbers import (
     is_missing,
     parse_number,
     suggest_thousands,
+    too_large,
 )
-from dpjax.cli.tables.table import Table, read_table
-from dpjax.cli.tables.text import title_note
+from dpjax.data.files.text import title_note
 
+_SOURCE = "standard input"
 _LONGEST_LINE = 1000
 _PAUSE_SECONDS = 0.02
 _WORDS = re.compile(r'#|"?[^\W\d]')
-
-
-class Feed(Protocol):
-    """Samples that may still be arriving."""
-
-    names: list[str]
-
-    def more(self, seen: int, most: int, seconds: float = 0) -> np.ndarray:
-        """The samples from the first on: over `seen` of them unless they have ended, up to `most`.
-
-        While samples keep coming, they are gathered for `seconds` more.
-        """
-
-    def num_skipped(self, used: int | None) -> int:
-        """The empty cells or lines to report, if only the first `used` samples were needed."""
-
-    def review(self, used: int | None) -> list[str]:
-        """Notes on how the first `used` samples were read. It refuses them if that is in doubt."""
-
-
-class Column:
-    """The numbers in one column of the user's table, and the row of each."""
-
-    def __init__(self, options: Namespace, usual: str | None = None) -> None:
-        """Without `--column`, the `usual` one is read if the table has it."""
-        self.table = _table(options, [options.column or usual, vars(options).get("by")])
-        known = options.column is None and usual in self.table.columns
-        self.name = self.table.column_name(usual if known else options.column)
-        self.cells = _numbers(self.table, self.name)
-        self.rows = np.flatnonzero(~np.isnan(self.cells))
-        self.values = self.cells[self.rows]
-
-
-class Columns:
-    """The rows that have a number in every chosen column: shape [N] for one, else [N, D]."""
-
-    def __init__(self, options: Namespace) -> None:
-        requested = options.column or [None]
-        self._table = _table(options, requested)
-        self.names = [self._table.column_name(name) for name in requested]
-        if len(set(self.names)) < len(self.names):
-            raise InputError("--column names one column twice; give each once")
-        cells = np.stack([_numbers(self._table, name) for name in self.names], axis=1)
-        self._empty = np.isnan(cells)
-        complete = cells[~self._empty.any(1)]
-        if not len(complete):
-            raise InputError("no row has a number in every --column; run them one at a time")
-        self._values = complete if len(self.names) > 1 else complete[:, 0]
-
-    def more(self, seen: int, most: int, seconds: float = 0) -> np.ndarray:
-        return self._values[:most]
-
-    def num_skipped(self, used: int | None) -> int:
-        return int(self._empty.sum())
-
-    def review(self, used: int | None) -> list[str]:
-        partial = int(np.sum(self._empty.any(1) & ~self._empty.all(1)))
-        note = f"left out {counted(partial, 'row')} with a number in only some of the columns"
-        return [*self._table.notes, *[note] * bool(partial)]
-
-
-def _table(options: Namespace, wanted: list[str | None]) -> Table:
-    return read_table(
-        options.file,
-        decimal=options.decimal,
-        skip_lines=options.skip_lines,
-        delimiter=options.delimiter,
-        wanted=[name for name in wanted if name],
-    )
-
-
-def _numbers(table: Table, name: str) -> np.ndarray:
-    cells = table.numbers(name)
-    for row in np.flatnonzero(np.abs(cells) > LARGEST)[:1]:
-        raise InputError(f"{table.place(int(row), name)}: {too_large(cells[row])}")
-    return cells
 
 
 class Pipe:
@@ -117,13 +40,21 @@ class Pipe:
 
     A bad line ends the samples, and is reported only if more are then asked for. So whether it had
     arrived by the time the rule was met makes no difference.
+
+    Args:
+        descriptor: the open file to read.
+        before_waiting: called before each read, which may block.
     """
 
-    def __init__(self, decimal: DecimalMark, skip_lines: int) -> None:
-        if sys.stdin is None:
-            raise InputError("standard input is closed; pipe numbers into it, or give a file")
+    def __init__(
+        self,
+        descriptor: int,
+        decimal: DecimalMark,
+        skip_lines: int,
+        before_waiting: Callable[[], None],
+    ) -> None:
         self.names = ["sample"]
-        self._descriptor = sys.stdin.fileno()
+        self._descriptor, self._before_waiting = descriptor, before_waiting
         self._decimal, self._skip_lines = decimal, skip_lines
         utf8 = codecs.getincrementaldecoder("utf-8-sig")(errors="replace")
         self._decoder = io.IncrementalNewlineDecoder(utf8, translate=True)
@@ -134,7 +65,7 @@ class Pipe:
         self._firsts: dict[str, tuple[int, int, str]] = {}  # by kind: samples before, line, text
         self._unfinished, self._line_number = "", 0
         self._ended = False
-        self._fault: str | None = None
+        self._fault: tuple[str, str] | None = None
 
     def more(self, seen: int, most: int, seconds: float = 0) -> np.ndarray:
         while len(self._values) <= seen and not self._ended:
@@ -145,15 +76,13 @@ class Pipe:
                 break
             self._read()
         if self._fault and len(self._values) <= seen:
-            raise InputError(f"standard input, line {self._line_number}: {self._fault}")
+            raise refusal(Place(_SOURCE, self._line_number), *self._fault)
         if self._heading and not self._values:
             line, text = self._heading[0]
-            raise InputError(
-                f"standard input, line {line}: no number follows {text[:60]!r}; "
-                "send one number a line"
-            )
+            cause = f"no number follows {text[:60]!r}"
+            raise refusal(Place(_SOURCE, line), cause, "send one number a line")
         if not self._values:
-            raise InputError("standard input is empty; pipe in one number a line, or give a file")
+            raise TableError(f"{_SOURCE} is empty; pipe in one number a line, or give a file")
         return np.array(self._values[:most])
 
     def num_skipped(self, used: int | None) -> int:
@@ -166,18 +95,18 @@ class Pipe:
             places = self._doubtful[: bisect.bisect_left(self._doubtful, len(values))]
             if suggest_thousands(values[places], np.delete(values, places)):
                 line, text = firsts["doubtful"]
-                raise InputError(f"standard input, line {line}: {doubt_about(text)}")
+                raise refusal(Place(_SOURCE, line), *doubt_about(text))
         notes = []
         if self._heading:
             (first, text), (last, _) = self._heading[0], self._heading[-1]
-            notes.append(title_note("standard input", first, last + 1, text))
+            notes.append(title_note(_SOURCE, first, last + 1, text))
         if "nan" in firsts:
             line, text = firsts["nan"]
-            notes.append(f"standard input, line {line}: read {text!r} as missing, here and below")
+            notes.append(f"{Place(_SOURCE, line)}: read {text!r} as missing, here and below")
         return notes
 
     def _read(self) -> None:
-        interrupts.check()
+        self._before_waiting()
         # Unlike sys.stdin, this returns what has arrived without waiting to fill a buffer.
         data = os.read(self._descriptor, 2**16)
         self._ended = not data
@@ -192,10 +121,10 @@ class Pipe:
                 self._ended = True
                 return
 
-    def _take(self, line: str) -> str | None:
-        """Keep the line's number, or return what is wrong with it."""
+    def _take(self, line: str) -> tuple[str, str] | None:
+        """Keep the line's number, or return what is wrong with it and the remedy."""
         if len(line) > _LONGEST_LINE:
-            return f"the line has over {_LONGEST_LINE:,} characters; send one number a line"
+            return f"the line has over {_LONGEST_LINE:,} characters", "send one number a line"
         if self._line_number <= self._skip_lines:
             return None
         text = line.strip()
@@ -214,7 +143,7 @@ class Pipe:
         elif value is not None and np.isfinite(value):
             return too_large(value)
         else:
-            return f"{text[:60]!r} is not a finite number; {self._remedy(text)}"
+            return f"{text[:60]!r} is not a finite number", self._remedy(text)
         return None
 
     def _take_point(self, text: str) -> None:
@@ -237,9 +166,11 @@ class Pipe:
     def _remedy(self, text: str) -> str:
         remedy = "send one number a line"
         if "," in text and self._decimal is None and parse_number(text, ",") is not None:
-            return f"{remedy}, or give its decimal mark with --decimal-comma or --decimal-point"
+            marks = joined(" or ", (Option("decimal", mark) for mark in MARKS))
+            return Phrase(remedy, ", or give its decimal mark with ", marks)
         if '"' in text:
             return f"{remedy}, without quotes"
         if not self._values:
-            return f"{remedy}, or pass --skip-lines {self._line_number} if it is a header"
+            skipping = Option("skip_lines", self._line_number)
+            return Phrase(remedy, ", or pass ", skipping, " if it is a header")
         return remedy

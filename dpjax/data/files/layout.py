@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dpjax.cli.errors import InputError
-from dpjax.cli.tables.numbers import is_missing, is_value, looks_numeric
+from dpjax.core.problems import Option, Phrase, Place
+from dpjax.data.files.errors import refusal
+from dpjax.data.files.numbers import is_missing, is_value, looks_numeric
 
 MOST_TITLE_LINES = 50
 UNSPLIT = "\0"
@@ -64,6 +65,10 @@ def find_layout(
     return split.delimiter, split.top.line
 
 
+def is_delimiter(text: str) -> bool:
+    return len(text) == 1 and not text.isalnum() and text not in '".\r\n'
+
+
 def folded(name: str) -> str:
     return name.strip().casefold()
 
@@ -86,10 +91,11 @@ def _choose(path: Path, lines: list[str], decimal_comma: bool, names: set[str]) 
     # Decimal commas can fit every row of a file in which the true delimiter meets a faulty one.
     if len(likely) > 1 and (likely[0].fit == likely[1].fit or likely[0] is comma):
         first, second = (each.delimiter for each in likely[:2])
-        raise InputError(
-            f"{path}: {lines[likely[1].top.line][:60]!r} and the rows below it split both at "
-            f"{_NAMES[first]} and at {_NAMES[second]}; pass --delimiter {first!r} or "
-            f"--delimiter {second!r}"
+        raise refusal(
+            Place(path),
+            f"{lines[likely[1].top.line][:60]!r} and the rows below it split both at "
+            f"{_NAMES[first]} and at {_NAMES[second]}",
+            Phrase("pass ", Option("delimiter", first), " or ", Option("delimiter", second)),
         )
     return next(iter(likely or splits), None)
 

@@ -9,12 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from dpjax.cli.errors import InputError
-from dpjax.cli.tables.layout import MOST_TITLE_LINES, UNSPLIT, folded
-from dpjax.cli.tables.numbers import (
+from dpjax.core.problems import Option, Part, Phrase, Place
+from dpjax.data.files.errors import TableError, refusal
+from dpjax.data.files.layout import MOST_TITLE_LINES, UNSPLIT, folded, is_delimiter
+from dpjax.data.files.numbers import (
+    MARKS,
     NANS,
     DecimalMark,
-    Mark,
     doubt_about,
     doubtful_mark,
     first_proof,
@@ -24,11 +25,9 @@ from dpjax.cli.tables.numbers import (
     parse_number,
     suggest_thousands,
 )
-from dpjax.cli.tables.parquet import read_parquet_cells
-from dpjax.cli.tables.text import read_cells
-from dpjax.cli.tables.totals import closing_label, summing_row
-
-_MARKS: tuple[Mark, ...] = ".", ","
+from dpjax.data.files.parquet import read_parquet_cells
+from dpjax.data.files.text import read_cells
+from dpjax.data.files.totals import closing_label, summing_row
 
 
 @dataclass(frozen=True)
@@ -54,9 +53,16 @@ class Table:
     def __len__(self) -> int:
         return len(self.positions)
 
-    def place(self, row: int, column: str) -> str:
-        """The start of a message about one cell; rows count from 0."""
-        return f"{self.path}, {self.position_unit} {self.positions[row]}, column {column!r}"
+    def place(self, row: int, column: str) -> Place:
+        """Where a cell is in the file; rows count from 0."""
+        return Place(self.path, self.positions[row], column, self.position_unit)
+
+    def position(self, row: int) -> str:
+        """Such as "line 7"."""
+        return f"{self.position_unit} {self.positions[row]}"
+
+    def emptiness(self, column: str) -> TableError:
+        return refusal(Place(self.path), f"column {column!r} is empty", "choose another column")
 
     def column_name(self, requested: str | None) -> str:
         """The column that `requested` means or, given None, the only numeric column."""
@@ -66,14 +72,17 @@ class Table:
             name for name in self.columns if folded(name) == folded(requested)
         ]
         if len(matches) > 1:
-            raise InputError(
-                f"{self.path}: {requested!r} matches the columns {_listed(matches)}; "
-                "give an exact name, or rename one of them"
+            raise refusal(
+                Place(self.path),
+                f"{requested!r} matches the columns {_listed(matches)}",
+                "give an exact name, or rename one of them",
             )
         if not matches:
-            raise InputError(
-                f"{self.path}: no column {requested!r}; choose from {_listed(self.columns)}"
-                + self._header_hint(requested)
+            raise refusal(
+                Place(self.path),
+                f"no column {requested!r}",
+                f"choose from {_listed(self.columns)}",
+                self._header_hint(requested),
             )
         return matches[0]
 
@@ -101,10 +110,10 @@ class Table:
                 continue
             value = parse_number(text, mark)
             if value is None or not math.isfinite(value):
-                raise InputError(f"{self.place(row, column)}: {self._fault(text, row, mark)}")
+                raise refusal(self.place(row, column), *self._fault(text, row, mark))
             values[row] = value
         if np.isnan(values).all():
-            raise InputError(f"{self.path}: column {column!r} is empty; choose another column")
+            raise self.emptiness(column)
         for row in islice((row for row, text in enumerate(texts) if text in NANS), 1):
             self._note(row, column, f"read {texts[row]!r} as a missing cell, here and below")
         self._refuse_totals(column, values)
@@ -118,18 +127,17 @@ class Table:
         point, comma = first_proof(texts, "."), first_proof(texts, ",")
         if point is not None and comma is not None:
             (early, usual), (late, odd) = sorted([(row, texts[row]) for row in (point, comma)])
-            raise InputError(
-                f"{self.place(late, column)}: {odd!r} has another decimal mark than {usual!r} on "
-                f"line {self.positions[early]}; correct one of them"
+            raise refusal(
+                self.place(late, column),
+                f"{odd!r} has another decimal mark than {usual!r} on {self.position(early)}",
+                "correct one of them",
             )
         mark: DecimalMark = "," if comma is not None else "." if point is not None else None
         doubtful = [
             row for row, text in enumerate(texts) if doubtful_mark(text) not in (None, mark)
         ]
         if doubtful and not (mark := self._settled(texts, doubtful, mark)):
-            raise InputError(
-                f"{self.place(doubtful[0], column)}: {doubt_about(texts[doubtful[0]])}"
-            )
+            raise refusal(self.place(doubtful[0], column), *doubt_about(texts[doubtful[0]]))
         shown = comma if comma is not None else next(iter(doubtful), None)
         if shown is not None and parse_number(texts[shown]) != parse_number(texts[shown], mark):
             reading = f"read {texts[shown]!r} as {parse_number(texts[shown], mark):.15g}"
@@ -149,9 +157,9 @@ class Table:
         if proved:
             # Otherwise 1.574 among 1,25 and 2,5 may be a slip of the hand.
             return proved if large or any("." in text and "," in text for text in texts) else None
-        point, comma = (
+        comma, point = (
             any(first_proof(cells[:1000], mark) is not None for cells in self.cells)
-            for mark in _MARKS
+            for mark in MARKS
         )
         # Spreadsheets write semicolons in the countries where 1.234 is over a thousand.
         if self.delimiter == ";" and comma and not point:
@@ -163,18 +171,21 @@ class Table:
         if (note := f"{self.place(row, column)}: {text}") not in self.notes:
             self.notes.append(note)
 
-    def _fault(self, text: str, row: int, mark: DecimalMark) -> str:
+    def _fault(self, text: str, row: int, mark: DecimalMark) -> tuple[str, str]:
+        """Why a cell is not a finite number, and the remedy."""
+        remedy: list[Part] = ["correct it, or empty the cell to skip it"]
         if parse_number(text, mark) is not None:
-            return f"{text!r} is not a finite number; correct it, or empty the cell to skip it"
+            return f"{text!r} is not a finite number", Phrase(*remedy)
         if self.position_unit == "line" and looks_numeric(text):
             return doubt_about(text)
         if '"' in text or "\n" in text:
-            return f'{text[:60]!r} is not a number; remove the stray quotes (") in or around it'
-        remedy = "correct it, or empty the cell to skip it"
+            return f"{text[:60]!r} is not a number", 'remove the stray quotes (") in or around it'
         if row < 2 and self.position_unit == "line":
-            remedy += " (--skip-lines N passes over lines above the header"
-            remedy += ", and --delimiter splits lines)" if len(self.columns) == 1 else ")"
-        return f"{text!r} is not a number; {remedy}"
+            remedy += " (", Option("skip_lines"), " passes over lines above the header"
+            if len(self.columns) == 1:
+                remedy += ", and ", Option("delimiter"), " splits lines"
+            remedy += [")"]
+        return f"{text!r} is not a number", Phrase(*remedy)
 
     def _refuse_totals(self, column: str, values: np.ndarray) -> None:
         asked = set(map(folded, self.wanted))
@@ -184,9 +195,10 @@ class Table:
             if name != column
         ]
         if (row := summing_row(values, labels)) is not None:
-            raise InputError(
-                f"{self.place(row, column)}: {values[row]:.15g} is the sum of other rows, so this "
-                "is a row of totals; delete the row, or move it if it is a sample"
+            raise refusal(
+                self.place(row, column),
+                f"{values[row]:.15g} is the sum of other rows, so this is a row of totals",
+                "delete the row, or move it if it is a sample",
             )
 
     def _only_numeric_column(self) -> str:
@@ -196,30 +208,33 @@ class Table:
             if len(self.columns) == 1 or _is_mostly_numeric(texts)
         ]
         if len(numeric) != 1:
-            halves = len(numeric) == len(self.columns) == 2 and self.delimiter == ","
-            raise InputError(
-                f"{self.path}: {len(numeric) or 'no'} columns hold numbers; "
-                f"pass --column with one of {_listed(numeric or self.columns)}"
-                + (", or --delimiter ';' --decimal-comma if 1,5 is one number" if halves else "")
-            )
+            remedy: list[Part] = ["pass ", Option("column")]
+            remedy += [f" with one of {_listed(numeric or self.columns)}"]
+            if len(numeric) == len(self.columns) == 2 and self.delimiter == ",":
+                remedy += ", or ", Option("delimiter", ";"), " ", Option("decimal", ",")
+                remedy += [" if 1,5 is one number"]
+            raise refusal(Place(self.path), f"{len(numeric) or 'no'} columns hold numbers", *remedy)
         if self.position_unit == "line" and looks_numeric(numeric[0]):
-            raise InputError(
-                f"{self.path}: {numeric[0]!r} in the first row may be a name or a sample; "
-                f"add a header line, or pass --column={numeric[0]} if it is a name"
+            raise refusal(
+                Place(self.path),
+                f"{numeric[0]!r} in the first row may be a name or a sample",
+                Phrase("add a header line, or pass ", Option("column", numeric[0])),
+                " if it is a name",
             )
         return numeric[0]
 
     def _header_hint(self, requested: str) -> str:
         if self.delimiter and self.delimiter in requested:
-            return ", or pass --delimiter if the split is wrong"
+            return Phrase(", or pass ", Option("delimiter"), " if the split is wrong")
         if self.position_unit == "line":
             for row, line in enumerate(self.positions[:MOST_TITLE_LINES]):
                 if any(folded(requested) in folded(texts[row]) for texts in self.cells):
-                    return f", or pass --skip-lines {line - 1} if line {line} is the header"
+                    skipping = Option("skip_lines", line - 1)
+                    return Phrase(", or pass ", skipping, f" if line {line} is the header")
         return ""
 
 
-def read_table(
+def open_table(
     path: str | os.PathLike[str],
     *,
     decimal: DecimalMark = None,
@@ -227,33 +242,32 @@ def read_table(
     delimiter: str | None = None,
     wanted: Sequence[str] = (),
 ) -> Table:
-    """Read a local CSV, TSV or Parquet file.
+    """The text in a local CSV, TSV or Parquet file.
 
     The `decimal` mark, the `delimiter` and any title below the first `skip_lines` lines are found
     from the file unless they are in doubt; Parquet needs none of them. `wanted` are the columns
     that the user asked for.
     """
     path = Path(path)
-    if skip_lines < 0:
-        raise InputError(f"--skip-lines is {skip_lines}; give 0 or more")
-    try:
-        if path.suffix.lower() in {".parquet", ".pq"}:
-            names, cells = read_parquet_cells(path)
-            table = Table(path, names, cells, range(1, len(cells[0]) + 1), "row", ".", None, wanted)
-        else:
-            table = _read_text_table(path, decimal, skip_lines, delimiter, wanted)
-    except OSError as error:
-        raise InputError(
-            f"{path}: {error.strerror}; give the path of a CSV, TSV or Parquet file"
-        ) from error
+    if not isinstance(skip_lines, int | np.integer) or skip_lines < 0:
+        raise ValueError(f"skip_lines must be a whole number, 0 or more; got {skip_lines!r}")
+    if decimal not in (None, *MARKS):
+        raise ValueError(f'decimal must be "." or ","; got {decimal!r}')
+    if delimiter is not None and not is_delimiter(delimiter):
+        raise ValueError(f'delimiter must be one sign, such as ";" or "\\t"; got {delimiter!r}')
+    if path.suffix.lower() in {".parquet", ".pq"}:
+        names, cells = read_parquet_cells(path)
+        table = Table(path, names, cells, range(1, len(cells[0]) + 1), "row", ".", None, wanted)
+    else:
+        table = _read_text_table(path, decimal, skip_lines, delimiter, wanted)
     if not len(table):
-        raise InputError(
-            f"{path}: no rows under the header {_listed(table.columns)}; give a file with data"
-        )
+        cause = f"no rows under the header {_listed(table.columns)}"
+        raise refusal(Place(path), cause, "give a file with data")
     if (place := closing_label(table.cells)) is not None:
-        raise InputError(
-            f"{table.place(len(table) - 1, table.columns[place])}: {table.cells[place][-1]!r} "
-            "marks a row of totals; delete the row, or move it up if it is a sample"
+        raise refusal(
+            table.place(len(table) - 1, table.columns[place]),
+            f"{table.cells[place][-1]!r} marks a row of totals",
+            "delete the row, or move it up if it is a sample",
         )
     return table
 

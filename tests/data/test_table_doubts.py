@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from dpjax.cli.errors import InputError
-from dpjax.cli.tables.grouping import group_rows
-from dpjax.cli.tables.table import read_table
+from dpjax.data.files.errors import TableError
+from dpjax.data.files.grouping import group_rows
+from dpjax.data.files.table import open_table
 
 PLAIN = "site,item,amount\na,x,710\nb,y,1574\nc,x,972\nd,y,1543\n"
 AMOUNTS = [710, 1574, 972, 1543]
@@ -20,7 +20,7 @@ def column(cells, delimiter=","):
 @pytest.fixture
 def read(write):
     def read(content, name=None, also=(), **options):
-        table = read_table(write(content), wanted=[name, *also] if name else [], **options)
+        table = open_table(write(content), wanted=[name, *also] if name else [], **options)
         return table.numbers(table.column_name(name)), " ".join(table.notes)
 
     return read
@@ -111,7 +111,7 @@ def test_ordinary_files_need_no_note(read, content, expected):
 def test_a_comma_in_the_header_needs_an_option(read, delimiter):
     content = PRICES.format(delimiter)
     for doubtful in content, content + f"F4{delimiter}1,5{delimiter}late\n":
-        with pytest.raises(InputError, match=r"split both at commas .* --delimiter"):
+        with pytest.raises(TableError, match=r"split both at commas .* delimiter="):
             read(doubtful)
     for options in {"delimiter": delimiter}, {"decimal": ","}:
         assert read(content, **options)[0].tolist() == [1200.5, 1199.25, 1201.75]
@@ -133,7 +133,7 @@ def test_a_comma_in_the_header_needs_an_option(read, delimiter):
     ],
 )
 def test_doubtful_cells_are_refused(read, content, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(TableError, match=message):
         read(content, "amount")
 
 
@@ -151,14 +151,14 @@ def test_doubtful_cells_are_refused(read, content, message):
     ],
 )
 def test_totals_are_refused_wherever_they_stand(read, content, line):
-    with pytest.raises(InputError, match=f"line {line}, .*row of totals"):
+    with pytest.raises(TableError, match=f"line {line}, .*row of totals"):
         read(content, "amount")
 
 
 def test_groups_keep_a_repeated_total_apart(read):
     content = "sex,amount\nf,1\nm,2\ntotal,3\nf,5\nm,7\ntotal,12\n"
     assert read(content, "amount", also=["sex"])[0].tolist() == [1, 2, 3, 5, 7, 12]
-    with pytest.raises(InputError, match="row of totals"):
+    with pytest.raises(TableError, match="row of totals"):
         read("sex,amount\ntotal,3\nf,1\nm,2\n", "amount", also=["sex"])
 
 
@@ -178,19 +178,10 @@ def test_groups_keep_a_repeated_total_apart(read):
     ids=range(9),
 )
 def test_stray_quotes_are_named(read, content):
-    with pytest.raises(InputError, match=r"line 3.*quote"):
+    with pytest.raises(TableError, match=r"line 3.*quote"):
         read(content, "amount")
 
 
 def test_intervals_follow_the_decimal_mark(write):
-    table = read_table(write("dose;y\n10,5;1\n2,5;2\n"))
+    table = open_table(write("dose;y\n10,5;1\n2,5;2\n"))
     assert [interval.number for interval in group_rows(table, "dose")] == [2.5, 10.5]
-
-
-@pytest.mark.parametrize("command", ["stop --column", "track --batch 2 --column"])
-def test_commands_take_a_delimiter_and_report_the_notes(cli, write, command):
-    name, *options = command.split()
-    file = write("Sales\nsite   amount\na  1,5\nb  2,5\n")
-    notes = cli.json(name, file, *options, "amount", "--delimiter", "space")["notes"]
-    assert "passed over line 1" in notes[0]
-    assert "read '1,5' as 1.5" in notes[1]

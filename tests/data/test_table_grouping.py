@@ -2,9 +2,9 @@ from datetime import datetime
 
 import pytest
 
-from dpjax.cli.errors import InputError
-from dpjax.cli.tables.grouping import group_rows
-from dpjax.cli.tables.table import read_table
+from dpjax.data.files.errors import TableError
+from dpjax.data.files.grouping import group_rows
+from dpjax.data.files.table import open_table
 
 
 @pytest.fixture
@@ -13,7 +13,7 @@ def group(tmp_path):
         path = tmp_path / "data.csv"
         rows = [",\n" if label is None else f'"{label}",1\n' for label in labels]
         path.write_text("key,value\n" + "".join(rows))
-        return group_rows(read_table(path), "key", **options)
+        return group_rows(open_table(path), "key", **options)
 
     return group
 
@@ -71,7 +71,7 @@ def test_a_stated_format_settles_doubt(group):
     [
         (["01/01/2024", "01/02/2024"], {}, "line 3, .*2024-02-01 or 2024-01-02; .*'%d/%m/%Y'"),
         (["13/01/2024", "01/13/2024"], {}, "line 3, .*not a date in the format %d/%m/%Y"),
-        (["01/02/24"], {}, "line 2, .*--date-format"),
+        (["01/02/24"], {}, "line 2, .*date_format="),
         (["2024-01-01", "2024-02-30"], {}, "line 3, .*'2024-02-30' is not a date"),
         (["soon", "2024-01-01"], {}, "line 2, .*'soon' is not a date"),
         (["45000"], {"period": "week"}, "line 2, .*'45000' is not a date"),
@@ -80,5 +80,5 @@ def test_a_stated_format_settles_doubt(group):
     ],
 )
 def test_bad_labels_name_the_line(group, labels, options, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(TableError, match=message):
         group(labels, **options)

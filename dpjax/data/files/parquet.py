@@ -3,7 +3,8 @@
 import glob
 from pathlib import Path
 
-from dpjax.cli.errors import InputError
+from dpjax.core.problems import Place
+from dpjax.data.files.errors import refusal
 
 _QUERY = "select columns(*)::varchar from read_parquet(?, hive_partitioning = false)"
 _OFFLINE = ("autoinstall_known_extensions", "autoload_known_extensions")
@@ -14,7 +15,7 @@ def read_parquet_cells(path: Path) -> tuple[tuple[str, ...], list[list[str]]]:
     try:
         import duckdb
     except ImportError as error:
-        raise InputError(
+        raise ImportError(
             f'{path}: reading Parquet needs DuckDB; run pip install ".[files]" in a clone of dpjax'
         ) from error
     try:
@@ -26,5 +27,7 @@ def read_parquet_cells(path: Path) -> tuple[tuple[str, ...], list[list[str]]]:
             columns = connection.fetchnumpy().values()
     except duckdb.Error as error:
         cause = str(error).partition("\n")[0]
-        raise InputError(f"{path}: not readable as Parquet ({cause}); export it again") from error
+        raise refusal(
+            Place(path), f"not readable as Parquet ({cause})", "export it again"
+        ) from error
     return names, [[(cell or "").strip() for cell in column.tolist()] for column in columns]

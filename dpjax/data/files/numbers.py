@@ -1,5 +1,6 @@
 """How a cell spells a number, and what a column shows of its decimal mark."""
 
+import math
 import re
 from collections.abc import Iterable
 from typing import Literal
@@ -7,8 +8,14 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dpjax.core.problems import Option, Phrase, joined
+
+LARGEST = 1e140
+"""The squares of larger samples overflow in a sum, and those of a smaller spread underflow."""
+
 Mark = Literal[".", ","]
 DecimalMark = Mark | None
+MARKS: tuple[Mark, ...] = ",", "."
 
 NANS = frozenset({"NaN", "nan", "NAN", "-nan"})
 """These go by case, since Nan is a name."""
@@ -32,6 +39,15 @@ def parse_number(text: str, decimal: DecimalMark = None) -> float | None:
         return None if "_" in text else float(text)
     except ValueError:
         return None
+
+
+def label_number(label: str, decimal: DecimalMark) -> float | None:
+    """The finite number that a label spells, if any."""
+    number = parse_number(label, decimal)
+    if number is None or not math.isfinite(number):
+        return None
+    # Long identifiers differ beyond the precision of a float.
+    return int(label) if label.isdecimal() else number
 
 
 def is_missing(text: str) -> bool:
@@ -71,17 +87,19 @@ def suggest_thousands(doubtful: ArrayLike, others: ArrayLike) -> bool:
     return bool(largest > np.sqrt(1000) * smallest)
 
 
-def doubt_about(text: str) -> str:
-    """What to say of a number whose decimal mark is not known."""
+def doubt_about(text: str) -> tuple[str, Phrase]:
+    """The cause and the remedy, for a number whose decimal mark is not known."""
     remedies = [
-        f"pass {flag} to read it as {value:.15g}"
-        for flag, value in [
-            ("--decimal-comma", parse_number(text, ",")),
-            ("--decimal-point", parse_number(text, ".")),
-        ]
-        if value is not None
+        Phrase("pass ", Option("decimal", mark), f" to read it as {value:.15g}")
+        for mark in MARKS
+        if (value := parse_number(text, mark)) is not None
     ]
     cause = f"the decimal mark in {text!r} is in doubt"
     if mark := doubtful_mark(text):
         cause = f"the {'point' if mark == '.' else 'comma'} in {text!r} may mark thousands"
-    return f"{cause}; {', or '.join(remedies)}"
+    return cause, joined(", or ", remedies)
+
+
+def too_large(value: float) -> tuple[str, str]:
+    """The cause and the remedy, for a number beyond `LARGEST`."""
+    return f"{value:g} is beyond the limit of {LARGEST:g}", "correct it, or rescale the data"

@@ -1,5 +1,6 @@
-"""The one place where users' samples become arrays."""
+"""Where a user's samples become arrays for a process, a learner or a tracker."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -7,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dpjax.core.numerics import real
+from dpjax.core.numerics import per_row, real
 from dpjax.core.pytree import as_real, is_concrete
 from dpjax.core.status import Status, flag
-from dpjax.sequential.moments import per_row
-from dpjax.sequential.resolution import rounding_of, warn_if_coarse
+
+_MOST_ROUNDING = 1e-2
+"""The share of the samples' range by which one may be rounded."""
 
 _SPLIT = "split a series into batches, as with reshape or groupby"
 
@@ -177,6 +179,24 @@ def _check_values(samples: np.ndarray, in_use: np.ndarray) -> None:
             spread = np.where(within > 0, within, spread)
         # Batches come through one more call than samples do.
         warn_if_coarse(rounding_of(values).max(axis=0), spread, stacklevel=3 + in_use.ndim)
+
+
+def rounding_of(values: np.ndarray) -> np.ndarray:
+    """How far the working precision moves each value. XLA takes subnormal numbers for zero."""
+    working = np.finfo(jnp.result_type(float))
+    return np.abs(
+        np.where(np.abs(values) < working.tiny, values, values - values.astype(working.dtype))
+    )
+
+
+def warn_if_coarse(rounding: np.ndarray, spread: np.ndarray, stacklevel: int) -> None:
+    """Warn if the largest `rounding` of any coordinate matters beside its range, `spread`."""
+    if np.any((spread > 0) & (rounding > _MOST_ROUNDING * spread)):
+        warnings.warn(
+            f"{jnp.result_type(float)} is too coarse for these samples' spread; subtract their "
+            'offset, rescale them, or call jax.config.update("jax_enable_x64", True)',
+            stacklevel=stacklevel + 1,
+        )
 
 
 def usable_prefix(samples: Array, length: Array) -> tuple[Array, Array, Array]:

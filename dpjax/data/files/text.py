@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from dpjax.cli.errors import InputError
-from dpjax.cli.tables.layout import MOST_TITLE_LINES, UNSPLIT, find_layout
-from dpjax.cli.tables.numbers import is_missing, is_value
+from dpjax.core.problems import Option, Part, Phrase, Place
+from dpjax.data.files.errors import TableError, refusal
+from dpjax.data.files.layout import MOST_TITLE_LINES, UNSPLIT, find_layout
+from dpjax.data.files.numbers import is_missing, is_value
 
 _QUOTE_REMEDY = 'remove it, or put the whole cell in quotes and write each quote inside it as ""'
 
@@ -53,14 +54,15 @@ def _read_lines(path: Path, skip_lines: int) -> tuple[list[str], int]:
         lines = path.read_text(encoding="utf-8-sig").split("\n")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{path}, line {line}: not UTF-8 text; save the file as CSV in UTF-8, "
-            "or name it .parquet if it is Parquet"
+        raise refusal(
+            Place(path, line),
+            "not UTF-8 text",
+            "save the file as CSV in UTF-8, or name it .parquet if it is Parquet",
         ) from error
     filled = [index for index in range(skip_lines, len(lines)) if lines[index].strip(" \t,;")]
     if not filled:
         below = f" below line {skip_lines}" if skip_lines else ""
-        raise InputError(f"{path}: the file is empty{below}; give a file with data")
+        raise refusal(Place(path), f"the file is empty{below}", "give a file with data")
     kept = lines[filled[0] : filled[-1] + 1]
     return [line if line.strip(" ") else "" for line in kept], filled[0] + 1
 
@@ -70,9 +72,11 @@ def _refuse_numbered_pairs(path: Path, lines: list[str], first_line: int) -> Non
     pairs = [re.fullmatch(r"(\d{1,9}),\d+", line) for line in lines[1:MOST_TITLE_LINES]]
     firsts = [int(pair[1]) for pair in pairs if pair]
     if len(firsts) == len(pairs) > 1 and all(b == a + 1 for a, b in pairwise(firsts)):
-        raise InputError(
-            f"{path}, line {first_line + 1}: {lines[1]!r} may be one number or two; pass "
-            f"--decimal-comma if it is one, or --skip-lines {first_line} if it is two"
+        raise refusal(
+            Place(path, first_line + 1),
+            f"{lines[1]!r} may be one number or two",
+            Phrase("pass ", Option("decimal", ","), " if it is one, or "),
+            Phrase(Option("skip_lines", first_line), " if it is two"),
         )
 
 
@@ -97,17 +101,20 @@ def _split(
             if len(row) < width or any(row[width:]):
                 raise _misfit(path, spanned, line, first_line, row, width)
             if len(spanned) > 1 and _are_rows(spanned, delimiter, row):
-                raise InputError(
-                    f'{path}, line {line}: a quote (") in {spanned[0][:60]!r} closes only on line '
-                    f"{line + len(spanned) - 1}, which makes one cell of several rows; remove "
-                    "both quotes, or the line breaks if it is one cell"
+                raise refusal(
+                    Place(path, line),
+                    f'a quote (") in {spanned[0][:60]!r} closes only on line '
+                    f"{line + len(spanned) - 1}, which makes one cell of several rows",
+                    "remove both quotes, or the line breaks if it is one cell",
                 )
             cells += row[:width]
             starts.append(line)
     except csv.Error as error:
-        raise InputError(
-            f'{path}, line {first_line + index}: {lines[index][:60]!r} has a stray quote ("), '
-            f"which does not close at the end of its cell; {_QUOTE_REMEDY}"
+        raise refusal(
+            Place(path, first_line + index),
+            f'{lines[index][:60]!r} has a stray quote ("), '
+            "which does not close at the end of its cell",
+            _QUOTE_REMEDY,
         ) from error
     return [cells[place::width] for place in range(width)], starts
 
@@ -132,13 +139,13 @@ def _are_rows(lines: list[str], delimiter: str, row: list[str]) -> bool:
 
 def _misfit(
     path: Path, lines: list[str], line: int, first_line: int, row: list[str], width: int
-) -> InputError:
+) -> TableError:
     fault = f"has {'fewer' if len(row) < width else 'more'} fields than line {first_line}"
-    remedy = "correct the line"
+    remedy: list[Part] = ["correct the line"]
     if len(lines) > 1 or any('"' in cell for cell in row):
-        fault, remedy = f'{fault}, and a quote (") that may be stray', _QUOTE_REMEDY
+        fault, remedy = f'{fault}, and a quote (") that may be stray', [_QUOTE_REMEDY]
     elif line - first_line < MOST_TITLE_LINES:
         if len(row) > width:
-            remedy += f", or pass --skip-lines {line - 1} if it is the header"
-        remedy += ", or pass --delimiter if the split is wrong"
-    return InputError(f"{path}, line {line}: {lines[0][:60]!r} {fault}; {remedy}")
+            remedy += ", or pass ", Option("skip_lines", line - 1), " if it is the header"
+        remedy += ", or pass ", Option("delimiter"), " if the split is wrong"
+    return refusal(Place(path, line), f"{lines[0][:60]!r} {fault}", *remedy)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from dpjax.cli.errors import InputError
-from dpjax.cli.tables.table import read_table
+from dpjax.data.files.errors import TableError
+from dpjax.data.files.table import open_table
 
 CLEAN = "day,value\nmon,1.5\ntue,\nwed,-1234.25\n"
 VALUES = [1.5, np.nan, -1234.25]
@@ -25,7 +25,7 @@ def save(tmp_path):
 
 
 def numbers(path, column=None, **options):
-    table = read_table(path, wanted=[column] if column else [], **options)
+    table = open_table(path, wanted=[column] if column else [], **options)
     return table.numbers(table.column_name(column))
 
 
@@ -77,7 +77,7 @@ def test_a_headerless_file_keeps_its_first_row(save, content, options, expected)
     ("content", "column", "message"),
     [
         (CLEAN, "price", "no column 'price'; choose from 'day', 'value'"),
-        ("a,b\n1,2\n", None, "--column with one of 'a', 'b'"),
+        ("a,b\n1,2\n", None, "column= with one of 'a', 'b'"),
         ("a,b\n1,2\noops,3\n", None, "2 columns hold numbers"),
         ("a,b\nx,y\n", None, "no columns hold numbers"),
         ("ab,AB\n1,2\n", "Ab", "matches the columns 'ab', 'AB'"),
@@ -92,17 +92,17 @@ def test_a_headerless_file_keeps_its_first_row(save, content, options, expected)
         ("a,b\n1,2\n\n3,4,5\n6,7,8\n", "a", "line 4: '3,4,5' has more fields than line 1"),
         ("a,b\n1,2\n3\n4,5\n", "a", "line 3: '3' has fewer fields"),
         ('a,b\n"x\ny",2\n3,4,5\n', "b", "line 4: '3,4,5'"),
-        ('b\n"1,234"\n', "b", "as 1.234, or pass --decimal-point to read it as 1234"),
+        ('b\n"1,234"\n', "b", "as 1.234, or pass decimal='.' to read it as 1234"),
         ("a;b\nx;987\ny;1.234\n", "b", "line 3, .*'1.234' may mark thousands"),
-        ("1,5\n2,5\n", None, "--decimal-comma"),
-        ("value\n1,5\n2,5\n", None, "--decimal-comma"),
+        ("1,5\n2,5\n", None, "decimal=','"),
+        ("value\n1,5\n2,5\n", None, "decimal=','"),
         ("mon,1\ntue,2\n", None, "may be a name or a sample"),
         (CLEAN + "Total,-1232.75\n", "value", "line 5, .*row of totals"),
         (b"a,b\ncaf\xe9,1\n", "b", "line 2: not UTF-8"),
     ],
 )
 def test_bad_input_gets_one_line_that_names_the_place(save, content, column, message):
-    with pytest.raises(InputError, match=message) as caught:
+    with pytest.raises(TableError, match=message) as caught:
         numbers(save(content), column)
     assert "data.csv" in str(caught.value)
     assert "\n" not in str(caught.value)
@@ -120,12 +120,12 @@ def test_a_decimal_comma_does_not_join_columns(save):
 
 
 def test_a_bad_line_far_down_is_found(save):
-    with pytest.raises(InputError, match="line 30002: '1,2,3'"):
-        read_table(save("a,b\n" + "1,2\n" * 30000 + "1,2,3\n"))
+    with pytest.raises(TableError, match="line 30002: '1,2,3'"):
+        open_table(save("a,b\n" + "1,2\n" * 30000 + "1,2,3\n"))
 
 
 def test_an_exact_name_wins_and_labels_keep_their_text(save):
-    table = read_table(save("x,X,country\n1,2,NA\n3,4, 007\n"))
+    table = open_table(save("x,X,country\n1,2,NA\n3,4, 007\n"))
     assert table.numbers("X").tolist() == [2, 4]
     assert table.numbers("x").dtype == np.float64
     assert table.labels(" Country ") == ["NA", "007"]
@@ -133,11 +133,11 @@ def test_an_exact_name_wins_and_labels_keep_their_text(save):
 
 @pytest.mark.parametrize("name", ["data.csv", "data.parquet"])
 def test_missing_files_and_directories(tmp_path, name):
-    with pytest.raises(InputError, match="No such file"):
-        read_table(tmp_path / name)
+    with pytest.raises(FileNotFoundError, match="No such file"):
+        open_table(tmp_path / name)
     (tmp_path / name).mkdir()
-    with pytest.raises(InputError, match="Is a directory"):
-        read_table(tmp_path / name)
+    with pytest.raises(IsADirectoryError, match="Is a directory"):
+        open_table(tmp_path / name)
 
 
 def save_parquet(tmp_path, query, name="data.parquet"):
@@ -160,25 +160,25 @@ def test_parquet_keeps_every_digit(tmp_path):
     query = "from (values (date '2024-01-31', 1 / 3), (null, null), (null, 'nan')) rows(day, value)"
     path = save_parquet(tmp_path, query)
     assert_array_equal(numbers(path, decimal=","), [1 / 3, np.nan, np.nan])
-    assert read_table(path).labels("day") == ["2024-01-31", "", ""]
+    assert open_table(path).labels("day") == ["2024-01-31", "", ""]
 
 
 def test_bad_parquet(save, tmp_path):
-    with pytest.raises(InputError, match="row 1, column 'x': 'inf'"):
+    with pytest.raises(TableError, match="row 1, column 'x': 'inf'"):
         numbers(save_parquet(tmp_path, "select 'inf'::double as x"))
-    with pytest.raises(InputError, match="no rows"):
-        read_table(save_parquet(tmp_path, "select 1 as x limit 0"))
-    with pytest.raises(InputError, match="not readable as Parquet"):
-        read_table(save(CLEAN, "text.parquet"))
+    with pytest.raises(TableError, match="no rows"):
+        open_table(save_parquet(tmp_path, "select 1 as x limit 0"))
+    with pytest.raises(TableError, match="not readable as Parquet"):
+        open_table(save(CLEAN, "text.parquet"))
 
 
 def test_only_parquet_needs_duckdb(save, monkeypatch):
     monkeypatch.setitem(sys.modules, "duckdb", None)
     assert_array_equal(numbers(save(CLEAN)), VALUES)
-    with pytest.raises(InputError, match=r'pip install "\.\[files\]"'):
-        read_table(save(CLEAN, "data.parquet"))
+    with pytest.raises(ImportError, match=r'pip install "\.\[files\]"'):
+        open_table(save(CLEAN, "data.parquet"))
 
 
 def test_importing_loads_neither_jax_nor_duckdb():
-    code = "import sys, dpjax.cli.tables.grouping; print({'jax', 'duckdb'} & set(sys.modules))"
+    code = "import sys, dpjax.data.files.grouping; print({'jax', 'duckdb'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
