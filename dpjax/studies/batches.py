@@ -2,8 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from dpjax.core.keys import plain
+from dpjax.studies.structure import Structure, inner_programs
 
 
 def default_width(program: ClosedJaxpr) -> int:
@@ -31,22 +30,8 @@ def _array_bytes(jaxpr: Any) -> Iterator[int]:
         for value in (variable.aval for variable in equation.outvars):
             if hasattr(value, "dtype"):
                 yield value.size * value.dtype.itemsize
-        for inner in _inner_programs(equation):
+        for inner in inner_programs(equation):
             yield from _array_bytes(inner)
-
-
-def _constants(program: Any) -> Iterator[Any]:
-    yield from getattr(program, "consts", ())
-    inputs = [each for equation in program.eqns for each in equation.invars]
-    outputs = getattr(program, "jaxpr", program).outvars
-    yield from (each.val for each in (*inputs, *outputs) if isinstance(each, Literal))
-    for equation in program.eqns:
-        for inner in _inner_programs(equation):
-            yield from _constants(inner)
-
-
-def _inner_programs(equation: Any) -> list[Any]:
-    return [each for each in jax.tree.leaves(equation.params) if hasattr(each, "eqns")]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,17 +65,9 @@ class Batches:
         """A row's replication and cell, and the last replication. The row may overflow int32."""
         return np.array([*divmod(row, self.num_cells), self.num_replications - 1], np.int32)
 
-    @functools.cached_property
-    def constants(self) -> str:
-        """A digest of each array that the program closes over. Newer JAX's text leaves them out."""
-        arrays = (each for each in _constants(self.program) if np.ndim(each))
-        return " ".join(hashlib.sha256(np.asarray(plain(a)).tobytes()).hexdigest() for a in arrays)
-
     def describe(self, key: Array, shape: tuple[int, ...]) -> dict[str, Any]:
         """Everything that decides the results' bits, by the name that a refusal gives it."""
-        text = jax.jit(jaxpr_as_fun(self.program)).lower(*self.program.in_avals).as_text()
-        text += self.constants
-        words = re.findall(r"[\w.+-]+", re.sub(r"[%@][\w#.]+", "", text))
+        structure = Structure(self.program)
         return {
             "number of replications": shape[0],
             "grid shape": list(shape[1:]),
@@ -99,8 +76,8 @@ class Batches:
             "JAX version": jax.__version__,
             "kind of device": jax.devices()[0].device_kind,
             "batch size": self.width,
-            "function or its settings": digest(" ".join(sorted(set(words)))),
-            "program": digest(text),
+            "function or its settings": structure.ingredients,
+            "program": structure.arrangement,
         }
 
     def _batch(self, key: Array, place: Array) -> list[Array]:
@@ -110,7 +87,3 @@ class Batches:
         replications = jnp.minimum(replication + cells // self.num_cells, last).astype(jnp.int32)
         one = functools.partial(jaxpr_as_fun(self.program), key)
         return jax.vmap(one)(replications, cells % self.num_cells)
-
-
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]

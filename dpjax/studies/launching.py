@@ -15,10 +15,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from dpjax.core.keys import plain, typed_like
 from dpjax.core.threads import Pool
-from dpjax.studies.batches import Batches, digest
+from dpjax.studies.batches import Batches
+from dpjax.studies.structure import Structure
 
-_PROGRAMS: dict[str, dict[Any, Any]] = {}
-_MOST_PROGRAMS = 16
 _ROWS = PartitionSpec("rows")
 
 
@@ -61,22 +60,22 @@ class Launcher:
 def _compile(step: Any, keys: dict[Any, Array], batches: Batches) -> dict[Any, Any]:
     """The program for each device, compiled side by side unless it is known already.
 
-    Going by the program's text means that a fresh lambda finds its code, while a function whose
-    globals have changed does not. Host callbacks are not in the text, so they are never reused.
+    Going by the traced program means that a fresh lambda finds its code, while a function whose
+    globals have changed does not.
     """
     place = batches.place(0)
-    text = step.lower(next(iter(keys.values())), place).as_text() + batches.constants
-    known: dict[Any, Any] = {}
-    if "callback" not in text:
-        name = digest(text)
-        known = _PROGRAMS[name] = _PROGRAMS.pop(name, {})
-        if len(_PROGRAMS) > _MOST_PROGRAMS:
-            del _PROGRAMS[next(iter(_PROGRAMS))]
+    known = _compiled_for(Structure(step.trace(next(iter(keys.values())), place).jaxpr))
     lowered = {device: step.lower(keys[device], place) for device in keys if device not in known}
     with Pool() as pool:
         compiled = pool.map(lambda program: program.compile(), lowered.values())
         known.update(zip(lowered, compiled, strict=True))
     return known
+
+
+@functools.lru_cache(maxsize=16)
+def _compiled_for(program: Structure) -> dict[Any, Any]:
+    """Where a program's code is kept, by device."""
+    return {}
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -56,7 +56,7 @@ def replicate(
     count = require_size("num_replications", num_replications, high=2**30)
     if not isinstance(grid, Mapping | None):
         raise TypeError("grid must be a dict of each setting's values; every combination is run")
-    settings = {name: _read_hyperparameter(name, values) for name, values in (grid or {}).items()}
+    settings = {name: _read_values(name, values) for name, values in (grid or {}).items()}
     shape = (count, *map(len, settings.values()))
     num_cells = require_size("the number of settings in the grid", math.prod(shape[1:]))
 
@@ -120,7 +120,7 @@ def _fill(
                 saver.save_if_due(storage)
 
 
-def _read_hyperparameter(name: str, values: Any) -> Any:
+def _read_values(name: str, values: Any) -> Any:
     try:
         values = np.asarray(values) if is_concrete(values) else jnp.asarray(values)
         if values.ndim and len(values) and values.dtype.kind in "biuf":

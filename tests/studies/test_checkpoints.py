@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
@@ -96,3 +98,20 @@ def test_a_checkpoint_from_before_results_gained_fields_is_run_again(tmp_path):
         run(file, fuller(draws(high=3.75)))
     with pytest.warns(UserWarning, match="gained fields"):
         np.testing.assert_array_equal(run(file, fuller(draws()))[1], first)
+
+
+def test_a_checkpoint_of_the_first_release_resumes(tmp_path):
+    def study(factor):
+        def scaled(key, scale):
+            return factor * scale * jax.random.key_data(key)[0]
+
+        return run(file, scaled)
+
+    file, saved = tmp_path / "study.npz", dp.load(Path(__file__).with_name("checkpoint_1.npz"))
+    here = {"JAX version": jax.__version__, "kind of device": jax.devices()[0].device_kind}
+    # Rows beyond the first batch are marked, to show that they are not computed again.
+    rows = np.where(np.arange(16) < 8, saved["rows"][0][:16], np.float32(-1))
+    dp.save(file, {"study": saved["study"] | here, "rows": [rows]})
+    with pytest.raises(ValueError, match="do not repeat"):
+        study(3.0)
+    np.testing.assert_array_equal(study(2.0).ravel(), [*rows, *saved["rows"][0][16:]])

@@ -130,9 +130,51 @@ def test_the_default_batch_narrows_as_the_arrays_grow(tmp_path, size, width):
     np.testing.assert_allclose(results[4], jax.random.normal(jax.random.fold_in(KEY, 4)), rtol=1e-6)
 
 
-def test_the_oldest_program_makes_way_and_is_compiled_again(monkeypatch):
-    monkeypatch.setattr(launching, "_PROGRAMS", {})
-    monkeypatch.setattr(launching, "_MOST_PROGRAMS", 1)
-    for value in 1.0, 2.0, 1.0:
-        assert dp.replicate(lambda key, value=value: jnp.asarray(value), KEY, 1) == value
-        assert len(launching._PROGRAMS) == 1
+def is_compiled_anew(function):
+    misses = launching._compiled_for.cache_info().misses
+    dp.replicate(function, KEY, 2)
+    return launching._compiled_for.cache_info().misses > misses
+
+
+def test_a_fresh_function_finds_its_code():
+    def fresh():
+        smooth = jax.custom_jvp(lambda x: jnp.tanh(x))
+        smooth.defjvps(lambda tangent, *_: tangent)
+        return lambda key: smooth(learn(key).posterior.mean())
+
+    assert [is_compiled_anew(fresh()) for _ in range(2)] == [True, False]
+
+
+def test_programs_that_differ_in_one_respect_share_no_code():
+    def on_host(value):
+        shape = jax.ShapeDtypeStruct((), jnp.float32)
+        return jax.pure_callback(lambda: np.float32(value), shape, vmap_method="sequential")
+
+    table = np.arange(3.0)
+    cases = [
+        (lambda x, y: x - y, 2),
+        (lambda x, y: y - x, -2),
+        (lambda x, y: x**2, 9),
+        (lambda x, y: x**3, 27),
+        (lambda x, y: y / 0.0, np.inf),
+        (lambda x, y: y / -0.0, -np.inf),
+        (lambda x, y: jax.jit(lambda y: (y * table).sum())(y), 3),
+        (lambda x, y: jax.jit(lambda y: (y * (2 * table)).sum())(y), 6),
+        (lambda x, y: on_host(4), 4),
+        (lambda x, y: on_host(5), 5),
+    ]
+    for function, expected in cases:
+        results = dp.replicate(
+            lambda key, x, y, function=function: function(x, y),
+            KEY,
+            1,
+            grid={"x": [3.0], "y": [1.0]},
+        )
+        assert results.item() == expected
+
+
+def test_code_follows_the_generator_s_configuration():
+    for partitionable in True, False:
+        with jax.threefry_partitionable(partitionable):
+            drawn = dp.replicate(lambda key: jax.random.bits(key, (3,)), KEY, 1)[0]
+            np.testing.assert_array_equal(drawn, jax.random.bits(jax.random.fold_in(KEY, 0), (3,)))
