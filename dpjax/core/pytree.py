@@ -50,6 +50,9 @@ class Pytree:
     _children: ClassVar[tuple[str, ...]]
     _statics: ClassVar[tuple[str, ...]]
 
+    _is_saved: ClassVar[bool] = True
+    """False for a class that is never part of a result, and so no part of the file format."""
+
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, eq=False, init="__init__" not in vars(cls))(cls)
         fields = dataclasses.fields(cast(Any, cls))
@@ -72,7 +75,7 @@ class Pytree:
             return node
 
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
-        if cls.__module__.startswith("dpjax."):
+        if cls.__module__.startswith("dpjax.") and cls._is_saved:
             register(cls)
 
     def __post_init__(self) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 from typing import Any
 
 from jax import Array
@@ -22,6 +23,19 @@ class Options:
     method: Any = None
     mask: Any = None
     progress: bool | None = None
+    checkpoint: str | os.PathLike[str] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.checkpoint, str | os.PathLike | None):
+            raise TypeError(f"checkpoint must be a file's name; got {self.checkpoint!r}")
+
+    def refuse_checkpoint(self, method: Any) -> None:
+        """For a method that is no Markov chain."""
+        if self.checkpoint is not None:
+            raise ValueError(
+                f"checkpoint= is for Markov chains, and {type(method).__name__} is not one; drop "
+                "it, and keep the finished fit with dpjax.save"
+            )
 
     def sizes(
         self, num_chains: int, num_warmup: int, num_draws: int, thin: int = 1
@@ -45,6 +59,6 @@ def fit_model(model: Any, key: Array, y: Any, x: Any, options: Options) -> Any:
 
 
 @functools.singledispatch
-def extend_fit(fit: Any, num_draws: int, progress: bool | None) -> Any:
+def extend_fit(fit: Any, num_draws: int, options: Options) -> Any:
     """Lengthen a fit's chains. A kind of fit joins `extend` by `@extend_fit.register(Kind)`."""
     raise ValueError(f"extend cannot continue a {type(fit).__name__}; it takes a result of infer")

@@ -1,5 +1,6 @@
 """The front door to every model's inference."""
 
+import os
 import warnings
 from typing import Any
 
@@ -26,13 +27,14 @@ def infer(
     mask: Any = None,
     thin: int | None = None,
     progress: bool | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> Any:
     """The posterior of a model given the rows of `y`, and of `x` if the model has covariates.
 
     Each kind of model has its own methods, default sizes and type of fit. A `Mixture` gets a `Fit`,
     by default of 4 chains with 500 sweeps of warmup and 1,000 draws each.
 
-    If the slots for clusters run out they are grown, and chains that disagree draw a
+    A truncation level that binds is raised, and chains that disagree draw a
     `ConvergenceWarning`. Under `jit`, `vmap` or `replicate` neither is possible: a full buffer sets
     a flag for `check`.
 
@@ -44,15 +46,36 @@ def infer(
             mixture's default is collapsed for few rows or very many clusters, otherwise blocked.
         mask: True for the rows that are present; or entries, for `Normal`, `Poisson`, `Bernoulli`.
         progress: whether to show a bar; by default, for long work on a terminal.
+        checkpoint: a file in which Markov chains save their progress. The same call resumes from
+            it, and on a CPU gives the fit of an uninterrupted run, bit for bit.
+
+    Returns:
+        The model's kind of fit, whose draws have the leading axes [chains, draws].
     """
     make_room()
-    options = Options(num_chains, num_warmup, num_draws, thin, method, mask, progress)
+    options = Options(num_chains, num_warmup, num_draws, thin, method, mask, progress, checkpoint)
     return _reported(fit_model(model, read_key(key), y, x, options))
 
 
-def extend(fit: Any, num_draws: int, *, progress: bool | None = None) -> Any:
-    """The fit with more draws from each chain, as if it had been run for longer."""
-    return _reported(extend_fit(fit, require_size("num_draws", num_draws), progress))
+def extend(
+    fit: Any,
+    num_draws: int,
+    *,
+    progress: bool | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+) -> Any:
+    """The fit with more draws from each chain, as if it had been run for longer.
+
+    Args:
+        fit: a result of `infer` by a Markov chain, with draws [chains, draws].
+        num_draws: to add to each chain.
+        progress, checkpoint: as for `infer`.
+
+    Returns:
+        A fit of the same kind, with draws [chains, draws + `num_draws`].
+    """
+    options = Options(progress=progress, checkpoint=checkpoint)
+    return _reported(extend_fit(fit, require_size("num_draws", num_draws), options))
 
 
 def _reported(fit: Any) -> Any:

@@ -88,7 +88,7 @@ class Encoder:
             self.parts.append(Part(place, name, value, None, []))
             return {"foreign": name}
         children, structure = jax.tree.flatten(value, is_leaf=lambda node: node is not value)
-        names = _child_names(structure)
+        names = child_names(structure)
         self.parts.append(Part(place, name, value, structure, names))
         return {
             "foreign": name,
@@ -194,7 +194,7 @@ def _to_device(array: np.ndarray, place: str) -> jax.Array:
     return jnp.asarray(array)
 
 
-def _child_names(structure: Any) -> list[str]:
+def child_names(structure: Any) -> list[str]:
     """Attribute names where there are any, else positions.
 
     NumPyro lists a distribution's parameters in an order that changes from process to process.

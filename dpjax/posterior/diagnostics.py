@@ -34,12 +34,6 @@ class Diagnostics:
     @property
     def trouble(self) -> str:
         """What is wrong and what to do; empty if R-hat is at most 1.1 and each size at least 50."""
-        return self._advised(
-            "take more draws with dpjax.extend(fit, n), or raise num_warmup or thin"
-        )
-
-    def _advised(self, remedy: str) -> str:
-        """The `trouble`, with this remedy for chains that have not mixed."""
         if undefined := [name for name, value in self.r_hat.items() if np.isnan(value)]:
             return (
                 f"{', '.join(undefined[:3])} came out NaN or infinite, so convergence cannot be "
@@ -55,6 +49,7 @@ class Diagnostics:
             any(name.startswith("log_density") for name in each) for each in (self.mean, bad)
         ]
         more += ", though they agree on the density" * (densities == [True, False])
+        remedy = "take more draws with dpjax.extend(fit, n), or raise num_warmup or thin"
         return f"the chains have not mixed in {', '.join(bad[:3])}{more}; {remedy}" if bad else ""
 
     def _table(self, sampled: bool = True) -> list[str]:

@@ -114,7 +114,8 @@ class UrnFit(Fit):
 
     Attributes:
         labels: each row's cluster, numbered by birth, shape [chains, draws, N].
-        filtered: with the particle method, the filter's last state, which `Particle.step` takes.
+        method: the one that made the draws. Where a filter's own would be degenerate, a chain.
+        filtered: if a filter ran, its last state, which `Particle.step` takes.
     """
 
     if TYPE_CHECKING:
@@ -133,12 +134,6 @@ class UrnFit(Fit):
         """The T times of the draws, ascending, in the user's units."""
         times, units = self.draws.times[..., 0, 0, :], self.model.covariate_units
         return times if units is None else units.outward(times)
-
-    @property
-    def _trouble(self) -> str:
-        if self.filtered is None or self.keys is None:
-            return super()._trouble
-        return self.diagnostics()._advised("raise num_draws or thin, or drop method=")
 
     @property
     def num_living(self) -> Array:
@@ -174,7 +169,8 @@ class UrnFit(Fit):
         text = f"{living.shape[-1]:,} times, with {living.mean():.1f} clusters alive on average"
         if self.filtered is None:
             return text
-        return f"{text}; log evidence {float(self.log_evidence):.2f}"
+        text += f"; log evidence {float(self.log_evidence):.2f} by the particle filter"
+        return text + ", and draws by a Markov chain" * (self.keys is not None)
 
 
 class Forecast(Predicting):

@@ -5,7 +5,7 @@ import pytest
 import dpjax as dp
 from dpjax import components, inference, weights
 from dpjax.data.rows import Rows
-from dpjax.inference.driver import more_slots
+from dpjax.inference.driver import next_capacity
 from dpjax.inference.mixtures import chains, growth
 from dpjax.posterior.draws import Draws
 from dpjax.weights.base import UrnState
@@ -41,8 +41,8 @@ def test_the_default_turns_to_collapsed_sweeps_once_blocked_ones_need_too_many_s
 
 
 def test_steps_follow_the_shortfall_and_keep_to_the_bound():
-    assert [more_slots(32, 1000, excess) for excess in (2, 50, 5000)] == [48, 64, 96]
-    assert [more_slots(32, most, 50) for most in (40, 32, 8)] == [40, 32, 32]
+    assert [next_capacity(32, 1000, excess) for excess in (2, 50, 5000)] == [48, 64, 96]
+    assert [next_capacity(32, most, 50) for most in (40, 32, 8)] == [40, 32, 32]
 
 
 def bound(num_rows, capacity, clusters, log_leftover, num_draws=1000):

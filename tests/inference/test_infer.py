@@ -86,15 +86,11 @@ def test_refusals(options, message):
 @pytest.mark.long
 def test_growth_between_draws_keeps_the_earlier_ones():
     tight = small.run(130, concentration=1e-3 - small.DISCOUNT, method=inference.Collapsed(4))
-    runner = chains.MixtureChains(
-        tight.method, tight.model._for_compiling(), tight.rows, tight.keys, tight.state, False
-    )
-    runner.draws, runner.labels = [tight.draws], [tight.labels]
-    assert runner._grow((jax.device_get(tight.draws), None))
-    draws, labels = runner.gathered()
-    wide = dp.extend(
-        tight.replace(method=runner.method, state=runner.state, draws=draws, labels=labels), 130
-    )
+    old = chains.MixtureKernel(tight.method, tight.model._for_compiling(), tight.rows, False)
+    new = old.resized(12)
+    draws, labels = new.padded((tight.draws, tight.labels), old)
+    state = new.grown(tight.keys, tight.state)
+    wide = dp.extend(tight.replace(method=new.method, state=state, draws=draws, labels=labels), 130)
     sizes = (np.asarray(wide.labels)[..., None] == np.arange(wide.method.capacity)).sum(2)
     np.testing.assert_array_equal(wide.draws.sizes, sizes)
     before, after = (small.by_draw(fit, "pdf", small.REAL) for fit in (tight, wide))

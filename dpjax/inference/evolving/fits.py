@@ -1,6 +1,5 @@
 """What `infer` and `extend` do with a `PolyaUrn`."""
 
-import warnings
 from typing import Any
 
 import jax
@@ -9,14 +8,16 @@ import numpy as np
 from jax import Array, lax
 
 from dpjax.core.compiling import tuned_jit
-from dpjax.core.pytree import is_concrete, on_device
+from dpjax.core.pytree import is_concrete
 from dpjax.core.status import Status, checked, flag, flag_invalid
 from dpjax.core.threefry import unrolled
+from dpjax.core.warning import warn
 from dpjax.data.reading import as_covariates, in_order, read_rows
 from dpjax.data.rows import Rows
 from dpjax.distributions.base import Distribution
+from dpjax.inference.driver import Chains, extend_chains, run_chains
 from dpjax.inference.evolving import chains, paths
-from dpjax.inference.evolving.chains import UrnChain, UrnChains
+from dpjax.inference.evolving.chains import UrnChain, UrnKernel
 from dpjax.inference.evolving.gibbs import UrnGibbs
 from dpjax.inference.evolving.metropolis import ParticleMetropolis
 from dpjax.inference.evolving.particle import Particle
@@ -51,28 +52,29 @@ def _fit(model: PolyaUrn, key: Array, y: Any, x: Any, options: Options) -> UrnFi
 
     method = _choose(options.method, model, np.ptp(times[present]))
     if isinstance(method, Particle):
+        options.refuse_checkpoint(method)
         chain = _choose(None, model, np.ptp(times[present]))
         return _filtered(key, method, chain, model, rows, status, series, options)
     method._require_support(model)
     if isinstance(method, UrnGibbs) and _outliving(model, np.ptp(times[present])) == 1:
         raise ValueError("at a survival of 1, UrnGibbs cannot move earlier rows; drop method=")
-    num_chains, num_warmup, num_draws, thin = options.sizes(*method._default_sizes)
-    running = UrnChains.started(key, method, model._for_compiling(), series, num_chains)
-    running.run(num_warmup, num_draws, thin, options.progress)
-    return _gathered(model, rows, status, running, thin)
+    kernel = UrnKernel.of(method, model._for_compiling(), series)
+    sizes = options.sizes(*method._default_sizes)
+    ran = run_chains(kernel, key, sizes, options, model=model, data=rows, method=method)
+    return _gathered(model, rows, status, ran)
 
 
 @extend_fit.register(UrnFit)
-def _extend(fit: UrnFit, num_draws: int, progress: bool | None) -> UrnFit:
+def _extend(fit: UrnFit, num_draws: int, options: Options) -> UrnFit:
     if not isinstance(fit.method, UrnChain) or np.ndim(fit.status) or not is_concrete(fit):
         raise ValueError("extend takes one fit by a Markov chain, outside jit and vmap")
-    assert fit.keys is not None
     model: Any = fit.model
     series = arranged(model, fit.rows.y, fit.rows.x, fit.rows.mask)
-    running = UrnChains(fit.method, model._for_compiling(), series, fit.keys, fit.state)
-    running.kept = [(fit.draws, fit.labels, np.zeros(fit.draws.overflow.shape, np.int32))]
-    running.run(0, num_draws, fit.thin, progress)
-    return _gathered(model, fit.rows, fit.status, running, fit.thin)
+    kernel = UrnKernel(fit.method, model._for_compiling(), series)
+    kept = (fit.draws, fit.labels, np.zeros(fit.draws.overflow.shape, np.int32)), None
+    begun = Chains(kernel, fit.keys, fit.state, fit.thin, fit.state.sweep[0], (kept,))
+    ran = extend_chains(begun, num_draws, options, fit)
+    return _gathered(model, fit.rows, fit.status, ran).replace(filtered=fit.filtered)
 
 
 def _choose(method: Any, model: PolyaUrn, span: float) -> Any:
@@ -107,7 +109,7 @@ def _filtered(
     series: Series,
     options: Options,
 ) -> UrnFit:
-    """Draws from the filter's genealogy or, if too few ancestors remain, from one chain."""
+    """Draws from the filter's genealogy or, with a warning, from one chain."""
     _, num_warmup, num_draws, thin = options.sizes(1, chain._default_sizes[1], 500, 2)
     bare, (filter_key, draw_key) = model._for_compiling(), jax.random.split(key)
     on_host = is_concrete(key, method, bare, series)
@@ -129,23 +131,31 @@ def _filtered(
             f"the particles' weights collapsed to {fewest:.1f} effective ones at row {row}, so "
             "the evidence is probably too low; raise inference.Particle(num_particles=)"
         )
-        warnings.warn(message, ConvergenceWarning, stacklevel=5)
+        warn(message, ConvergenceWarning)
 
     if on_host and traced.effective_paths >= min(_FEWEST_PATHS, num_draws / 4):
         chains.require_room(bare, series, method.capacity, num_draws)
         draws, labels, flags = tuned_jit(_record, True)(draw_key, bare, series, traced.paths)
         status = _status(status, flags, draws.overflow)
         return UrnFit(model, rows, draws, labels, method, None, None, status, 1, 1, False, state)
-    running = UrnChains.started(draw_key, chain, bare, series, 1)
-    running.run(num_warmup, num_draws, thin, options.progress)
-    return _gathered(model, rows, status, running, thin).replace(method=method, filtered=state)
+    cause = "under jit and vmap the filter's genealogy cannot be judged"
+    if on_host:
+        cause = f"the filter's paths have only {float(traced.effective_paths):.1f} ancestors"
+    warn(
+        f"{cause}, so the draws are from one chain of {type(chain).__name__}, which is the fit's "
+        "method; its log_evidence is the filter's. For the filter's own draws, raise "
+        "inference.Particle(num_particles=) or shorten the series",
+        ConvergenceWarning,
+    )
+    kernel, sizes = UrnKernel.of(chain, bare, series), (1, num_warmup, num_draws, thin)
+    ran = run_chains(kernel, draw_key, sizes, options)
+    return _gathered(model, rows, status, ran).replace(filtered=state)
 
 
-def _gathered(model: PolyaUrn, rows: Rows, status: Array, running: UrnChains, thin: int) -> UrnFit:
-    draws, labels, flags = running.gathered()
-    status, state = _status(status, flags, draws.overflow), on_device(running.state)
-    fields = running.method, state, running.keys, status
-    return UrnFit(model, rows, draws, labels, *fields, thin, 1, False, None)
+def _gathered(model: PolyaUrn, rows: Rows, status: Array, ran: Chains) -> UrnFit:
+    (((draws, labels, flags), _),) = ran.kept
+    fields = ran.kernel.method, ran.state, ran.keys, _status(status, flags, draws.overflow)
+    return UrnFit(model, rows, draws, labels, *fields, ran.thin, 1, False, None)
 
 
 def _trace(method: Particle, key: Array, model: PolyaUrn, series: Series, count: int) -> Any:

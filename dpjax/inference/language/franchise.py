@@ -95,11 +95,11 @@ def advance(
 ) -> Restaurants:
     """`count` sweeps, numbered from `first`. A sweep's key follows from its number."""
 
-    def sweep(number: Array, chain: Restaurants) -> Restaurants:
-        sweep_key, learning = jax.random.fold_in(unrolled(key), number), number >= SETTLING_SWEEPS
-        return _sweep(sweep_key, state.replace(chain=chain), model, learning)
+    def turn(number: Array, chain: Restaurants) -> Restaurants:
+        sweep_key = jax.random.fold_in(unrolled(key), number)
+        return sweep(sweep_key, state.replace(chain=chain), model, number)
 
-    return lax.fori_loop(first, first + count, sweep, state.chain)
+    return lax.fori_loop(first, first + count, turn, state.chain)
 
 
 def _fewest_tables(tree: ContextTree) -> TokenSeating:
@@ -124,7 +124,7 @@ def _arrange(tree: ContextTree) -> tuple[ChoiceLayout, Census]:
     return layout, census
 
 
-def _sweep(key: Array, state: FranchiseState, model: LanguageModel, learning: Array) -> Restaurants:
+def sweep(key: Array, state: FranchiseState, model: LanguageModel, number: Array) -> Restaurants:
     follower_key, value_key, seat_key = jax.random.split(key, 3)
     (seating, old), layout, census = state.chain, state.layout, state.census
     edges = model.given(old)._edges(census.above, census.depths)
@@ -140,7 +140,7 @@ def _sweep(key: Array, state: FranchiseState, model: LanguageModel, learning: Ar
             lambda new: jnp.sum(terms(new._edges(census.above, census.depths)) - current),
         )
 
-    values = lax.cond(learning, learn, lambda: old)
+    values = lax.cond(number >= SETTLING_SWEEPS, learn, lambda: old)
     edges, base = model.given(values)._edges(census.above, census.depths), 1 / model.vocabulary_size
     return Restaurants(reseat(seat_key, seating, followers, layout, edges, base), values)
 

@@ -10,10 +10,11 @@ from jax import Array
 from dpjax.core.pytree import is_concrete, require
 from dpjax.core.status import Status, flag
 from dpjax.data.reading import read_rows
+from dpjax.inference.driver import Chains, extend_chains, run_chains
 from dpjax.inference.fitting import Options, extend_fit, fit_model
 from dpjax.inference.mixtures.approximating import approximate
 from dpjax.inference.mixtures.blocked import Blocked, Slice
-from dpjax.inference.mixtures.chains import MOST_BLOCKED_SLOTS, MixtureChains
+from dpjax.inference.mixtures.chains import MOST_BLOCKED_SLOTS, MixtureKernel
 from dpjax.inference.mixtures.collapsed import Collapsed
 from dpjax.inference.mixtures.gibbs import FEW_ROWS, Gibbs, integrates_out, seats_quickly
 from dpjax.inference.mixtures.method import Method
@@ -29,7 +30,7 @@ def _fit_mixture(model: Mixture, key: Array, y: Any, x: Any, options: Options) -
     model, method, progress = model._labelled(y, x), options.method, options.progress
     rows, status = read_rows(model, y, x, options.mask)
     thin = model.weights._default_thin(len(rows))
-    num_chains, num_warmup, num_draws, thin = options.sizes(4, 500, 1000, thin)
+    _, num_warmup, num_draws, _ = sizes = options.sizes(4, 500, 1000, thin)
     require(model.weights.fit_requirements(rows.x))
     chosen = _choose(method, model, len(rows))._prepared(model, len(rows))
     model._warn_of_regressed_codes(rows)
@@ -37,27 +38,27 @@ def _fit_mixture(model: Mixture, key: Array, y: Any, x: Any, options: Options) -
     if not is_concrete(key, model, rows):
         model._require_traceable()
     if isinstance(chosen, Variational):
+        options.refuse_checkpoint(chosen)
         chosen, state, draws, labels = approximate(key, chosen, bare, rows, num_draws, progress)
         status = _status(status, state.status, draws.overflow, 0.0)
         return Fit(model, rows, draws, labels, chosen, state, None, status, 1, 0, False)
 
     assert isinstance(chosen, Gibbs)
-    chains = MixtureChains.started(key, chosen, bare, rows, num_chains, num_warmup, method is None)
-    chains.run(num_warmup, num_draws, thin, progress)
-    return _finished(model, chains, status, thin)
+    kernel = MixtureKernel(chosen, bare, rows, method is None, num_warmup)
+    called = {"model": model, "data": rows, "method": (chosen, kernel.automatic)}
+    return _finished(model, run_chains(kernel, key, sizes, options, **called), status)
 
 
 @extend_fit.register(Fit)
-def _extend_mixture(fit: Fit, num_draws: int, progress: bool | None) -> Fit:
+def _extend_mixture(fit: Fit, num_draws: int, options: Options) -> Fit:
     if fit.keys is None or np.ndim(fit.status):
         raise ValueError("extend takes one fit by a Markov chain; vmap it over several")
     bare = fit.model._for_compiling(fit.rows.x, fit.rows.y)
-    chains = MixtureChains(
-        fit.method, bare, fit.rows, fit.keys, fit.state, fit.automatic, fit.label_stride
+    kernel, kept = MixtureKernel(fit.method, bare, fit.rows, fit.automatic), (fit.draws, fit.labels)
+    chains = Chains(
+        kernel, fit.keys, fit.state, fit.thin, fit.state.sweep[0], (kept,), fit.label_stride
     )
-    chains.draws, chains.labels = [fit.draws], [fit.labels]
-    chains.run(0, num_draws, fit.thin, progress)
-    return _finished(fit.model, chains, fit.status, fit.thin)
+    return _finished(fit.model, extend_chains(chains, num_draws, options, fit), fit.status)
 
 
 def _choose(method: str | Method | None, model: Mixture, num_rows: int) -> Method:
@@ -77,22 +78,12 @@ def _choose(method: str | Method | None, model: Mixture, num_rows: int) -> Metho
     return blocked
 
 
-def _finished(model: Mixture, chains: MixtureChains, status: Array, thin: int) -> Fit:
-    draws, labels = chains.gathered()
-    status = _status(status, chains.state.status, draws.overflow, chains.tolerance)
-    return Fit(
-        model,
-        chains.rows,
-        draws,
-        labels,
-        chains.method,
-        chains.state,
-        chains.keys,
-        status,
-        thin,
-        chains.label_stride,
-        chains.automatic,
-    )
+def _finished(model: Mixture, chains: Chains, status: Array) -> Fit:
+    kernel, ((draws, labels),) = chains.kernel, chains.kept
+    assert isinstance(kernel, MixtureKernel)
+    status = _status(status, chains.state.status, draws.overflow, kernel.tolerance)
+    fields = kernel.method, chains.state, chains.keys, status, chains.thin, chains.stride
+    return Fit(model, kernel.data, draws, labels, *fields, kernel.automatic)
 
 
 @jax.jit

@@ -36,6 +36,7 @@ def _fit(model: Segmentation, key: Array, y: Any, x: Any, options: Options) -> S
     lengths = tuple(map(len, x)) if is_several(x) else (len(x),)
     on_host = is_concrete(key, model, data, options.method)
     method = _choose(options.method, on_host)
+    options.refuse_checkpoint(method)
     start = method if isinstance(method, LayerVariational) else method.start
     found = tuned_jit(_approximate, on_host)(start, key, model, data)
     fields: Any = *found, lengths

@@ -132,10 +132,15 @@ def test_other_fits_match_enumeration_and_grow_their_slots(model, method):
 
 
 @long
-def test_collapsed_weights_warn_and_a_chain_gives_the_draws(float64):
-    with pytest.warns(dp.ConvergenceWarning, match="weights collapsed to .* at row"):
+def test_a_degenerate_filter_warns_and_names_the_chain_that_gives_the_draws(float64):
+    with pytest.warns(dp.ConvergenceWarning) as caught:
         fit = dp.infer(KEY, exact.model(), Y, X, num_draws=1600, method=Particle(3, 5))
-    assert fit.keys is not None
+    assert "weights collapsed to" in str(caught[0].message)
+    assert "from one chain of UrnGibbs" in str(caught[1].message)
+    assert {each.filename for each in caught} == {__file__}
+    assert isinstance(fit.method, UrnGibbs)
+    assert "UrnGibbs method" in fit.summary()
+    assert dp.extend(fit, 5).log_evidence == fit.log_evidence
     assert fit.draws.times.dtype == np.float64
     assert_exact(fit, exact.model())
 
