@@ -15,7 +15,7 @@ from dpjax.cli.arguments.parser import parse
 from dpjax.cli.errors import InputError
 from dpjax.cli.notes import warnings_as_notes
 from dpjax.cli.wording import message_of
-from dpjax.data.files.errors import TableError
+from dpjax.data.files.errors import ReadError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with interrupts.watching(owns_process=argv is None):
             _run(parse(argv))
-    except (InputError, TableError) as error:
+    except (InputError, ReadError) as error:
         print("dpjax:", *message_of(error).splitlines(), file=sys.stderr)
         return 2
     except KeyboardInterrupt:

@@ -32,7 +32,7 @@ class Status(enum.IntFlag):
     OVERFLOW = 16
     """The samples' squares overflowed."""
     SLOTS_FULL = 32
-    """A fit had too few slots for its clusters."""
+    """A fit's truncation level was too low for its clusters."""
     NUMERICAL = 64
     """An atom became NaN, or no cluster could explain some row."""
     SPREAD_LOST = 128
@@ -57,7 +57,7 @@ _ADVICE = {
     ),
     Status.OVERFLOW: "the samples' squares overflowed; rescale them or enable float64",
     Status.SLOTS_FULL: (
-        "the slots for clusters ran out; pass a method with a larger capacity, such as "
+        "the truncation level was too low; pass a method with a larger capacity, such as "
         "inference.Blocked(capacity=128), or for a large discount use the collapsed method"
     ),
     Status.NUMERICAL: (
@@ -102,6 +102,20 @@ def check(results: Any) -> None:
 
     It also reads a `status` that was returned without its result: alone, or under that name in a
     dict, named tuple or dataclass. Call it outside `jit` and `vmap`.
+
+    Args:
+        results: any result, or a pytree of them, with any leading axes of replications.
+
+    Example:
+        >>> import jax
+        >>> import dpjax as dp
+        >>> prior = dp.DirichletProcess(dp.distributions.Normal())
+        >>> posteriors = jax.vmap(prior.update)(jax.numpy.array([1.0, float("nan")]))
+        >>> try:
+        ...     dp.check(posteriors)
+        ... except dp.StatusError as error:
+        ...     print(str(error)[:31])
+        replication 1: a sample was NaN
     """
     flags = [results] if _may_be_status(results) else statuses(results)
     raise_failures(flags)

@@ -75,7 +75,7 @@ def choose(uniforms: Array, log_weights: Array) -> Array:
         through = jnp.cumsum(weights)
         total, index = through[-1], jnp.sum(through < uniforms * through[-1], dtype=jnp.int32)
     else:
-        # First a group of slots, then a slot within it by a rescaled uniform.
+        # First a group of categories, then one within it by a rescaled uniform.
         size = 16
         padding = [(0, -len(weights) % size)] + [(0, 0)] * (weights.ndim - 1)
         groups = jnp.pad(weights, padding).reshape(-1, size, *weights.shape[1:])

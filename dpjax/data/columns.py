@@ -71,6 +71,10 @@ class Column:
         """Likewise, as numbers or text for a report."""
         return self.alone(cells).tolist()
 
+    def notes(self, cells: np.ndarray) -> list[str]:
+        """What may surprise the user in the cells that are kept."""
+        return []
+
 
 class Numbers(Column):
     holds = "numbers"
@@ -134,6 +138,8 @@ class Groups(Column):
 
     def read(self) -> np.ndarray:
         table, texts = self.table, self.table.filled(self.name)
+        if not texts:
+            raise table.emptiness(self.name)
         self.is_dated = self.calendar != _PLAIN and Dates.suits(table, self.name, self.calendar)
         if self.is_dated:
             dates = Dates(table, self.name, self.calendar)
@@ -164,6 +170,15 @@ class Groups(Column):
         else:
             labels = np.array([self.spellings[each] for each in self.groups], object)
         return labels[cells.astype(int)]
+
+    def notes(self, cells: np.ndarray) -> list[str]:
+        seen: dict[str, str] = {}
+        for name in (str(self.groups[code]) for code in np.unique(cells).astype(int)):
+            letters = "".join(filter(str.isprintable, "".join(name.casefold().split())))
+            if (first := seen.setdefault(letters, name)) != name and not self.like:
+                pair = f"{first[:40]!r} and {name[:40]!r}"
+                return [f"{pair} count as different groups; respell one to join them"]
+        return []
 
 
 TYPES: dict[str, type[Column]] = {"date": Dates, "number": Numbers, "group": Groups}

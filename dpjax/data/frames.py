@@ -77,11 +77,13 @@ def reading_notes(columns: Sequence[Column], rows: np.ndarray, file: str) -> lis
     """What had to be inferred in the `file`, and what is lost by keeping only these rows."""
     table = columns[0].table
     skipped = np.setdiff1d(np.arange(len(table)), rows)
-    return table.notes + [
-        f"skipped {len(skipped):,} row{'s' * (len(skipped) > 1)} with an empty cell in {file}, "
-        f"first at {table.position(int(first))}"
-        for first in skipped[:1]
-    ]
+    notes = table.notes + [note for each in columns for note in each.notes(each.cells[rows])]
+    if len(skipped):
+        notes.append(
+            f"skipped {len(skipped):,} row{'s' * (len(skipped) > 1)} with an empty cell in {file}, "
+            f"first at {table.position(int(skipped[0]))}"
+        )
+    return notes
 
 
 def read_table(
@@ -116,10 +118,12 @@ def read_table(
         [rows, 2] that keeps its columns' names. Presets, `infer` and fits take either.
 
     Example:
-        >>> import pathlib
+        >>> import pathlib, tempfile
         >>> import dpjax as dp
-        >>> _ = pathlib.Path("costs.csv").write_text("site;cost\\nnorth;1.5\\nsouth;2.25\\n")
-        >>> table = dp.read_table("costs.csv", ["cost", "site"], types={"site": "group"})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     file = pathlib.Path(folder, "costs.csv")
+        ...     _ = file.write_text("site;cost\\nnorth;1.5\\nsouth;2.25\\n")
+        ...     table = dp.read_table(file, ["cost", "site"], types={"site": "group"})
         >>> table["cost"].tolist(), table["site"].tolist()
         ([1.5, 2.25], ['north', 'south'])
     """

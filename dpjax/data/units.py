@@ -58,12 +58,12 @@ class Units(Pytree):
             )
 
     def inward(self, values: Any) -> Any:
-        """From the data's units to the model's."""
+        """Values [..., D] or [...], from the data's units to the model's, in the same shape."""
         values, origin, scale = self._beside(values)
         return (values - origin) / scale
 
     def outward(self, values: Any) -> Any:
-        """From the model's units to the data's."""
+        """Likewise, from the model's units to the data's."""
         values, origin, scale = self._beside(values)
         return origin + scale * values
 

@@ -19,7 +19,7 @@ from dpjax.distributions.learnable import Values, constrain, unconstrain
 
 
 class Chart(NamedTuple):
-    """Functions of the components, with no priors in their settings, and one atom.
+    """Functions of the components, with no priors on their hyperparameters, and one atom.
 
     Attributes:
         to_free: the atom's coordinates.

@@ -32,7 +32,15 @@ def log_density(
 ) -> "LogDensity":
     """The model cut to `capacity` atoms, the last of which takes all the remaining weight.
 
-    `y`, `x` and `mask` are as for `infer`.
+    Args:
+        model: a mixture with `Dirichlet` or `PitmanYor` weights.
+        y: as for `infer`, shape [rows, ...].
+        x: likewise, if the components take covariates.
+        capacity: the truncation level K.
+        mask: as for `infer`.
+
+    Returns:
+        A `LogDensity`, which takes a position and gives one number.
     """
     Method()._require_support(model)
     require_sticks(model.weights)
@@ -57,7 +65,7 @@ class LogDensity(Pytree):
 
     Attributes:
         log_volume: what the change of units takes off the density of all rows.
-        status: failure flags for traced data or settings; see `dpjax.check`.
+        status: failure flags for traced data or hyperparameters; see `dpjax.check`.
     """
 
     model: Mixture
@@ -83,7 +91,7 @@ class LogDensity(Pytree):
 
 @jax.jit
 def _constrained(density: LogDensity, position: Position) -> tuple[dict[str, Any], Any, Array]:
-    """What `constrain` returns, the components given their settings, and the log prior."""
+    """What `constrain` returns, the components given their hyperparameters, and the log prior."""
     weights: Any = density.model.weights
     components, logits = density.model.components, position["sticks"]
     if jnp.shape(logits) != (density.capacity - 1,):
@@ -129,7 +137,7 @@ def _start(density: LogDensity, key: Array) -> Position:
     given, chart = components.given(values), chart_of(components)
     atoms = jax.vmap(given.sample_atom)(jax.random.split(prior_key, capacity))
     atoms = given.update(atom_key, atoms, rows, labels, sizes)
-    # Spare slots copy occupied ones, since a vague prior's draws can overflow a gradient.
+    # Empty components copy occupied ones, since a vague prior's draws can overflow a gradient.
     order = jnp.argsort(-sizes)
     sources, sizes = order[jnp.arange(capacity) % jnp.sum(sizes > 0)], real(sizes[order])
     atoms = jax.tree.map(lambda leaf: leaf[sources], atoms)

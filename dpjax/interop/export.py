@@ -16,6 +16,7 @@ def to_arviz(fit: Fit, *, log_likelihood: bool = False) -> Any:
     """An `InferenceData` (ArviZ 0.x) or `DataTree` (1.x) whose posterior holds `fit.traces()`.
 
     Args:
+        fit: one fit from `infer`, not a stack of them.
         log_likelihood: add the group that `arviz.loo` needs: "y" [chain, draw, row], the log
             density of each unmasked row under each draw's mixture, in the data's units.
     """

@@ -11,8 +11,13 @@ from dpjax.weights.pitman_yor import PitmanYor
 def numpyro_log_weights(name: str, weights: PitmanYor, capacity: int) -> Array:
     """Inside a NumPyro model, log weights [capacity]; the last is all that the others leave.
 
-    The sample site `name` holds the logits [capacity - 1] of the sticks. The settings of `weights`
-    may be NumPyro samples.
+    The sample site `name` holds the logits [capacity - 1] of the sticks. The hyperparameters of
+    `weights` may be NumPyro samples.
+
+    Args:
+        name: of the sample site.
+        weights: `Dirichlet` or `PitmanYor`, with no priors on their hyperparameters.
+        capacity: the truncation level, at least 2.
     """
     try:
         import numpyro  # type: ignore[import-untyped]
@@ -22,8 +27,8 @@ def numpyro_log_weights(name: str, weights: PitmanYor, capacity: int) -> Array:
 
     require_sticks(weights)
     if weights.priors:
-        setting = next(iter(weights.priors))
-        raise ValueError(f"draw {setting} with numpyro.sample, and give the weights its value")
+        learned = next(iter(weights.priors))
+        raise ValueError(f"draw {learned} with numpyro.sample, and give the weights its value")
     shapes = weights.stick_parameters(require_size("capacity", capacity, low=2) - 1)
     return log_weights_of(numpyro.sample(name, LogitBeta(*shapes).to_event(1)))
 

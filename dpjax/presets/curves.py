@@ -41,6 +41,9 @@ def single_p(
         site_covariates: shape [sites] or [sites, p], for a trend that all replicates share.
         residual: whether each replicate has a spatial field of its own, besides white noise.
         mask: as for `infer`; with `sites` it may have the shape of y.
+
+    Returns:
+        A `Mixture` for `infer`, which takes the data in their own units.
     """
     if atoms not in ("gp", "linear", "anova"):
         raise ValueError(f'atoms must be "gp", "linear" or "anova"; got {atoms!r}')

@@ -32,6 +32,9 @@ def polya_urn(y: Any, x: Any, *, moving: bool = False, mask: Any = None) -> Poly
         x: each row's time, in any units or as dates, in any order.
         moving: whether the clusters' means wander. Their covariance is then diagonal.
         mask: as for `infer`.
+
+    Returns:
+        A `PolyaUrn` for `infer`, which takes the data in their own units.
     """
     plain = dirichlet_mixture(y, covariance="diagonal" if moving else None, mask=mask)
     units, rounded = _time_units(*distinct_times(y, x, mask))

@@ -22,6 +22,9 @@ def dirichlet_mixture(y: Any, *, covariance: str | None = None, mask: Any = None
         covariance: for vectors, "full" or "diagonal". By default full, unless some row is
             partly masked.
         mask: as for `infer`.
+
+    Returns:
+        A `Mixture` for `infer`, which takes the data in their own units.
     """
     return _normal_mixture(weights.Dirichlet(Gamma(2.0, 2.0)), y, covariance, mask)
 

@@ -35,6 +35,9 @@ def kernel_sticks(
         nested: whether each stick holds a Dirichlet process in place of one atom.
         components: in place of the lines. They see y as it stands, and x standardized.
         mask: as for `infer`.
+
+    Returns:
+        A `Mixture` for `infer`, which takes the data in their own units.
     """
     scaled = Scaled.of(y, x, mask)
     sticks = weights.KernelSticks(

@@ -36,11 +36,14 @@ def hierarchical(
         y: shape [rows] or [rows, D], in any units.
         x: each row's group, as a number or text. In predictions, any other is a new group.
         pitman_yor: whether both levels are Pitman-Yor, with learned discounts. The groups' is
-            up to 1/2; the top's only up to 1/4, since a larger one needs hundreds of slots.
+            up to 1/2; the top's only up to 1/4, since a larger one needs hundreds of atoms.
         extra_groups: groups that have no rows, but should get weights of their own.
         covariance: as for `dirichlet_mixture`.
         components: in place of the normals; they describe y as it stands.
         mask: as for `infer`.
+
+    Returns:
+        A `Mixture` for `infer`, which takes the data in their own units.
     """
     codes = _codes(y, x, extra_groups, mask)
     if (count := len(codes.codes)) > MOST_GROUPS:

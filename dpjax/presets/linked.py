@@ -37,11 +37,17 @@ def linked_base(
     This is Cifarelli and Regazzini's (1978) model, with normal kernels.
 
     Args:
+        y: shape [rows], in any units.
+        x: shape [rows] or [rows, D], in any units.
         mean: "linear", or "gp" to add a Gaussian process to the line.
         concentration: a number or a prior, for all x; "log-linear" to learn a level and slopes; or
             a function of one row of x, in its own units and written with `jax.numpy`.
         max_groups: if x has at most so many distinct rows, each is a group. Otherwise neighbours
             form 2 N ** (1 / 3) groups (Rice's rule for histograms), or this many if that is fewer.
+        mask: as for `infer`.
+
+    Returns:
+        A `Mixture` for `infer`, which takes the data in their own units.
     """
     if mean not in ("linear", "gp"):
         raise ValueError(f'mean must be "linear" or "gp"; got {mean!r}')

@@ -35,6 +35,9 @@ def order_based(
         ordering: "permutations", or for one covariate such as time, "arrivals".
         components: in place of the lines. They describe y as it stands, and x standardized.
         mask: as for `infer`.
+
+    Returns:
+        A `Mixture` for `infer`, which takes the data in their own units.
     """
     data = Scaled.of(y, x, mask)
     low, high = data.points.min(0), data.points.max(0)

@@ -24,6 +24,9 @@ def probit_sticks(
     Args:
         components: in place of the lines; they describe y as it stands, and x standardized.
         mask: True for the rows that are present.
+
+    Returns:
+        A `Mixture` for `infer`, which takes the data in their own units.
     """
     scaled = Scaled.of(y, x, mask)
     rank = min(8 + 4 * scaled.dimension, 32)

@@ -36,12 +36,16 @@ def spatial_gamma(
     measures time as a share of the span of x, so `fit.values["window"]` is such a share.
 
     Args:
+        y: shape [rows] or [rows, D], in any units.
         x: each row's time, in any units or as dates, with at most 1,024 distinct values.
         lifetime: of a cluster: "exponential" with the window as its mean, or "fixed" at the window.
         window: in the units of x (days for dates), to fix it; or up to 8, each of learned mass.
         discount: a number or a prior. Above 0, there are more small clusters.
         components: in place of the normals. They describe y as it stands.
         mask: as for `infer`.
+
+    Returns:
+        A `Mixture` for `infer`, which takes the data in their own units.
     """
     if lifetime not in _LAYOUTS:
         raise ValueError(f'lifetime must be "exponential" or "fixed"; got {lifetime!r}')

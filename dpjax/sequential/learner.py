@@ -51,6 +51,14 @@ class Learner(Pytree):
         max_samples: the most to take. By default that is all of an array or an iterator, and 4,096
             in single steps, in a tracker or from a source. `learn` allows 2^22 for correlated
             samples, proportions and `Best`, and 2^17 for weighted samples.
+
+    Example:
+        >>> import dpjax as dp
+        >>> prior = dp.DirichletProcess(dp.distributions.Normal(), concentration=0.0)
+        >>> learner = dp.Learner(prior, dp.stopping.MeanPrecision(0.1))
+        >>> run = learner.learn(0, dp.distributions.Normal(5.0, 1.0))
+        >>> bool(run.stopped), round(float(run.posterior.mean()))
+        (True, 5)
     """
 
     prior: DirichletProcess
@@ -93,10 +101,17 @@ class Learner(Pytree):
         `learn_online`. A function is traced anew at each call: `jit` the caller to compile it once.
 
         Args:
+            key: a JAX key, or an integer seed.
+            source: gives samples of shape [] or [D], or dicts of named numbers.
+            trace: whether to keep the rule's statistic at every sample.
             log_weights: a function that gives one sample's log importance weight, up to a constant.
             capacity: the most samples to keep. Beyond it the posterior holds an even spread,
                 with the exact moments of all. By default that is 8,192 for a rule on means if
                 samples are correlated or a simulator's, and for proportions and `Best`; else all.
+
+        Returns:
+            A `Run`, with the `posterior`, the `num_samples` taken and whether the rule `stopped`
+            it.
         """
         key, source = read_key(key), sources.as_source(source)
         if log_weights is not None and not callable(log_weights):
@@ -122,7 +137,13 @@ class Learner(Pytree):
 
         Args:
             samples: an array, a table, or a dict of named outputs [N].
+            length: how many of them are real; the others are padding.
+            trace: whether to keep the rule's statistic at every sample.
             log_weights: their log importance weights [N], up to a constant.
+
+        Returns:
+            A `Run`, with the `posterior`, the `num_samples` taken and whether the rule `stopped`
+            it.
         """
         names = self._names_of(samples)
         samples = as_samples(samples, self.prior.sample_shape, names)
@@ -138,7 +159,13 @@ class Learner(Pytree):
         """Take samples from a Python iterable, exactly N of them. Not for use under `jit`.
 
         Args:
+            samples: gives one sample at a time, and may never end.
+            trace: whether to keep the rule's statistic at every sample.
             log_weights: a function of one sample, or an iterable that keeps step with the samples.
+
+        Returns:
+            A `Run`, with the `posterior`, the `num_samples` taken and whether the rule `stopped`
+            it.
         """
         names = self._names_of(samples)
         if names:
@@ -167,6 +194,10 @@ class Learner(Pytree):
         """Take one sample; return the new state and the rule's statistic.
 
         Once `state.done`, samples are ignored, so a `scan` may run past the stop.
+
+        Args:
+            state: from `init`, or from the last call.
+            sample: shape [] or [D].
         """
         sample = as_real(sample, "sample")
         batch = np.asarray(sample)[None] if is_concrete(sample) else sample[None]

@@ -56,6 +56,13 @@ class DirichletProcess(Summaries):
         weights: their weights, shape [capacity]: 1 when new, less after forgetting, 0 if unused.
         names: the coordinates' names, if a learner was given named outputs.
         status: failure flags; see `dpjax.check`.
+
+    Example:
+        >>> import dpjax as dp
+        >>> prior = dp.DirichletProcess(dp.distributions.Normal(0.0, 1.0), concentration=1.0)
+        >>> posterior = prior.update([2.0, 2.5, 3.5])
+        >>> round(float(posterior.mean()), 3)
+        2.0
     """
 
     def __init__(
@@ -117,8 +124,13 @@ class DirichletProcess(Summaries):
         """The posterior after one sample or a batch [N, ...], of which `length` are real (8).
 
         Args:
+            samples: one sample, or shape [N] or [N, D].
+            length: how many of them are real; the others are padding.
             log_weights: importance weights [N], known up to a constant that successive weighted
                 updates share. Together those samples weigh Kish's effective size.
+
+        Returns:
+            A process with those samples among its atoms.
         """
         self._require_single("update")
         values = as_samples(samples, self.sample_shape, self.names)
@@ -152,6 +164,13 @@ class DirichletProcess(Summaries):
 
         The alternative is the prior by default. One of concentration 0 flattens. A new base joins
         this process's, so inside a `scan` use a `Tracker`, which makes room once.
+
+        Args:
+            factor: one number from 0 to 1.
+            alternative: a process with no samples, over samples of the same shape.
+
+        Returns:
+            A process with the same atoms, whose weights are scaled by the factor.
         """
         self._require_single("forget")
         kept = as_real(factor, "factor")
@@ -171,14 +190,29 @@ class DirichletProcess(Summaries):
 
     @over_replications
     def marginal(self, axis: int | str) -> Self:
-        """The process for one coordinate of vector samples, by index or name."""
+        """The process for one coordinate of vector samples, by index or name.
+
+        Args:
+            axis: the coordinate's index or name.
+
+        Returns:
+            A process over scalars.
+        """
         axis = self._axis(axis)
         if not self.sample_shape or not -self.sample_shape[0] <= axis < self.sample_shape[0]:
             raise ValueError(f"samples of shape {self.sample_shape} have no coordinate {axis}")
         return self._marginal(axis)
 
     def sample(self, key: Array | int, sample_shape: tuple[int, ...] = ()) -> Array:
-        """Independent draws from the predictive, so a posterior can serve as a source."""
+        """Independent draws from the predictive, so a posterior can serve as a source.
+
+        Args:
+            key: a JAX key, or an integer seed.
+            sample_shape: how many to draw along each leading axis.
+
+        Returns:
+            Shape [*sample_shape], or [*sample_shape, D] over vectors.
+        """
         self._require_single("sample")
         shape = tuple(np.atleast_1d(sample_shape).tolist())
         return draws.predictive_samples(
@@ -190,6 +224,13 @@ class DirichletProcess(Summaries):
 
         The last of the base's `num_sticks` atoms takes the mass that is left, on average
         (v0 / (1 + v0)) ** (num_sticks - 1) of the base's share. The default makes that under 1e-6.
+
+        Args:
+            key: a JAX key, or an integer seed.
+            num_sticks: the truncation level for the base; needed if the concentration is traced.
+
+        Returns:
+            A discrete distribution on the samples and on atoms drawn from the base.
         """
         self._require_single("draw")
         if num_sticks is None:

@@ -25,6 +25,18 @@ class Simulator(Pytree):
         step: `step(key, state) -> (state, output)`, in JAX. The output is a number, a vector or a
             dict of named numbers.
         start: the first state, any pytree of arrays.
+
+    Example:
+        >>> import jax
+        >>> import dpjax as dp
+        >>> def queue(key, wait):
+        ...     service, gap = jax.random.exponential(key, (2,))
+        ...     wait = jax.numpy.maximum(wait + 0.5 * service - gap, 0)
+        ...     return wait, wait
+        >>> prior = dp.DirichletProcess(dp.distributions.Normal(), concentration=0.0)
+        >>> run = dp.Learner(prior, max_samples=100).learn(0, dp.Simulator(queue, 0.0))
+        >>> int(run.num_samples)
+        100
     """
 
     step: Callable[[Array, Any], tuple[Any, Any]] = static()

@@ -38,6 +38,12 @@ class Summaries(Belief):
         """The predictive mean of a function of one sample; by default, of the tracked one.
 
         The base's share is integrated numerically; see the manual for the accuracy.
+
+        Args:
+            function: takes one sample, and gives an array or a pytree of arrays.
+
+        Returns:
+            The same shapes as the function's result.
         """
         result = self._expectation(function)
         if any(unexplained_nan(leaf, self.status) for leaf in jax.tree.leaves(result)):
@@ -52,24 +58,54 @@ class Summaries(Belief):
         return self._cdf(read_values(values))
 
     def quantile(self, probabilities: ArrayLike) -> Array:
-        """The smallest values at which the predictive CDF reaches `probabilities`."""
+        """The smallest values at which the predictive CDF reaches `probabilities`.
+
+        Args:
+            probabilities: from 0 to 1, in any shape.
+
+        Returns:
+            The same shape.
+        """
         return self._quantile(read_probabilities(probabilities))
 
     def mean_interval(self, level: ArrayLike = 0.95) -> tuple[Array, Array]:
-        """A central credible interval for the mean of F, by the normal approximation."""
+        """A central credible interval for the mean of F, by the normal approximation.
+
+        Args:
+            level: the probability that an interval holds.
+
+        Returns:
+            (low, high), each in the shape of one sample.
+        """
         mean, variance = self.mean(), self.variance()
         if self._importance is not None:
             variance *= self._mean_inflation()
         return _around(mean, variance, self.concentration, read_level(level))
 
     def cdf_interval(self, values: ArrayLike, level: ArrayLike = 0.95) -> tuple[Array, Array]:
-        """Exact pointwise credible intervals for F(value): a band, given a grid of values."""
+        """Exact pointwise credible intervals for F(value): a band, given a grid of values.
+
+        Args:
+            values: in any shape.
+            level: the probability that an interval holds.
+
+        Returns:
+            (low, high), each in the shape of `values`.
+        """
         return self._cdf_interval(read_values(values), read_level(level))
 
     def quantile_interval(
         self, probabilities: ArrayLike, level: ArrayLike = 0.95
     ) -> tuple[Array, Array]:
-        """Exact pointwise credible intervals for quantiles of F."""
+        """Exact pointwise credible intervals for quantiles of F.
+
+        Args:
+            probabilities: from 0 to 1, in any shape.
+            level: the probability that an interval holds.
+
+        Returns:
+            (low, high), each in the shape of `probabilities`.
+        """
         return self._quantile_interval(read_probabilities(probabilities), read_level(level))
 
     @over_replications

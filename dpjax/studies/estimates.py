@@ -31,6 +31,17 @@ def summarize(results: Any) -> Any:
 
     A pandas `groupby` gives a dict by group. A list of numbers counts as one array, and a list of
     lists as several. Results with failure flags, and values that are not finite, are refused.
+
+    Args:
+        results: arrays [replications, ...], alone or in a pytree, as from `replicate`.
+
+    Returns:
+        The same pytree. Each `Estimate`'s `mean` and `standard_error` have shape [...].
+
+    Example:
+        >>> import dpjax as dp
+        >>> print(dp.summarize({"wait": [1.0, 3.0]})["wait"])
+        2.0 ± 1.0
     """
     if hasattr(type(results), "ngroups"):
         results = dict(iter(results))

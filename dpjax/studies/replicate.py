@@ -42,13 +42,26 @@ def replicate(
 
     Args:
         function: takes a key, and a keyword for each setting in `grid`; returns a pytree of arrays.
+        key: a JAX key, or an integer seed.
+        num_replications: how many times to run each combination.
         grid: the values of each setting, along their first axis. Every combination runs with the
-            same keys, and the results have the shape [replications, *settings, ...].
+            same keys, and the results have the shape [replications, *grid, ...].
         reduce: picks what to keep of one result. Flags that it drops draw a warning.
         batch_size: the width of `vmap` on a device. The default follows from the function's arrays.
         checkpoint: a file that holds the results so far. The same call resumes from it.
         checkpoint_seconds: the least time between writes of that file; 0 for every batch.
         progress: whether to show a bar; by default, for long work on a terminal.
+
+    Returns:
+        The function's pytree, in which each array has shape [replications, *grid, ...].
+
+    Example:
+        >>> import jax
+        >>> import dpjax as dp
+        >>> def trial(key, scale):
+        ...     return scale * jax.random.normal(key)
+        >>> dp.replicate(trial, 0, 100, grid={"scale": [1.0, 2.0]}).shape
+        (100, 2)
     """
     if not callable(function):
         raise TypeError("the function comes first: replicate(function, key, num_replications)")

@@ -197,7 +197,7 @@ def test_dates_become_days(write, cells, options, days):
         ("--x n --period month", "no --x column has any"),
         ("--period month", "pass --x COLUMN"),
         ("--x n group --model hierarchical", "one column: each row's group"),
-        ("--x blank --model hierarchical", "every row has an empty cell"),
+        ("--x blank --model hierarchical", "column 'blank' is empty"),
         ("--x n day --model polya-urn", "one column: each row's time"),
         ("--x n --method particle", "is for --model polya-urn"),
         ("--x n --model polya-urn --method slice", "takes --method particle"),

@@ -5,7 +5,8 @@ import pytest
 from PIL import Image
 
 import dpjax as dp
-from dpjax.cli.segment.pictures import read_image
+from dpjax.data.files.pictures import read_image
+from dpjax.images.superpixels import MOST_PIXELS
 
 ROWS, COLUMNS = np.indices((40, 60))
 DISC = (ROWS - 20) ** 2 + (COLUMNS - 30) ** 2 < 12**2
@@ -25,7 +26,7 @@ def picture(tmp_path):
 
 
 def colours(file):
-    return dp.images.superpixels(read_image(file), 10).colours
+    return dp.images.superpixels(read_image(file, MOST_PIXELS), 10).colours
 
 
 def test_ways_to_save_an_image_give_the_same_colours(picture):

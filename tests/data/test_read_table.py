@@ -109,6 +109,12 @@ def test_no_complete_row_is_an_error(write):
         dp.read_table(write("a,b\n1,\n,2\n"), ["a", "b"])
 
 
+@pytest.mark.parametrize("slip", ["North", "nor th", "north\0"])
+def test_groups_that_are_nearly_alike_draw_a_warning(write, slip):
+    with pytest.warns(UserWarning, match="count as different groups"):
+        dp.read_table(write(f"y,site\n1,north\n2,{slip}\n"), "site", types={"site": "group"})
+
+
 def test_a_new_type_reaches_python_and_the_command_line(write, monkeypatch):
     class Answers(columns.Column):
         holds = "yes or no"

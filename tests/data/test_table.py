@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from dpjax.data.files.errors import TableError
+from dpjax.data.files.errors import ReadError
 from dpjax.data.files.table import open_table
 
 CLEAN = "day,value\nmon,1.5\ntue,\nwed,-1234.25\n"
@@ -102,7 +102,7 @@ def test_a_headerless_file_keeps_its_first_row(save, content, options, expected)
     ],
 )
 def test_bad_input_gets_one_line_that_names_the_place(save, content, column, message):
-    with pytest.raises(TableError, match=message) as caught:
+    with pytest.raises(ReadError, match=message) as caught:
         numbers(save(content), column)
     assert "data.csv" in str(caught.value)
     assert "\n" not in str(caught.value)
@@ -120,7 +120,7 @@ def test_a_decimal_comma_does_not_join_columns(save):
 
 
 def test_a_bad_line_far_down_is_found(save):
-    with pytest.raises(TableError, match="line 30002: '1,2,3'"):
+    with pytest.raises(ReadError, match="line 30002: '1,2,3'"):
         open_table(save("a,b\n" + "1,2\n" * 30000 + "1,2,3\n"))
 
 
@@ -164,11 +164,11 @@ def test_parquet_keeps_every_digit(tmp_path):
 
 
 def test_bad_parquet(save, tmp_path):
-    with pytest.raises(TableError, match="row 1, column 'x': 'inf'"):
+    with pytest.raises(ReadError, match="row 1, column 'x': 'inf'"):
         numbers(save_parquet(tmp_path, "select 'inf'::double as x"))
-    with pytest.raises(TableError, match="no rows"):
+    with pytest.raises(ReadError, match="no rows"):
         open_table(save_parquet(tmp_path, "select 1 as x limit 0"))
-    with pytest.raises(TableError, match="not readable as Parquet"):
+    with pytest.raises(ReadError, match="not readable as Parquet"):
         open_table(save(CLEAN, "text.parquet"))
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from dpjax.data.files.errors import TableError
+from dpjax.data.files.errors import ReadError
 from dpjax.data.files.grouping import group_rows
 from dpjax.data.files.table import open_table
 
@@ -111,7 +111,7 @@ def test_ordinary_files_need_no_note(read, content, expected):
 def test_a_comma_in_the_header_needs_an_option(read, delimiter):
     content = PRICES.format(delimiter)
     for doubtful in content, content + f"F4{delimiter}1,5{delimiter}late\n":
-        with pytest.raises(TableError, match=r"split both at commas .* delimiter="):
+        with pytest.raises(ReadError, match=r"split both at commas .* delimiter="):
             read(doubtful)
     for options in {"delimiter": delimiter}, {"decimal": ","}:
         assert read(content, **options)[0].tolist() == [1200.5, 1199.25, 1201.75]
@@ -133,7 +133,7 @@ def test_a_comma_in_the_header_needs_an_option(read, delimiter):
     ],
 )
 def test_doubtful_cells_are_refused(read, content, message):
-    with pytest.raises(TableError, match=message):
+    with pytest.raises(ReadError, match=message):
         read(content, "amount")
 
 
@@ -151,14 +151,14 @@ def test_doubtful_cells_are_refused(read, content, message):
     ],
 )
 def test_totals_are_refused_wherever_they_stand(read, content, line):
-    with pytest.raises(TableError, match=f"line {line}, .*row of totals"):
+    with pytest.raises(ReadError, match=f"line {line}, .*row of totals"):
         read(content, "amount")
 
 
 def test_groups_keep_a_repeated_total_apart(read):
     content = "sex,amount\nf,1\nm,2\ntotal,3\nf,5\nm,7\ntotal,12\n"
     assert read(content, "amount", also=["sex"])[0].tolist() == [1, 2, 3, 5, 7, 12]
-    with pytest.raises(TableError, match="row of totals"):
+    with pytest.raises(ReadError, match="row of totals"):
         read("sex,amount\ntotal,3\nf,1\nm,2\n", "amount", also=["sex"])
 
 
@@ -178,7 +178,7 @@ def test_groups_keep_a_repeated_total_apart(read):
     ids=range(9),
 )
 def test_stray_quotes_are_named(read, content):
-    with pytest.raises(TableError, match=r"line 3.*quote"):
+    with pytest.raises(ReadError, match=r"line 3.*quote"):
         read(content, "amount")
 
 

@@ -2,7 +2,7 @@ from datetime import datetime
 
 import pytest
 
-from dpjax.data.files.errors import TableError
+from dpjax.data.files.errors import ReadError
 from dpjax.data.files.grouping import group_rows
 from dpjax.data.files.table import open_table
 
@@ -80,5 +80,5 @@ def test_a_stated_format_settles_doubt(group):
     ],
 )
 def test_bad_labels_name_the_line(group, labels, options, message):
-    with pytest.raises(TableError, match=message):
+    with pytest.raises(ReadError, match=message):
         group(labels, **options)

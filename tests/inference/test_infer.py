@@ -109,7 +109,7 @@ def test_under_vmap_full_slots_and_nan_flag_their_own_lanes():
     assert fits.status.tolist()[:2] == [0, dp.Status.SLOTS_FULL]
     assert fits.status[2] & dp.Status.NONFINITE_SAMPLE
     assert fits.status[3] & dp.Status.INVALID_SETTING
-    with pytest.raises(dp.StatusError, match=r"replications? 1.*slots for clusters ran out"):
+    with pytest.raises(dp.StatusError, match=r"replications? 1.*truncation level was too low"):
         dp.check(fits)
     assert fits.log_prob([0.0, 1.0]).shape == (4, 2)
     with pytest.raises(TypeError, match="pick one"):

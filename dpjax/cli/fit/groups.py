@@ -1,6 +1,5 @@
 """How groups share their clusters: as JSON, as text and as a picture."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -42,13 +41,7 @@ def lines(result: dict[str, Any]) -> Iterator[str]:
 
 
 def notes(data: Columns, test: Columns | None) -> Iterator[str]:
-    fitted, spellings = np.unique(data.codes), defaultdict(list)
-    for code in fitted:
-        name = str(data.groups[code])
-        spellings["".join(name.casefold().split())].append(repr(plain(name)))
-    if alike := next((names for names in spellings.values() if len(names) > 1), None):
-        yield f"{' and '.join(alike[:2])} count as different groups; respell one to join them"
-    if test and len(new := np.setdiff1d(test.codes, fitted)):
+    if test and len(new := np.setdiff1d(test.codes, data.codes)):
         yield (
             f"--test has {counted(len(new), 'group')} with no fitted row, such as "
             f"{plain(str(test.groups[new[0]]))!r}; each is scored as a new group"

@@ -29,9 +29,11 @@ def run(options: Namespace) -> None:
         images = importlib.import_module("dpjax.images")
     except ImportError as error:
         raise InputError(str(error)) from error
-    from dpjax.cli.segment.pictures import read_image
+    from dpjax.data.files.pictures import read_image
+    from dpjax.images.superpixels import MOST_PIXELS
 
-    parts = [images.superpixels(read_image(path), options.superpixels) for path in options.images]
+    pictures = (read_image(path, MOST_PIXELS) for path in options.images)
+    parts = [images.superpixels(picture, options.superpixels) for picture in pictures]
     frame = np.max([part.shape for part in parts], axis=0)
     if options.labels and len(parts) * frame.prod() > _MOST_LABELS:
         raise InputError(f"--labels may hold at most {_MOST_LABELS:,} pixels; give fewer images")

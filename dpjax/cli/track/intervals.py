@@ -14,7 +14,7 @@ from dpjax.cli.errors import InputError
 from dpjax.cli.feeds import Column
 from dpjax.cli.wording import message_of
 from dpjax.data.files.dates import date_columns, dates_at
-from dpjax.data.files.errors import TableError
+from dpjax.data.files.errors import ReadError
 from dpjax.data.files.grouping import group_rows
 from dpjax.data.files.numbers import label_number
 
@@ -60,7 +60,7 @@ def row_order(column: Column, batches: list[Batch], options: Namespace) -> tuple
         name = options.by or _date_names(column, options.date_format)[0]
         try:
             dates = dates_at(table, table.column_name(name), rows, options.date_format)
-        except TableError:
+        except ReadError:
             if options.by:
                 raise
             # Batches need only the dates of their last rows, and the others may be faulty.
@@ -81,7 +81,7 @@ def _batches(
     dates: Sequence[datetime.datetime | None]
     try:
         dates, notes = _dates(column, [int(rows[-1]) for rows in batches], date_format), []
-    except (InputError, TableError) as error:
+    except (InputError, ReadError) as error:
         # The dates only label the result, so a fault in them need not prevent it.
         dates, notes = [], [f"the batches have no dates: {message_of(error)}"]
     return [

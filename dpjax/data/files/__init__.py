@@ -1,1 +1,1 @@
-"""A user's files and pipes as numbers, labels and dates. Nothing in this package imports JAX."""
+"""A user's files and pipes as numbers, labels, dates and pixels. Nothing here imports JAX."""

@@ -3,9 +3,9 @@
 from dpjax.core.problems import Part, Place, Problem
 
 
-class TableError(ValueError):
-    """Its message is a `Problem`, if it has a place in the file."""
+class ReadError(ValueError):
+    """Its message is a `Problem`, if it has a place in a table."""
 
 
-def refusal(place: Place, cause: str, *remedy: Part) -> TableError:
-    return TableError(Problem(cause, *remedy, place=place))
+def refusal(place: Place, cause: str, *remedy: Part) -> ReadError:
+    return ReadError(Problem(cause, *remedy, place=place))

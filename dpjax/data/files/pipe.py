@@ -13,7 +13,7 @@ from collections.abc import Callable
 import numpy as np
 
 from dpjax.core.problems import Option, Phrase, Place, joined
-from dpjax.data.files.errors import TableError, refusal
+from dpjax.data.files.errors import ReadError, refusal
 from dpjax.data.files.layout import MOST_TITLE_LINES, is_title_of
 from dpjax.data.files.numbers import (
     LARGEST,
@@ -82,7 +82,7 @@ class Pipe:
             cause = f"no number follows {text[:60]!r}"
             raise refusal(Place(_SOURCE, line), cause, "send one number a line")
         if not self._values:
-            raise TableError(f"{_SOURCE} is empty; pipe in one number a line, or give a file")
+            raise ReadError(f"{_SOURCE} is empty; pipe in one number a line, or give a file")
         return np.array(self._values[:most])
 
     def num_skipped(self, used: int | None) -> int:

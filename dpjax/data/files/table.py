@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from dpjax.core.problems import Option, Part, Phrase, Place
-from dpjax.data.files.errors import TableError, refusal
+from dpjax.data.files.errors import ReadError, refusal
 from dpjax.data.files.layout import MOST_TITLE_LINES, UNSPLIT, folded, is_delimiter
 from dpjax.data.files.numbers import (
     MARKS,
@@ -61,7 +61,7 @@ class Table:
         """Such as "line 7"."""
         return f"{self.position_unit} {self.positions[row]}"
 
-    def emptiness(self, column: str) -> TableError:
+    def emptiness(self, column: str) -> ReadError:
         return refusal(Place(self.path), f"column {column!r} is empty", "choose another column")
 
     def column_name(self, requested: str | None) -> str:

@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from dpjax.core.problems import Option, Part, Phrase, Place
-from dpjax.data.files.errors import TableError, refusal
+from dpjax.data.files.errors import ReadError, refusal
 from dpjax.data.files.layout import MOST_TITLE_LINES, UNSPLIT, find_layout
 from dpjax.data.files.numbers import is_missing, is_value
 
@@ -139,7 +139,7 @@ def _are_rows(lines: list[str], delimiter: str, row: list[str]) -> bool:
 
 def _misfit(
     path: Path, lines: list[str], line: int, first_line: int, row: list[str], width: int
-) -> TableError:
+) -> ReadError:
     fault = f"has {'fewer' if len(row) < width else 'more'} fields than line {first_line}"
     remedy: list[Part] = ["correct the line"]
     if len(lines) > 1 or any('"' in cell for cell in row):

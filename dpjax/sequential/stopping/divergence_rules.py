@@ -37,6 +37,8 @@ class DivergenceRule(Rule):
         threshold: the paper's epsilon.
         min_samples: how many samples must have been scored before stopping. The default is 30 for
             a modelled divergence, whose first few points often mislead, and 1 for a realized one.
+        smoother: turns the noisy divergences into a verdict; by default `Modelled`.
+        partition: the cells on which to measure; each rule has a default of its own.
     """
 
     threshold: Any = 0.01

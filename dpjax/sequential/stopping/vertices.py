@@ -41,11 +41,11 @@ class Vertices(Pytree):
         count = jnp.minimum(wanted, capacity)
 
         def choose(size: int) -> Array:
-            slots = jnp.arange(min(size, capacity), dtype=jnp.int32)
+            places = jnp.arange(min(size, capacity), dtype=jnp.int32)
             ordered = lax.sort(pool[:size], is_stable=False)
-            chosen = ordered[_scaled(2 * slots + 1, total, 2 * jnp.maximum(count, 1))]
-            chosen = jnp.where(slots < count, chosen, top_code())
-            return jnp.concatenate([chosen, jnp.full(capacity - len(slots), top_code())])
+            chosen = ordered[_scaled(2 * places + 1, total, 2 * jnp.maximum(count, 1))]
+            chosen = jnp.where(places < count, chosen, top_code())
+            return jnp.concatenate([chosen, jnp.full(capacity - len(places), top_code())])
 
         # Sorting is most of Algorithm 2's cost, so sort little more than the part in use.
         sizes = sorted({min(size, len(pool)) for size in (1536, 6144, len(pool))})

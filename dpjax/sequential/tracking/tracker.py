@@ -39,6 +39,14 @@ class Tracker(Schedule):
         max_vertices: room for the vertices that a KL rule carries over; more than that is an error.
         change_probability: the prior chance of an abrupt change in an interval, such as 0.01. If
             given, earlier belief is also discounted by the posterior chance that there was none.
+
+    Example:
+        >>> import dpjax as dp
+        >>> prior = dp.DirichletProcess(dp.distributions.Normal(), concentration=1.0)
+        >>> tracker = dp.Tracker(dp.Learner(prior), forgetting=0.5, capacity=16)
+        >>> path = tracker.track_from([[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]])
+        >>> [round(mean, 2) for mean in path.mean.tolist()]
+        [1.5, 3.27]
     """
 
     def track(
@@ -54,6 +62,7 @@ class Tracker(Schedule):
         """Draw from each interval's source until the rule is met, then forget.
 
         Args:
+            key: a JAX key, or an integer seed.
             source: a function from the interval's index to a source, a distribution whose
                 parameters have a leading interval axis, or a `Simulator`. A simulator goes on from
                 the state in which the last interval's last sample left it.
@@ -61,6 +70,9 @@ class Tracker(Schedule):
             state: an earlier `path.state` to continue from. Interval indices continue too.
             record: a function of each interval's posterior, whose results become `path.recorded`.
             trace: whether to keep the rule's statistic at every sample.
+
+        Returns:
+            A `Path`, whose summaries have a leading axis of intervals.
         """
         key = read_key(key)
         if sources.is_function(source):
@@ -94,6 +106,9 @@ class Tracker(Schedule):
 
         Batches of unequal length may also come as a list, a mapping or a pandas `groupby`, in its
         own order. The other arguments are as for `track`.
+
+        Returns:
+            A `Path`, whose summaries have a leading axis of intervals.
         """
         shape = self.learner.prior.sample_shape
         batches, lengths = read_batches(batches, lengths, shape)
@@ -108,7 +123,16 @@ class Tracker(Schedule):
         state: LearnerState | None = None,
         record: Record = None,
     ) -> Path:
-        """Take from each Python iterable exactly the samples used. Not for use under `jit`."""
+        """Take from each Python iterable exactly the samples used. Not for use under `jit`.
+
+        Args:
+            batches: an iterable of samples for each interval.
+            state: as for `track`.
+            record: as for `track`.
+
+        Returns:
+            A `Path`, whose summaries have a leading axis of intervals.
+        """
         learner, summaries = self.learner, []
         close = _compiled(loop.close, record)
         state = checked(loop.resume(self, state))
@@ -126,6 +150,13 @@ class Tracker(Schedule):
 
         It is differentiable in the factor, the concentrations and the bases' parameters. Every
         sample is used, whatever the rule.
+
+        Args:
+            batches: shape [intervals, samples], or as for `track_from`.
+            lengths: how many in each batch are real, shape [intervals].
+
+        Returns:
+            A `PredictiveScore`, whose `crps` has shape [intervals].
         """
         if self.learner.prior.sample_shape or self.change_probability is not None:
             raise ValueError("score is for scalar samples and a tracker with no change_probability")

@@ -1,4 +1,4 @@
-"""Choose a tracker's settings by gradient descent on its predictive score."""
+"""Choose a tracker's hyperparameters by gradient descent on its predictive score."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +19,7 @@ from dpjax.distributions.families import POSITIVE_PARAMETERS, Family
 from dpjax.sequential.base_measure import BaseMeasure
 from dpjax.sequential.tracking.tracker import Tracker
 
-_SETTINGS = "forgetting", "concentration", "base"
+_HYPERPARAMETERS = "forgetting", "concentration", "base"
 
 
 class Tuned(Pytree):
@@ -41,20 +41,35 @@ def tune(
     num_steps: int = 80,
     optimizer: optax.GradientTransformation | None = None,
 ) -> Tuned:
-    """Minimize `tracker.score(batches, lengths).mean(skip)`, starting from the tracker's settings.
+    """Minimize `tracker.score(batches, lengths).mean(skip)`, from the tracker's own values.
 
     Args:
+        tracker: where the search starts.
+        batches: shape [intervals, samples], or as for `Tracker.track_from`.
+        lengths: how many in each batch are real, shape [intervals].
         over: any of "forgetting", "concentration" and "base" (one of the built-in families).
         skip: how many intervals to learn from before scoring begins.
-        optimizer: acts on the factor's logit, the logs of positive settings, and other settings in
+        num_steps: of the optimizer.
+        optimizer: acts on the factor's logit, the logs of positive parameters, and the others in
             units of the base's spread. The default is Adam with a decaying rate.
+
+    Returns:
+        A `Tuned`, with the best `tracker` met and its `score`.
+
+    Example:
+        >>> import dpjax as dp
+        >>> prior = dp.DirichletProcess(dp.distributions.Normal(), concentration=1.0)
+        >>> tracker = dp.Tracker(dp.Learner(prior), forgetting=0.9)
+        >>> drifting = [[t, t + 0.5, t + 1.0] for t in range(6)]
+        >>> float(dp.tune(tracker, drifting, num_steps=10).tracker.forgetting) < 0.9
+        True
     """
     if not isinstance(tracker, Tracker):
         raise TypeError("tune starts from a tracker, such as dpjax.Tracker(learner, 0.9)")
     over = (over,) if isinstance(over, str) else tuple(over)
     prior = tracker.learner.prior
-    if not over or set(over) - set(_SETTINGS):
-        raise ValueError(f"over must name some of {_SETTINGS}; got {over}")
+    if not over or set(over) - set(_HYPERPARAMETERS):
+        raise ValueError(f"over must name some of {_HYPERPARAMETERS}; got {over}")
     if "forgetting" in over and np.ndim(tracker.forgetting):
         raise ValueError("tune finds one factor; for a schedule, differentiate tracker.score")
     if over != ("forgetting",) and (prior.weights.size or len(prior.measure.parts) > 1):
@@ -105,7 +120,7 @@ def _descend(
 
 
 def _moved(tracker: Tracker, moves: dict[str, Array]) -> Tracker:
-    """The tracker with each named setting moved on a scale that has no constraints."""
+    """The tracker with each named hyperparameter moved on a scale that has no constraints."""
     if "forgetting" in moves:
         logit = jax.scipy.special.logit(jnp.clip(tracker.forgetting, 0.01, 0.999))
         tracker = tracker.replace(forgetting=jax.nn.sigmoid(logit + moves["forgetting"]))
