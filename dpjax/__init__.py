@@ -1,7 +1,8 @@
 """Dirichlet processes and their dependent relatives in JAX."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from dpjax.core.exports import lazy_exports
 
 if TYPE_CHECKING:
     from dpjax import (
@@ -20,15 +21,15 @@ if TYPE_CHECKING:
     from dpjax.core.status import Status, StatusError, check
     from dpjax.data.frames import read_table
     from dpjax.data.units import Units
+    from dpjax.families.language.model import NGram, SequenceMemoizer
+    from dpjax.families.segmentation.model import Segmentation
+    from dpjax.families.segmentation.scene import Scene
+    from dpjax.families.topics.corpus import Corpus
+    from dpjax.families.topics.model import TopicModel
+    from dpjax.families.urn.model import PolyaUrn
     from dpjax.inference.infer import extend, infer
     from dpjax.io import load, save
     from dpjax.mixture import Mixture
-    from dpjax.models.language.model import NGram, SequenceMemoizer
-    from dpjax.models.polya_urn import PolyaUrn
-    from dpjax.models.scene import Scene
-    from dpjax.models.segmentation import Segmentation
-    from dpjax.models.topics.corpus import Corpus
-    from dpjax.models.topics.model import TopicModel
     from dpjax.posterior.diagnostics import ConvergenceWarning
     from dpjax.posterior.kriging import krige
     from dpjax.sequential.learner import Learner
@@ -92,13 +93,13 @@ _HOMES = {
     "sequential.tracking.tracker": ("Tracker",),
     "sequential.tracking.tuning": ("tune",),
     "inference.infer": ("extend", "infer"),
-    "models.topics.corpus": ("Corpus",),
-    "models.language.model": ("NGram", "SequenceMemoizer"),
+    "families.topics.corpus": ("Corpus",),
+    "families.language.model": ("NGram", "SequenceMemoizer"),
     "mixture": ("Mixture",),
-    "models.polya_urn": ("PolyaUrn",),
-    "models.scene": ("Scene",),
-    "models.segmentation": ("Segmentation",),
-    "models.topics.model": ("TopicModel",),
+    "families.urn.model": ("PolyaUrn",),
+    "families.segmentation.scene": ("Scene",),
+    "families.segmentation.model": ("Segmentation",),
+    "families.topics.model": ("TopicModel",),
     "data.frames": ("read_table",),
     "data.units": ("Units",),
     "posterior.diagnostics": ("ConvergenceWarning",),
@@ -109,16 +110,5 @@ _HOMES = {
     "studies.replicate": ("replicate",),
 }
 
-
-def __getattr__(name: str) -> Any:
-    # Names load on first use so that the command line can answer --help without importing JAX.
-    if name not in __all__:
-        raise AttributeError(f"module 'dpjax' has no attribute {name!r}")
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"dpjax.{home}"), name)
-    return importlib.import_module(f"dpjax.{name}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = lazy_exports(__name__, _HOMES)

@@ -1,15 +1,22 @@
 """What one cluster emits, with the prior on its parameters (the base measure)."""
 
+from typing import TYPE_CHECKING
+
 from dpjax.components.base import Components, Conjugate
 from dpjax.components.counts import Bernoulli, Categorical, Multinomial, Poisson
 from dpjax.components.custom import Custom
 from dpjax.components.functions import Anova, GaussianProcess
 from dpjax.components.linked import LinkedNormal
-from dpjax.components.moving import MovingNormal
 from dpjax.components.multivariate import MultivariateNormal
 from dpjax.components.normal import Normal
 from dpjax.components.regression import LinearRegression
 from dpjax.components.spatial import SpatialField
+from dpjax.core.exports import lazy_exports
+
+if TYPE_CHECKING:
+    from dpjax.families.urn.moving import MovingNormal
+else:
+    __getattr__, __dir__ = lazy_exports(__name__, {"families.urn.moving": ("MovingNormal",)})
 
 __all__ = [
     "Anova",

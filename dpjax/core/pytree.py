@@ -20,8 +20,12 @@ REGISTRY: dict[str, type] = {}
 
 
 def saved_name(kind: type) -> str:
-    """A class's name in saved files. Components share their names with distributions."""
-    return "components." * kind.__module__.startswith("dpjax.components.") + kind.__name__
+    """A class's name in saved files, which `_saved_as` keeps for one that has moved.
+
+    Components have a prefix, since they share their names with distributions.
+    """
+    usual = "components." * kind.__module__.startswith("dpjax.components.") + kind.__name__
+    return vars(kind).get("_saved_as", usual)
 
 
 def register(kind: Kind) -> Kind:

@@ -51,10 +51,9 @@ class Options:
 @functools.singledispatch
 def fit_model(model: Any, key: Array, y: Any, x: Any, options: Options) -> Any:
     """Fit a model. A new kind joins `infer` by `@fit_model.register(Kind)` on such a function."""
-    kinds = sorted(kind.__name__ for kind in fit_model.registry if kind is not object)
     raise TypeError(
-        f"the model must be a dpjax.{' or '.join(kinds)}, or come from dpjax.presets; "
-        f"got {type(model).__name__}"
+        "the model must be a dpjax.Mixture or another of dpjax's models, such as one from "
+        f"dpjax.presets; got {type(model).__name__}"
     )
 
 

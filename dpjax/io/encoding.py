@@ -107,7 +107,8 @@ class Decoder:
         # The package loads lazily, and a class registers when its module is imported.
         package = importlib.import_module("dpjax")
         for name in package.__all__:
-            getattr(package, name)
+            if name != "images":  # It needs an extra.
+                getattr(package, name)
 
     def decode(self, node: Any, place: str) -> Any:
         match node:

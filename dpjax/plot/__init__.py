@@ -1,14 +1,28 @@
 """Pictures of results. Each function draws on `ax`, or on a new pyplot figure, and returns it."""
 
+from typing import TYPE_CHECKING
+
+from dpjax.core.exports import lazy_exports
 from dpjax.plot.groups import clusters_by_group
-from dpjax.plot.lives import lives
 from dpjax.plot.mixtures import chains, clusters, co_clustering, density
 from dpjax.plot.regression import conditional
-from dpjax.plot.segments import segments, uncertainty
 from dpjax.plot.sequential import cdf, fan, trace
 from dpjax.plot.simulation import narrowing, transient
 from dpjax.plot.timeline import cluster_weights
-from dpjax.plot.topics import topics_over_time
+
+if TYPE_CHECKING:
+    from dpjax.families.segmentation.plot import segments, uncertainty
+    from dpjax.families.topics.plot import topics_over_time
+    from dpjax.families.urn.plot import lives
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__,
+        {
+            "families.urn.plot": ("lives",),
+            "families.segmentation.plot": ("segments", "uncertainty"),
+            "families.topics.plot": ("topics_over_time",),
+        },
+    )
 
 __all__ = [
     "cdf",

@@ -1,10 +1,12 @@
 """Priors on the weights of a mixture's clusters."""
 
+from typing import TYPE_CHECKING
+
+from dpjax.core.exports import lazy_exports
 from dpjax.core.groups import Groups
 from dpjax.weights.base import Urn, Weights
 from dpjax.weights.dependent import Dependent
 from dpjax.weights.elicit import with_expected_clusters
-from dpjax.weights.evolving import Evolving
 from dpjax.weights.gated import KernelSticks, LocalDirichlet
 from dpjax.weights.grouped import GroupedDirichlet
 from dpjax.weights.hierarchical.dirichlet import HierarchicalDirichlet
@@ -19,6 +21,11 @@ from dpjax.weights.probit import ProbitSticks
 from dpjax.weights.spatial.layouts import Cover, Lifetimes, Windows
 from dpjax.weights.spatial.process import SpatialGamma
 from dpjax.weights.sticks import Sticks
+
+if TYPE_CHECKING:
+    from dpjax.families.urn.weights import Evolving
+else:
+    __getattr__, __dir__ = lazy_exports(__name__, {"families.urn.weights": ("Evolving",)})
 
 __all__ = [
     "BetaOdds",

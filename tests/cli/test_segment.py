@@ -6,7 +6,7 @@ from PIL import Image
 
 import dpjax as dp
 from dpjax.data.files.pictures import read_image
-from dpjax.images.superpixels import MOST_PIXELS
+from dpjax.families.segmentation.superpixels import MOST_PIXELS
 
 ROWS, COLUMNS = np.indices((40, 60))
 DISC = (ROWS - 20) ** 2 + (COLUMNS - 30) ** 2 < 12**2

@@ -14,7 +14,7 @@ from dpjax.cli import report
 from dpjax.cli.errors import InputError
 from dpjax.cli.notes import convergence_notes
 from dpjax.cli.outputs import check_outputs, saved_figure, writing
-from dpjax.posterior.segments import SegmentationFit
+from dpjax.families.segmentation.fit import SegmentationFit
 
 if TYPE_CHECKING:
     from dpjax.images import Superpixels
@@ -30,7 +30,7 @@ def run(options: Namespace) -> None:
     except ImportError as error:
         raise InputError(str(error)) from error
     from dpjax.data.files.pictures import read_image
-    from dpjax.images.superpixels import MOST_PIXELS
+    from dpjax.families.segmentation.superpixels import MOST_PIXELS
 
     pictures = (read_image(path, MOST_PIXELS) for path in options.images)
     parts = [images.superpixels(picture, options.superpixels) for picture in pictures]

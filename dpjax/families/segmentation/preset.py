@@ -1,0 +1,49 @@
+"""The segmentation model for photographs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dpjax.components import Multinomial
+from dpjax.families.segmentation.model import Segmentation
+from dpjax.families.segmentation.scene import Scene
+from dpjax.families.segmentation.superpixels import Superpixels
+from dpjax.weights import PitmanYor
+
+_OBSERVATIONS = 1000
+"""What an image's colours and textures count for in all, whatever its pixels and superpixels."""
+
+_MOST_COUNTS = 19_000
+
+
+def segmentation(
+    images: Superpixels | Sequence[Superpixels], detail: float = 1.0
+) -> tuple[Segmentation, list[np.ndarray], list[Scene]]:
+    """The model, y and x for `infer`. Several images share their categories of appearance.
+
+    Only the 127 commonest bins are kept apart, or 255 for several images.
+
+    Args:
+        detail: the weight of colour and texture against smoothness; more gives more segments.
+    """
+    several = [images] if isinstance(images, Superpixels) else list(images)
+    if not several or not all(isinstance(each, Superpixels) for each in several):
+        raise TypeError("segmentation takes the result of images.superpixels, or a list of them")
+    if not 0 < detail < np.inf:
+        raise ValueError("detail must be finite and above 0")
+    shares = np.max([each.counts.sum(0) / each.counts.sum() for each in several], axis=0)
+    common, rare = np.split(np.argsort(-shares, kind="stable"), [255 if several[1:] else 127])
+    y = [np.column_stack([each.counts[:, common], each.counts[:, rare].sum(1)]) for each in several]
+    # Only proportions matter, and a flat image's few superpixels may hold too much for float32.
+    shrink = min(_MOST_COUNTS / max(each.sum(1).max() for each in y), 1)
+    y = [np.rint(each * shrink) for each in y]
+    pooled = np.concatenate(y).sum(0)
+    model = Segmentation(
+        PitmanYor(1.0, 0.5),
+        Multinomial(len(pooled), 0.01 + 10 * pooled / pooled.sum()),
+        length_scale=0.4,
+        nugget=0.02,
+        categories=PitmanYor(1.0, 0.5) if several[1:] else None,
+        power=detail * _OBSERVATIONS * len(several) / pooled.sum(),
+    )
+    return model, y, [each.scene for each in several]

@@ -1,1 +1,0 @@
-"""Models are values: they simulate data, and `infer` fits them."""

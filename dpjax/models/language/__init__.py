@@ -1,1 +1,0 @@
-"""Language models, and the trees of contexts that they are built on."""

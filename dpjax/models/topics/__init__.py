@@ -1,1 +1,0 @@
-"""The topic model, and its documents."""
