@@ -43,10 +43,6 @@ def take_warnings(kind: type[Warning] = UserWarning, position: Position = None) 
 def convergence_notes(remedy: str, position: Position = None) -> list[str]:
     """Take the convergence warnings, with this `remedy` in place of theirs, which is for Python."""
     texts = _taken(dpjax.ConvergenceWarning)
-    texts = [
-        each if isinstance(each, Problem) else Problem(in_flags(each.partition("; ")[0], position))
-        for each in texts
-    ]
     advised = [Problem(each.cause, remedy) if isinstance(each, Problem) else each for each in texts]
     return _lines(advised, position)
 

@@ -1,6 +1,5 @@
 """The library's messages in the command line's terms: flags for options, and lines for rows."""
 
-import re
 from collections.abc import Callable
 
 from dpjax.core.problems import Option, Row, worded
@@ -17,10 +16,6 @@ def in_flags(text: str, position: Position = None) -> str:
             return _flag(part)
         return position(int(part.index)) if position else str(part)
 
-    if type(text) is str and position:
-        text = text.replace('method="blocked"', "--method blocked")
-        text = text.replace("them, as to weeks or months", "them; for dates, pass --period")
-        return re.sub(r"\brow (\d+)", lambda row: position(int(row[1])), text)
     return worded(text, word)
 
 

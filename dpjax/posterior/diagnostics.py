@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dpjax.core.problems import Phrase, Problem, joined
 from dpjax.core.pytree import is_concrete
 
 _WORST_R_HAT, _FEWEST_EFFECTIVE = 1.1, 50
@@ -35,12 +36,15 @@ class Diagnostics:
     def trouble(self) -> str:
         """What is wrong and what to do; empty if R-hat is at most 1.1 and each size at least 50."""
         if undefined := [name for name, value in self.r_hat.items() if np.isnan(value)]:
-            return (
-                f"{', '.join(undefined[:3])} came out NaN or infinite, so convergence cannot be "
-                "judged; check the model's log densities, or enable float64"
-            )
+            fault = " came out NaN or infinite, so convergence cannot be judged"
+            cause = Phrase(joined(", ", undefined[:3]), fault)
+            return Problem(cause, "check the model's log densities, or enable float64")
         bad = [
-            f"{name} (R-hat {self.r_hat[name]:.2f}, effective size {self.effective_size[name]:.0f})"
+            Phrase(
+                name,
+                f" (R-hat {self.r_hat[name]:.2f}, ",
+                f"effective size {self.effective_size[name]:.0f})",
+            )
             for name in self.mean
             if self.r_hat[name] > _WORST_R_HAT or self.effective_size[name] < _FEWEST_EFFECTIVE
         ]
@@ -50,7 +54,8 @@ class Diagnostics:
         ]
         more += ", though they agree on the density" * (densities == [True, False])
         remedy = "take more draws with dpjax.extend(fit, n), or raise num_warmup or thin"
-        return f"the chains have not mixed in {', '.join(bad[:3])}{more}; {remedy}" if bad else ""
+        cause = Phrase("the chains have not mixed in ", joined(", ", bad[:3]), more)
+        return Problem(cause, remedy) if bad else ""
 
     def _table(self, sampled: bool = True) -> list[str]:
         """A line for each quantity. R-hat and sizes mean nothing unless chains `sampled` them."""

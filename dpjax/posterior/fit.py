@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from dpjax.core.problems import Phrase, Row
 from dpjax.core.pytree import over_replications, static
 from dpjax.core.warning import warn
 from dpjax.distributions.learnable import Values
@@ -193,7 +194,7 @@ class Fit(Predicting):
         y, x = jax.tree.map(lambda leaf: leaf[probes], (y, x))
         values = np.asarray(prediction.log_prob_draws(self._bare, self.draws, y, x))
         for row, value in zip(probes, values - self._log_volume(y)[:, None], strict=True):
-            traces[f"log_density[row {row}]"] = value.reshape(shape)
+            traces[Phrase("log_density[", Row(int(row)), "]")] = value.reshape(shape)
         return traces
 
     def diagnostics(self) -> Diagnostics:

@@ -1,11 +1,15 @@
 """The command line words the library's messages from their parts."""
 
 import pickle
+import warnings
 
 import pytest
 
-from dpjax.cli.wording import message_of
+import dpjax as dp
+from dpjax.cli.notes import convergence_notes, warnings_as_notes
+from dpjax.cli.wording import in_flags, message_of
 from dpjax.core.problems import Option, Phrase, Problem, Row
+from dpjax.posterior.diagnostics import Diagnostics
 
 
 def test_rows_become_lines_and_options_flags_even_after_pickling():
@@ -15,6 +19,34 @@ def test_rows_become_lines_and_options_flags_even_after_pickling():
         assert message_of(each, lambda row: f"line {row + 5}") == (
             "line 7 is odd; use --method blocked"
         )
+
+
+def test_text_that_only_looks_like_a_row_is_left_alone():
+    assert in_flags("the group 'row 3' is new", lambda row: "line 9") == "the group 'row 3' is new"
+
+
+def test_a_convergence_note_has_lines_and_the_command_s_remedy():
+    name = Phrase("log_density[", Row(1), "]")
+    found = Diagnostics({name: 0.0}, {name: 1.0}, {name: 2.0}, {name: 9.0})
+    with warnings_as_notes():
+        warnings.warn(found.trouble, dp.ConvergenceWarning, stacklevel=1)
+        assert convergence_notes("raise --draws", lambda row: f"line {row + 2}") == [
+            "the chains have not mixed in log_density[line 3] (R-hat 2.00, effective size 9); "
+            "raise --draws"
+        ]
+
+
+def test_a_phrase_is_saved_as_its_text(tmp_path):
+    dp.save(tmp_path / "traces.npz", {Phrase("log_density[", Row(1), "]"): 0.5})
+    assert dp.load(tmp_path / "traces.npz") == {"log_density[row 1]": 0.5}
+
+
+@pytest.mark.parametrize(
+    "options", ["--model normalized-mixture --method variational", "--x t --method collapsed"]
+)
+def test_a_model_s_refusal_names_the_flag(cli, write, options):
+    file = write("y,t\n1,1\n2,2\n4,3\n3,4\n")
+    assert "; use --method blocked" in cli.error("fit", file, "--y", "y", *options.split())
 
 
 @pytest.mark.parametrize(

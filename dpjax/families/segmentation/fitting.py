@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from dpjax.core.compiling import tuned_jit
+from dpjax.core.problems import Problem
 from dpjax.core.progress import progress_bar
 from dpjax.core.pytree import is_concrete
 from dpjax.core.status import Status, checked, flag, flag_invalid
@@ -44,7 +45,9 @@ def _fit(model: Segmentation, key: Array, y: Any, x: Any, options: Options) -> S
     if isinstance(method, ExpectationPropagation):
         return _searched(key, fit, data, options.progress)
     if on_host and np.any(fit.num_clusters == method.capacity):
-        message = f"all {method.capacity} layers are in use; raise LayerVariational(capacity=)"
+        message = Problem(
+            f"all {method.capacity} layers are in use", "raise LayerVariational(capacity=)"
+        )
         warnings.warn(message, ConvergenceWarning, stacklevel=4)
     return fit
 

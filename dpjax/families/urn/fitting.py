@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from dpjax.core.compiling import tuned_jit
+from dpjax.core.problems import Phrase, Problem, Row
 from dpjax.core.pytree import is_concrete
 from dpjax.core.status import Status, checked, flag, flag_invalid
 from dpjax.core.threefry import unrolled
@@ -127,10 +128,9 @@ def _filtered(
         state = state.replace(log_evidence=state.log_evidence - volume.sum())
     if on_host and (fewest := np.min(traced.effective_size)) < _FEWEST_PARTICLES:
         row = np.argmax(np.asarray(series.place) == np.argmin(traced.effective_size))
-        message = (
-            f"the particles' weights collapsed to {fewest:.1f} effective ones at row {row}, so "
-            "the evidence is probably too low; raise inference.Particle(num_particles=)"
-        )
+        fault = f"the particles' weights collapsed to {fewest:.1f} effective ones at "
+        doubt = Phrase(fault, Row(row), ", so the evidence is probably too low")
+        message = Problem(doubt, "raise inference.Particle(num_particles=)")
         warn(message, ConvergenceWarning)
 
     if on_host and traced.effective_paths >= min(_FEWEST_PATHS, num_draws / 4):
@@ -142,9 +142,12 @@ def _filtered(
     if on_host:
         cause = f"the filter's paths have only {float(traced.effective_paths):.1f} ancestors"
     warn(
-        f"{cause}, so the draws are from one chain of {type(chain).__name__}, which is the fit's "
-        "method; its log_evidence is the filter's. For the filter's own draws, raise "
-        "inference.Particle(num_particles=) or shorten the series",
+        Problem(
+            f"{cause}, so the draws are from one chain of {type(chain).__name__}, which is the "
+            "fit's method",
+            "its log_evidence is the filter's. For the filter's own draws, raise "
+            "inference.Particle(num_particles=) or shorten the series",
+        ),
         ConvergenceWarning,
     )
     kernel, sizes = UrnKernel.of(chain, bare, series), (1, num_warmup, num_draws, thin)

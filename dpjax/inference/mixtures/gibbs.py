@@ -14,6 +14,7 @@ from jax import Array
 from dpjax.components import Conjugate
 from dpjax.core.lanes import when
 from dpjax.core.numerics import epsilon
+from dpjax.core.problems import Option, Problem
 from dpjax.core.pytree import require_size, static
 from dpjax.core.status import Status, flag
 from dpjax.core.threefry import unrolled
@@ -81,7 +82,11 @@ class Gibbs(Method):
     def _integrable(self, model: Mixture) -> Integrable:
         if not isinstance(model.weights, Integrable):
             raise ValueError(
-                f'{type(self).__name__} needs urn weights or SpatialGamma; use method="blocked"'
+                Problem(
+                    f"{type(self).__name__} needs urn weights or SpatialGamma",
+                    "use ",
+                    Option("method", "blocked"),
+                )
             )
         return model.weights
 

@@ -6,6 +6,7 @@ import jax
 from jax import Array
 
 from dpjax.components import Conjugate
+from dpjax.core.problems import Option, Problem
 from dpjax.core.pytree import Pytree, require, require_size, static
 from dpjax.core.status import flag_invalid, flag_unmet
 from dpjax.core.threefry import unrolled
@@ -79,8 +80,12 @@ class Method(Pytree):
     def _require_conjugate(self, model: Mixture) -> None:
         if not isinstance(model.components, Conjugate):
             raise ValueError(
-                f"{type(self).__name__} integrates the atoms out, which "
-                f'{type(model.components).__name__} components do not allow; use method="blocked"'
+                Problem(
+                    f"{type(self).__name__} integrates the atoms out, which "
+                    f"{type(model.components).__name__} components do not allow",
+                    "use ",
+                    Option("method", "blocked"),
+                )
             )
 
     def _slots_wanted(self, model: Mixture, num_rows: int) -> int:

@@ -9,6 +9,7 @@ from jax.scipy import special
 
 from dpjax.core.lanes import when
 from dpjax.core.numerics import real
+from dpjax.core.problems import Option, Problem
 from dpjax.core.pytree import Pytree, require_size, static
 from dpjax.core.special import log_rising
 from dpjax.core.status import Status, flag
@@ -73,13 +74,20 @@ class Variational(Method):
         self._require_conjugate(model)
         if not isinstance(model.weights, PitmanYor):
             raise ValueError(
-                'Variational needs Dirichlet or PitmanYor weights; use method="blocked"'
+                Problem(
+                    "Variational needs Dirichlet or PitmanYor weights",
+                    "use ",
+                    Option("method", "blocked"),
+                )
             )
         components: Any = model.components
         if others := components.priors.keys() - components._learned_from_statistics:
             raise ValueError(
-                f"Variational cannot learn the components' {min(others)}; give it a number, "
-                'or use method="blocked"'
+                Problem(
+                    f"Variational cannot learn the components' {min(others)}",
+                    "give it a number, or use ",
+                    Option("method", "blocked"),
+                )
             )
 
     def _steps_wanted(self, capacity: int, num_rows: int) -> int:

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from dpjax.core.numerics import epsilon, real
+from dpjax.core.problems import Option, Problem
 from dpjax.core.pytree import Pytree, Requirement, is_concrete
 from dpjax.weights.spatial import regions as shapes
 from dpjax.weights.spatial.regions import Regions, Runs
@@ -137,8 +138,12 @@ class Timeline(Layout):
             raise ValueError(f"times must have shape [T], not empty; got {np.shape(self.times)}")
         if self.count > MOST_INDICES:
             raise ValueError(
-                f"there may be at most {MOST_INDICES:,} distinct times, since a sweep's cost grows "
-                f"as their square; got {self.count:,}. Round them, as to weeks or months"
+                Problem(
+                    f"there may be at most {MOST_INDICES:,} distinct times, since a sweep's cost "
+                    f"grows as their square; got {self.count:,}",
+                    "round them, as to weeks or months; for dates in a file, pass ",
+                    Option("period", function="read_table"),
+                )
             )
         super().__post_init__()
 

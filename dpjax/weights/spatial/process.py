@@ -12,6 +12,7 @@ from jax.scipy.special import logsumexp
 
 from dpjax.core.fields import needs_points
 from dpjax.core.numerics import real
+from dpjax.core.problems import Option, Problem
 from dpjax.core.pytree import Requirement, is_concrete
 from dpjax.core.variates import log_gamma, open_uniform
 from dpjax.data.rows import cluster_sizes
@@ -153,9 +154,14 @@ class SpatialGamma(Localized):
         regions = jax.eval_shape(lambda part: part.given(part.central_values())._regions(), self)
         if len(regions.masses) * self.layout.count > _MOST_CELLS_IN_TURN:
             raise ValueError(
-                f"the collapsed method sums over regions for every row, so regions times indices "
-                f"may be at most {_MOST_CELLS_IN_TURN:,}; got {len(regions.masses):,} times "
-                f'{self.layout.count:,}. Use method="blocked", which samples the same posterior'
+                Problem(
+                    f"the collapsed method sums over regions for every row, so regions times "
+                    f"indices may be at most {_MOST_CELLS_IN_TURN:,}; got {len(regions.masses):,} "
+                    f"times {self.layout.count:,}",
+                    "use ",
+                    Option("method", "blocked"),
+                    ", which samples the same posterior",
+                )
             )
 
     def update(
