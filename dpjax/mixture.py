@@ -55,6 +55,12 @@ def named_values(weights: Any, component_values: Values) -> Values:
     }
 
 
+def require_fitting_parts(model: Any) -> None:
+    """Ask each part that has `model_requirements(model)` whether it can go in this model."""
+    for part in model.weights, model.components:
+        require(part.model_requirements(model) if hasattr(part, "model_requirements") else ())
+
+
 class Mixture(Pytree):
     """Each row draws a cluster from `weights`, and its value from that cluster's component.
 
@@ -76,6 +82,7 @@ class Mixture(Pytree):
                 "Mixture takes weights, such as weights.Dirichlet(1.0), then components, such as "
                 "components.Normal(); a random measure needs .normalized()"
             )
+        require_fitting_parts(self)
         require(self.weights.component_requirements(self.components))
         if self.units is not None:
             shape = self.components.row_shape
@@ -181,6 +188,9 @@ class Mixture(Pytree):
         slots = self._slots(_MEASURED_ROWS, capacity)
         return _correlation(self._for_compiling(x), read_key(key), x, slots, count)
 
+    def _measure(self, key: Array, x: Any, capacity: int, with_means: bool) -> "RandomMeasure":
+        return _measure(self, key, x, capacity, with_means)
+
     def _read(self, x: Any) -> Any:
         return read_covariates(self, as_new_covariates(self, in_order(self, None, x)[1]))
 
@@ -243,15 +253,15 @@ def _measure(model: Mixture, key: Array, x: Any, slots: int, with_means: bool) -
 @jax.jit(static_argnums=3)
 def _sample_measure(model: Mixture, key: Array, x: Any, slots: int) -> RandomMeasure:
     try:
-        return _measure(model, key, x, slots, with_means=True)
+        return model._measure(key, x, slots, with_means=True)
     except NotImplementedError:
-        return _measure(model, key, x, slots, with_means=False)
+        return model._measure(key, x, slots, with_means=False)
 
 
 @jax.jit(static_argnums=(3, 4))
 def _correlation(model: Mixture, key: Array, x: Any, slots: int, count: int) -> Array:
     def draw(key: Array) -> tuple[Array, Array]:
-        measure = _measure(model, unrolled(key), x, slots, with_means=True)
+        measure = model._measure(unrolled(key), x, slots, with_means=True)
         return measure.weights, measure.means.reshape(*measure.weights.shape, -1)[..., 0]
 
     # Redrawing is cheaper than holding every slot of every draw.

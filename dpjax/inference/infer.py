@@ -79,6 +79,6 @@ def extend(
 
 
 def _reported(fit: Any) -> Any:
-    if is_concrete(checked(fit)) and (trouble := getattr(fit, "_trouble", "")):
-        warnings.warn(trouble, ConvergenceWarning, stacklevel=3)
+    if is_concrete(checked(fit)) and (message := getattr(fit, "_convergence_warning", "")):
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return fit

@@ -7,23 +7,33 @@ import jax
 import numpy as np
 
 from dpjax.posterior import prediction
-from dpjax.posterior.fit import Fit
+from dpjax.posterior.fit import ClusterFit
+from dpjax.posterior.fitted import Fitted
 
 _MOST_ENTRIES = 2**28
 
 
-def to_arviz(fit: Fit, *, log_likelihood: bool = False) -> Any:
+def to_arviz(fit: Fitted, *, log_likelihood: bool = False) -> Any:
     """An `InferenceData` (ArviZ 0.x) or `DataTree` (1.x) whose posterior holds `fit.traces()`.
 
     Args:
+        fit: of any kind that has draws. A trace "log_likelihood" becomes "total_log_likelihood".
         fit: one fit from `infer`, not a stack of them.
         log_likelihood: add the group that `arviz.loo` needs: "y" [chain, draw, row], the log
-            density of each unmasked row under each draw's mixture, in the data's units.
+            density of each unmasked row under each draw's mixture, in the data's units. It is for
+            a `Mixture` or a `PolyaUrn`.
     """
     arviz = _import_arviz()
     groups = {"posterior": {str(name): trace for name, trace in fit.traces().items()}}
+    if not groups["posterior"]:
+        raise ValueError(f"a {type(fit).__name__} has no draws to export")
     names: dict[str, Any] = {}
     if log_likelihood:
+        if not isinstance(fit, ClusterFit):
+            raise ValueError(
+                f"a {type(fit).__name__} has no log likelihood by row and draw; drop "
+                "log_likelihood=, and compare on held-out data"
+            )
         present = np.flatnonzero(fit.rows.mask)
         groups["log_likelihood"] = {"y": _pointwise(fit, present)}
         names = {"dims": {"y": ["row"]}, "coords": {"row": present}}
@@ -33,7 +43,7 @@ def to_arviz(fit: Fit, *, log_likelihood: bool = False) -> Any:
     return arviz.from_dict(groups, **names)
 
 
-def _pointwise(fit: Fit, present: np.ndarray) -> np.ndarray:
+def _pointwise(fit: ClusterFit, present: np.ndarray) -> np.ndarray:
     shape = (*fit.draws.overflow.shape, len(present))
     if np.prod(shape) > _MOST_ENTRIES:
         raise ValueError(

@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 
 from dpjax.plot.canvas import BLUE, DARK, GREY, PALETTE, percent, styled_axes
 from dpjax.plot.scales import fitted_values, is_discrete, is_near, off_the_scale, stepped_edges
-from dpjax.posterior.fit import Fit
+from dpjax.posterior.fit import ClusterFit
+from dpjax.posterior.fitted import Fitted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 _GRID_POINTS, _MOST_BINS, _MOST_PAIRED_ROWS = 384, 80, 500
 
 
-def density(fit: Fit, level: float = 0.95, *, ax: "Axes | None" = None) -> "Axes":
+def density(fit: ClusterFit, level: float = 0.95, *, ax: "Axes | None" = None) -> "Axes":
     """The predictive density of scalar data, with a pointwise credible band, over a histogram.
 
     Rows so far out that they would flatten the picture are counted in the legend.
@@ -52,7 +53,7 @@ def density(fit: Fit, level: float = 0.95, *, ax: "Axes | None" = None) -> "Axes
 
 
 def clusters(
-    fit: Fit,
+    fit: ClusterFit,
     coordinates: tuple[int, int] = (0, 1),
     *,
     partition: ArrayLike | None = None,
@@ -83,9 +84,15 @@ def clusters(
     return ax
 
 
-def chains(fit: Fit, name: str = "num_clusters", *, ax: "Axes | None" = None) -> "Axes":
-    """A line for each chain's draws of one of `fit.traces()`."""
-    traces = fit.traces()
+def chains(fit: Fitted, name: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
+    """A line for each chain's draws of one of `fit.traces()`, for any kind of fit.
+
+    Args:
+        name: by default the first, which is the number of clusters, topics or tables.
+    """
+    if not (traces := fit.traces()):
+        raise ValueError(f"a {type(fit).__name__} has no draws to plot")
+    name = next(iter(traces)) if name is None else name
     if name not in traces:
         raise ValueError(f"name must be one of {list(traces)}; got {name!r}")
     ax = styled_axes(ax)
@@ -99,7 +106,7 @@ def chains(fit: Fit, name: str = "num_clusters", *, ax: "Axes | None" = None) ->
 
 
 def co_clustering(
-    fit: Fit, *, partition: ArrayLike | None = None, ax: "Axes | None" = None
+    fit: ClusterFit, *, partition: ArrayLike | None = None, ax: "Axes | None" = None
 ) -> "Axes":
     """The probability that two rows share a cluster, for up to 500 evenly spaced rows.
 
@@ -118,7 +125,7 @@ def co_clustering(
     return ax
 
 
-def _labels(fit: Fit, partition: Any) -> np.ndarray:
+def _labels(fit: ClusterFit, partition: Any) -> np.ndarray:
     labels = np.asarray(fit.partition() if partition is None else partition)
     present = np.asarray(fit.rows.mask)
     if labels.shape != present.shape or labels.dtype.kind not in "iu" or labels[present].min() < 0:

@@ -8,21 +8,21 @@ import numpy as np
 from dpjax.components import Bernoulli, Categorical, Poisson
 from dpjax.data.units import Days
 from dpjax.posterior.diagnostics import require_one_known
-from dpjax.posterior.fit import Fit
+from dpjax.posterior.fit import ClusterFit
 
 
-def is_discrete(fit: Fit) -> bool:
+def is_discrete(fit: ClusterFit) -> bool:
     return isinstance(fit.model.components, Bernoulli | Categorical | Poisson)
 
 
-def fitted_values(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+def fitted_values(fit: ClusterFit) -> tuple[np.ndarray, np.ndarray]:
     """y in the user's units (for a pytree, its first array), and which rows are real."""
     require_one_known(fit)
     values, units = np.asarray(jax.tree.leaves(fit.rows.y)[0], float), fit.model.units
     return values if units is None else units.outward(values), np.asarray(fit.rows.mask)
 
 
-def label_times(ax: Any, fit: Fit) -> None:
+def label_times(ax: Any, fit: ClusterFit) -> None:
     """Show dates on the x axis, if the fit's times were given so."""
     if isinstance(fit.model.covariate_units, Days):
         from matplotlib import dates

@@ -12,9 +12,9 @@ from dpjax.data.reading import as_covariates, in_order, read_covariates
 from dpjax.plot.canvas import GREY, PALETTE, styled_axes
 from dpjax.plot.mixtures import _labels
 from dpjax.plot.scales import label_times
-from dpjax.posterior.fit import Fit
+from dpjax.posterior.draws import Draws
+from dpjax.posterior.fit import ClusterFit
 from dpjax.posterior.partitions import contingency
-from dpjax.weights import Weights
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,7 +23,7 @@ _MOST_TIMES, _MOST_DRAWS, _MOST_BANDS = 512, 128, 128
 
 
 def cluster_weights(
-    fit: Fit,
+    fit: ClusterFit,
     times: ArrayLike | None = None,
     *,
     partition: ArrayLike | None = None,
@@ -38,7 +38,7 @@ def cluster_weights(
         times: where to draw, in the units of x; by default up to 512 of the fitted values.
         partition: one label a row; by default `fit.partition()`.
     """
-    if not isinstance(fit, Fit):
+    if not isinstance(fit, ClusterFit):
         raise TypeError(f"cluster_weights draws the fit of a Mixture; got {type(fit).__name__}")
     present, draws = fit._label_draws()
     if getattr(fit.rows.x, "size", None) != len(present):
@@ -83,15 +83,15 @@ def _grid(times: ArrayLike) -> np.ndarray:
 
 
 def _heights(
-    fit: Fit, draws: np.ndarray, bands: np.ndarray, count: int, grid: np.ndarray
+    fit: ClusterFit, draws: np.ndarray, bands: np.ndarray, count: int, grid: np.ndarray
 ) -> np.ndarray:
     """The mean weights [count + 1, times] of the rows' `bands` [N], given label draws [S, N]."""
-    states = fit._labelled_draws().pooled().weights
-    total, capacity = len(jax.tree.leaves(states)[0]), fit.draws.sizes.shape[-1]
+    states = fit._labelled_draws().pooled()
+    total, capacity = states.sizes.shape
     picks = np.linspace(0, total - 1, min(total, _MOST_DRAWS)).astype(int)
     # A variational fit has one set of labels for all its draws.
     found = contingency(bands, draws[picks % len(draws)].astype(np.intp))
-    tables = np.zeros((len(picks), capacity, count + 1))
+    tables = np.zeros((len(picks), max(capacity, found.shape[1]), count + 1))
     tables[:, : found.shape[1], : found.shape[2]] = found
     tables[..., -1] += tables.sum(-1) == 0
     x = read_covariates(fit.model, grid.reshape(len(grid), *fit.rows.x.shape[1:]))
@@ -99,12 +99,15 @@ def _heights(
         jax.tree.map(lambda leaf: leaf[picks], states),
         tables / tables.sum(-1)[..., None],
     )
-    return np.asarray(_mean_weights(fit.model.weights, states, shares, x), float).T
+    return np.asarray(_mean_weights(fit._bare, states, shares, x), float).T
 
 
 @jax.jit
-def _mean_weights(weights: Weights, states: Any, shares: Array, x: Array) -> Array:
-    def of_draw(draw: Any) -> Array:
-        return jnp.exp(jax.vmap(lambda x: weights.log_weights(draw[0], x))(x)) @ draw[1]
+def _mean_weights(model: Any, draws: Draws, shares: Array, x: Array) -> Array:
+    def at(draw: Draws, own: Array, x: Array) -> Array:
+        log_weights = model.weights.log_weights(draw.at(model, x, smooth=True).weights, x)
+        return jnp.exp(log_weights) @ draw.by_component(model, x, own)
 
-    return lax.map(of_draw, (states, shares)).mean(0)
+    return lax.map(
+        lambda each: jax.vmap(at, (None, None, 0))(each[0], each[1], x), (draws, shares)
+    ).mean(0)

@@ -51,6 +51,13 @@ class Draws(Pytree):
         """
         return self
 
+    def by_component(self, model: Any, x: Any, shares: Array) -> Array:
+        """For each component of `at`, the row of `shares` [labels, C + 1] for its rows' label.
+
+        The last column stands for a new cluster.
+        """
+        return shares
+
     def log_terms(self, model: Any, y: Any, x: Any, *, smooth: bool) -> Array:
         """log(weight times likelihood) of each slot [K].
 

@@ -1,5 +1,6 @@
 """A fitted mixture."""
 
+import abc
 import dataclasses
 import functools
 from typing import Any
@@ -15,8 +16,9 @@ from dpjax.core.warning import warn
 from dpjax.distributions.learnable import Values
 from dpjax.mixture import named_values
 from dpjax.posterior import partitions, prediction
-from dpjax.posterior.diagnostics import Diagnostics, hyperparameter_traces, require_one_known
+from dpjax.posterior.diagnostics import require_one_known
 from dpjax.posterior.draws import Draws
+from dpjax.posterior.fitted import Fitted
 from dpjax.posterior.predicting import Predicting
 
 _PROBES = 7
@@ -40,13 +42,14 @@ class Criterion:
     pointwise: np.ndarray = dataclasses.field(repr=False)
 
 
-class Fit(Predicting):
-    """The result of `infer`.
+class ClusterFit(Predicting, Fitted):
+    """A fit whose draws assign rows to clusters, and predict new rows.
 
     Attributes:
-        draws: the slots' sizes, atoms and weights, with the leading axes [chains, draws].
-        labels: each row's slot, shape [chains, kept, N], for every `label_stride`-th draw. That is
-            every draw until they would pass 2 ** 24 entries. A variational fit has one set for all.
+        draws: the components' sizes, atoms and weights, with the leading axes [chains, draws].
+        labels: each row's component, shape [chains, kept, N], for every `label_stride`-th draw.
+            That is every draw until they would pass 2 ** 24 entries. A variational fit has one set
+            for all.
         method: as used, with its final capacity.
         state, keys: what `extend` continues from.
         status: failure flags; see `dpjax.check`.
@@ -68,13 +71,13 @@ class Fit(Predicting):
 
     @property
     def values(self) -> Values:
-        """The draws [chains, draws, ...] of each learned setting, by name."""
+        """The draws [chains, draws, ...] of each learned hyperparameter, by name."""
         return named_values(self.draws.weights, self.draws.component_values)
 
     @property
     @over_replications
     def unassigned_mass(self) -> Array:
-        """The last slot's weight, shape [chains, draws]; given x, its mean over some rows."""
+        """The last component's weight, shape [chains, draws]; given x, its mean over some rows."""
         _, x = self.rows.at(self.rows.real_first[:: max(len(self.rows) // 16, 1)])
 
         def leftover(state: Any) -> Array:
@@ -116,6 +119,9 @@ class Fit(Predicting):
 
         The clusters are those of `partition`, by default `self.partition()`. A row that joins a
         draw's cluster is shared out as that cluster's members are. A masked row gets zeros.
+
+        Returns:
+            Shape [rows, C + 1], or [C + 1] for a row that came without its axis.
         """
         present, draws = self._label_draws()
         labels = np.asarray(self.partition() if partition is None else partition)
@@ -128,13 +134,14 @@ class Fit(Predicting):
                 f"partition must hold a label from 0 up for each of the {len(present)} rows"
             )
         # With hundreds of clusters, every draw's table would take gigabytes.
-        step = -(-self.draws.sizes.size * (int(labels.max()) + 2) // _MOST_SHARES)
+        width = max(self.draws.sizes.shape[-1], int(draws.max()) + 1)
+        step = -(-self.draws.overflow.size * width * (int(labels.max()) + 2) // _MOST_SHARES)
         step = -(-step // (self.label_stride or 1))
         draws = draws.reshape(len(self.labels), -1, draws.shape[1])[:, ::step]
         tables = partitions.contingency(
             labels[present].astype(np.intp), np.concatenate(draws, dtype=np.intp)
         )
-        tables = np.pad(tables, ((0, 0), (0, self.draws.sizes.shape[-1] - tables.shape[1]), (0, 1)))
+        tables = np.pad(tables, ((0, 0), (0, width - tables.shape[1]), (0, 1)))
         tables[..., -1] = tables.sum(-1) == 0
         labelled = self._labelled_draws(step)
         shares = tables / tables.sum(-1, keepdims=True)
@@ -158,35 +165,13 @@ class Fit(Predicting):
         )
         return self._criterion(in_sample - penalties, in_sample)
 
-    def lpml(self) -> Criterion:
-        """The log pseudo marginal likelihood: the sum of leave-one-out log densities.
-
-        These are harmonic means. With `Custom` components or the variational method, they flatter
-        a row that always has a cluster to itself. It warns if some row's mean rests on under a
-        twentieth of the draws, in effect.
-        """
-        in_sample, _ = self._pointwise()
-        labels = self.labels if self.label_stride else None
-        ordinates, shares = prediction.log_ordinates(
-            self._bare, self._labelled_draws(), labels, self.rows.y, self.rows.x
-        )
-        self._warn_of_rows(
-            ~(np.asarray(shares) >= _LEAST_EFFECTIVE),
-            f"LPML is unreliable: under {_LEAST_EFFECTIVE:.0%} of the draws carry the mean",
-            "compare on held-out rows",
-        )
-        return self._criterion(np.asarray(ordinates, float), in_sample)
-
     def traces(self) -> dict[str, np.ndarray]:
-        """Quantities [chains, draws] that do not depend on the slots' order.
+        """Quantities [chains, draws] that do not depend on the components' order.
 
-        They are the number of clusters, the learned settings, and the log density of F at a few of
-        the rows, spread over the data's range.
+        They are the number of clusters, the learned hyperparameters, and the log density of F at a
+        few of the rows, spread over the data's range.
         """
-        require_one_known(self)
-        shape = self.draws.overflow.shape
-        traces = {"num_clusters": np.asarray(self.num_clusters)}
-        traces |= hyperparameter_traces(self.values)
+        traces, shape = super().traces(), self.draws.overflow.shape
         y, x, mask = jax.device_get((self.rows.y, self.rows.x, self.rows.mask))
         first = jax.tree.leaves(y)[0].reshape(len(mask), -1)[:, 0]
         order = np.flatnonzero(mask)[np.argsort(first[mask], kind="stable")]
@@ -197,39 +182,30 @@ class Fit(Predicting):
             traces[Phrase("log_density[", Row(int(row)), "]")] = value.reshape(shape)
         return traces
 
-    def diagnostics(self) -> Diagnostics:
-        """R-hat and the effective sample size of each of the `traces`."""
-        return Diagnostics._of(self.traces())
+    @property
+    def _has_chains(self) -> bool:
+        return self.keys is not None
 
-    def summary(self) -> str:
-        """The model, the method, the diagnostics and the posterior of the number of clusters."""
-        found, (chains, draws) = self.diagnostics(), self.draws.overflow.shape
+    def _own_traces(self) -> dict[str, Any]:
+        return {"num_clusters": self.num_clusters}
+
+    def _heading(self) -> list[str]:
+        chains, draws = self.draws.overflow.shape
         parts = (
             type(part).__name__ for part in (self.model.weights, self.model.components, self.method)
         )
         counts, times = np.unique(self.num_clusters, return_counts=True)
         likeliest = np.sort(np.argsort(-times, kind="stable")[:6])
-        lines = [
+        return [
             "{} weights, {} components, {} method".format(*parts),
             f"{int(self.rows.count):,} rows; {chains} x {draws:,} draws; {self._description()}",
             "Clusters: "
             + ", ".join(f"{counts[i]} ({times[i] / times.sum():.0%})" for i in likeliest),
-            "",
-            *found._table(self.keys is not None),
         ]
-        return "\n".join(lines)
-
-    def __repr__(self) -> str:
-        shape = " x ".join(map(str, np.shape(self.draws.overflow)))
-        return f"<Fit of {shape} draws by {type(self.method).__name__}; see .summary()>"
-
-    @property
-    def _trouble(self) -> str:
-        return "" if self.keys is None else self.diagnostics().trouble
 
     def _description(self) -> str:
         mass = float(self.unassigned_mass.mean())
-        return f"{self.method.capacity} slots, leaving a mass of {mass:.2g} unassigned"
+        return f"{self.method.capacity} components, leaving a mass of {mass:.2g} unassigned"
 
     def _label_draws(self) -> tuple[np.ndarray, np.ndarray]:
         """Which rows are real, and their labels [draws, rows]."""
@@ -265,3 +241,26 @@ class Fit(Predicting):
         error = float(pointwise.std() * np.sqrt(len(pointwise)))
         shortfall = float((in_sample - scores)[present].sum())
         return Criterion(float(pointwise.sum()), error, shortfall, pointwise)
+
+
+class Fit(ClusterFit, metaclass=abc.ABCMeta):
+    """The result of `infer` for a `Mixture`, whose rows are independent given a draw."""
+
+    def lpml(self) -> Criterion:
+        """The log pseudo marginal likelihood: the sum of leave-one-out log densities.
+
+        These are harmonic means. With `Custom` components or the variational method, they flatter
+        a row that always has a cluster to itself. It warns if some row's mean rests on under a
+        twentieth of the draws, in effect.
+        """
+        in_sample, _ = self._pointwise()
+        labels = self.labels if self.label_stride else None
+        ordinates, shares = prediction.log_ordinates(
+            self._bare, self._labelled_draws(), labels, self.rows.y, self.rows.x
+        )
+        self._warn_of_rows(
+            ~(np.asarray(shares) >= _LEAST_EFFECTIVE),
+            f"LPML is unreliable: under {_LEAST_EFFECTIVE:.0%} of the draws carry the mean",
+            "compare on held-out rows",
+        )
+        return self._criterion(np.asarray(ordinates, float), in_sample)

@@ -180,13 +180,15 @@ def sample(model: Any, draws: Draws, key: Array, x: Any, count: int) -> Any:
 
 @jax.jit
 def membership(model: Any, draws: Draws, overlaps: Array, y: Any, x: Any) -> Array:
-    """Shape [rows, C + 1], given each slot's share in C clusters and in "new", [draws, K, C + 1].
+    """Shape [rows, C + 1], given each label's share in C clusters and in "new", [draws, K, C + 1].
 
     The terms are pooled before normalizing, since the new row is evidence about the draw too.
     """
 
     def at(row: Any) -> Array:
         terms = jax.vmap(lambda draw: draw.log_terms(model, *row, smooth=True))(draws.pooled())
-        return jnp.tensordot(jax.nn.softmax(terms, axis=None), overlaps, 2, precision="highest")
+        shares = jax.vmap(lambda draw, own: draw.by_component(model, row[1], own))
+        chances = jax.nn.softmax(terms, axis=None)
+        return jnp.tensordot(chances, shares(draws.pooled(), overlaps), 2, precision="highest")
 
     return lax.map(at, (y, x))

@@ -9,17 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dpjax.core.pytree import Pytree, is_concrete, require_size, static
+from dpjax.core.keys import read_key
+from dpjax.core.pytree import is_concrete, require_size, static
 from dpjax.core.variates import choose, open_uniform
 from dpjax.distributions.learnable import Values
 from dpjax.families.language import backoff
 from dpjax.families.language.contexts import ContextTree
 from dpjax.families.language.model import LanguageModel
 from dpjax.families.language.texts import Text, holds_several
-from dpjax.posterior.diagnostics import Diagnostics, hyperparameter_traces, require_one_known
+from dpjax.posterior.diagnostics import require_one_known
+from dpjax.posterior.fitted import Fitted
 
 
-class LanguageFit(Pytree):
+class LanguageFit(Fitted):
     """What `infer` returns for an `NGram` or a `SequenceMemoizer`.
 
     Predictions average over the kept seatings. They condition on the fitted text alone: new tokens
@@ -47,7 +49,14 @@ class LanguageFit(Pytree):
     stride: int = static()
 
     def log_prob(self, y: Any) -> Array:
-        """Each token's log probability given those before it; several sequences run end to end."""
+        """Each token's log probability given those before it.
+
+        Args:
+            y: one sequence of tokens, or several.
+
+        Returns:
+            Shape [tokens]; several sequences run end to end.
+        """
         tree, text = self._host_tree(), Text.read(y, self.model.vocabulary_size)
         if not len(contexts := text.contexts):
             return jnp.zeros(0)
@@ -63,14 +72,15 @@ class LanguageFit(Pytree):
         return float(np.exp(-scores.mean()))
 
     def predict(self, prompt: Any = ()) -> Array:
-        """The probability of each word of the vocabulary after a sequence that begins so."""
+        """The probability [vocabulary] of each word after a sequence that begins with `prompt`."""
         questions = self._ask_next(self._host_tree(), self._read_prompt(prompt))
         return jnp.asarray(np.exp(self._averaged(questions)[: self.model.vocabulary_size]), float)
 
     def generate(self, key: Array, num_tokens: int, prompt: Any = ()) -> np.ndarray:
-        """Tokens that continue the prompt, from the predictions of one seating picked at random."""
+        """Tokens [`num_tokens`] that continue `prompt`, from one seating picked at random."""
         if not is_concrete(key):
             raise TypeError("contexts are indexed on the host, so generate outside jit and vmap")
+        key = read_key(key)
         tree, symbols = self._host_tree(), self._read_prompt(prompt).symbols
         uniforms = np.asarray(open_uniform(key, (require_size("num_tokens", num_tokens, 0) + 1,)))
         seating = next(self._seatings([int(float(uniforms[0]) * self._num_seatings)]))
@@ -79,34 +89,16 @@ class LanguageFit(Pytree):
             symbols = np.append(symbols, _pick(uniform, scores, self.model.vocabulary_size))
         return symbols[len(symbols) - num_tokens :]
 
-    def traces(self) -> dict[str, np.ndarray]:
-        """The number of tables and each learned setting, shape [chains, draws]."""
-        require_one_known(self)
-        return {"num_tables": np.asarray(self.num_tables)} | hyperparameter_traces(self.values)
+    def _own_traces(self) -> dict[str, Any]:
+        return {"num_tables": self.num_tables}
 
-    def diagnostics(self) -> Diagnostics:
-        """R-hat and the effective sample size of each of the `traces`."""
-        return Diagnostics._of(self.traces())
-
-    def summary(self) -> str:
-        """The sizes, and the posterior and diagnostics of the settings by context length."""
-        found, (chains, draws) = self.diagnostics(), self.num_tables.shape
-        lines = [
+    def _heading(self) -> list[str]:
+        chains, draws = self.num_tables.shape
+        return [
             f"{type(self.model).__name__} over {self.model.vocabulary_size:,} words; "
             f"{self.tree.num_tokens:,} tokens in {len(self.tree.nodes.sizes):,} contexts",
             f"{chains} x {draws:,} draws; {self._num_seatings:,} seatings kept",
-            "",
-            *found._table(),
         ]
-        return "\n".join(lines)
-
-    @property
-    def _trouble(self) -> str:
-        return self.diagnostics().trouble
-
-    def __repr__(self) -> str:
-        shape = " x ".join(map(str, np.shape(self.num_tables)))
-        return f"<LanguageFit of {shape} draws of {type(self.model).__name__}; see .summary()>"
 
     @property
     def _num_seatings(self) -> int:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from dpjax.core.keys import read_key
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, require_size, static
 from dpjax.core.status import checked, flag_invalid
@@ -74,11 +75,15 @@ class LanguageModel(Learnable):
         """Tokens from the prior, and the truth behind them, in quadratic time.
 
         Several lengths give a list of sequences, whose latent depths run end to end.
+
+        Returns:
+            Tokens [`num_tokens`], and a truth with as many `depths`.
         """
         lengths = [require_size("num_tokens", each) for each in np.atleast_1d(num_tokens).tolist()]
         total = require_size("the number of tokens", sum(lengths), high=_MOST_SIMULATED)
         ends = np.cumsum(lengths)
-        tokens, latent = checked(_simulate(self, key, np.isin(np.arange(total), ends - lengths)))
+        begins = np.isin(np.arange(total), ends - lengths)
+        tokens, latent = checked(_simulate(self, read_key(key), begins))
         return (jnp.split(tokens, ends[:-1]) if np.ndim(num_tokens) else tokens), latent
 
     def _edges(self, above: Any, depths: Any) -> Edges:
@@ -117,6 +122,13 @@ class NGram(LanguageModel):
         concentration, discount: a vector with an entry for each context length from 0, or one
             number for all. A distribution is a prior. By default each length learns its own, from
             LogNormal(0, 2) and Uniform(0, 1).
+
+    Example:
+        >>> import dpjax as dp
+        >>> text = [0, 1, 2] * 20
+        >>> fit = dp.infer(0, dp.NGram(3, order=2, concentration=1.0, discount=0.5), text)
+        >>> int(fit.predict([0, 1]).argmax())
+        2
     """
 
     def __init__(
@@ -142,6 +154,12 @@ class SequenceMemoizer(LanguageModel):
 
     A distribution is a prior. By default, 3 concentrations are learned from LogNormal(0, 2) and 8
     discounts from Uniform(0, 1).
+
+    Example:
+        >>> import dpjax as dp
+        >>> tokens, truth = dp.SequenceMemoizer(10).simulate(0, 30)
+        >>> tokens.shape, truth.values["discount"].shape
+        ((30,), (8,))
     """
 
     def __init__(

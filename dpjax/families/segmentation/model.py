@@ -11,11 +11,12 @@ from jax import Array, lax
 from dpjax.components import Conjugate
 from dpjax.core.compiling import hasty_jit
 from dpjax.core.fields import Profile, require_profile
+from dpjax.core.keys import read_key
 from dpjax.core.pytree import Pytree, Requirement, is_concrete, require_size, static
 from dpjax.core.status import checked, flag_invalid
 from dpjax.data.reading import read_rows
 from dpjax.families.segmentation.scene import MOST_POINTS, Scene
-from dpjax.mixture import Mixture
+from dpjax.mixture import Mixture, require_fitting_parts
 from dpjax.weights import Dirichlet, PitmanYor
 from dpjax.weights.probit_layers import mean_margins, probit_design, sample_thresholds
 
@@ -69,6 +70,13 @@ class Segmentation(Pytree):
         power: the likelihood's exponent in inference; below 1 for features that repeat one another,
             as a superpixel's pixels do.
         rank: of the fields. What it misses of their variance is independent between points.
+
+    Example:
+        >>> import numpy as np, dpjax as dp
+        >>> model = dp.Segmentation(dp.weights.PitmanYor(1.0, 0.1), dp.components.Normal())
+        >>> y, truth = model.simulate(0, 20, np.linspace(0, 3, 20)[:, None])
+        >>> y.shape, truth.labels.shape
+        ((20,), (20,))
     """
 
     weights: PitmanYor
@@ -97,6 +105,7 @@ class Segmentation(Pytree):
                 "Segmentation learns no settings, and its components take no covariates; for "
                 "either, fit a Mixture with weights.ProbitSticks"
             )
+        require_fitting_parts(self)
         require_profile(self.covariance, "covariance")
         self._assign(rank=require_size("rank", self.rank, high=MOST_RANK))
         self._make_real("length_scale", "nugget", "power")
@@ -118,7 +127,7 @@ class Segmentation(Pytree):
         if require_size("num_rows", num_rows) != ends[-1]:
             raise ValueError(f"num_rows must be the number of points in x, {ends[-1]:,}")
         simulate = hasty_jit(_simulate, is_concrete(self, key, scenes), static_argnums=3)
-        y, latent = checked(simulate(self, key, scenes, size))
+        y, latent = checked(simulate(self, read_key(key), scenes, size))
         return (jnp.split(y, ends[:-1]) if is_several(x) else y), latent
 
     def covariance_error(self, x: Any) -> Array:

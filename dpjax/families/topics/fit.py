@@ -8,17 +8,20 @@ import numpy as np
 from jax import Array
 
 from dpjax.core.compiling import tuned_jit
-from dpjax.core.pytree import Pytree, is_concrete, require_size, static
+from dpjax.core.keys import read_key
+from dpjax.core.pytree import is_concrete, require_size, static
 from dpjax.data.labels import Columns, by_label, require_rows_in_step
 from dpjax.distributions.learnable import Values
 from dpjax.families.topics import completion
 from dpjax.families.topics.corpus import Corpus
+from dpjax.families.topics.gibbs import TopicGibbs
 from dpjax.families.topics.model import TopicModel, TopicState
 from dpjax.families.topics.top_level import read_times
-from dpjax.posterior.diagnostics import Diagnostics, hyperparameter_traces, require_one_known
+from dpjax.posterior.diagnostics import require_one_known
+from dpjax.posterior.fitted import Fitted
 
 
-class TopicFit(Pytree):
+class TopicFit(Fitted):
     """The result of `infer` for a `TopicModel`.
 
     Chains number their topics differently, so `topics`, `top_words`, `proportions` and `prior`
@@ -45,6 +48,11 @@ class TopicFit(Pytree):
     thin: int = static()
     stride: int = static()
     _words: Columns = static(default=())
+
+    @property
+    def method(self) -> TopicGibbs:
+        """The sampler, with its final truncation level."""
+        return TopicGibbs(self.state.capacity)
 
     @property
     def num_topics(self) -> Array:
@@ -132,6 +140,9 @@ class TopicFit(Pytree):
             given: other tokens of the same documents. With them, each token of y is predicted from
                 these alone, which is document completion.
             key: for the order, or for the short chains on `given`; by default a fixed one.
+
+        Returns:
+            Shape [documents].
         """
         new, x, given = self._read_new(y, x, given)
         if np.ndim(self.status):
@@ -148,26 +159,14 @@ class TopicFit(Pytree):
             raise ValueError("perplexity needs at least one token in y")
         return jax.numpy.exp(-self.log_prob(new, x, given=given, key=key).sum() / new.num_tokens)
 
-    def traces(self) -> dict[str, np.ndarray]:
-        """The number of topics, the log likelihood and the settings, each [chains, draws]."""
-        require_one_known(self)
-        traces = {name: np.asarray(self.draws[name]) for name in ("num_topics", "log_likelihood")}
-        return traces | hyperparameter_traces(self.values)
-
-    def diagnostics(self) -> Diagnostics:
-        """R-hat and the effective sample size of each of the `traces`."""
-        return Diagnostics._of(self.traces())
-
     def summary(self, vocabulary: Sequence[Any] | None = None, *, num_topics: int = 10) -> str:
-        """The sizes, the diagnostics, and the largest topics' shares and own words."""
-        found, (chains, draws) = self.diagnostics(), self.num_topics.shape
-        lines = [
-            f"{self.corpus.num_documents:,} documents, {self.corpus.num_tokens:,} tokens; "
-            f"{chains} x {draws:,} draws; {self.state.capacity} slots, with "
-            f"{np.mean(np.asarray(self.draws['overflow'])):.2g} tokens in the spare one",
-            "",
-            *found._table(),
-        ]
+        """The sizes, the diagnostics, and the largest topics' shares and own words.
+
+        Args:
+            vocabulary: the V words, in the order of y's columns; by default their numbers.
+            num_topics: how many to list.
+        """
+        lines = [super().summary()]
         shares = np.asarray(self.corpus.lengths) @ self.proportions() / self.corpus.num_tokens
         listed = self.top_words(vocabulary, num_words=8, distinctive=True)
         listed = listed[: require_size("num_topics", num_topics)]
@@ -177,14 +176,16 @@ class TopicFit(Pytree):
         ]
         return "\n".join(lines)
 
-    @property
-    def _trouble(self) -> str:
-        return self.diagnostics().trouble
+    def _own_traces(self) -> dict[str, Any]:
+        return {name: self.draws[name] for name in ("num_topics", "log_likelihood")}
 
-    def __repr__(self) -> str:
-        return (
-            f"<TopicFit of {' x '.join(map(str, np.shape(self.num_topics)))} draws; see .summary()>"
-        )
+    def _heading(self) -> list[str]:
+        chains, draws = self.num_topics.shape
+        return [
+            f"{self.corpus.num_documents:,} documents, {self.corpus.num_tokens:,} tokens; "
+            f"{chains} x {draws:,} draws; {self.state.capacity} components, with "
+            f"{np.mean(np.asarray(self.draws['overflow'])):.2g} tokens in the spare one"
+        ]
 
     def _read_new(self, y: Any, x: Any, given: Any) -> tuple[Corpus, Any, Corpus | None]:
         y, given = by_label(y, self._words, "y"), by_label(given, self._words, "given")
@@ -231,7 +232,7 @@ class TopicFit(Pytree):
 
 
 def _or_fixed(key: Array | None) -> Array:
-    return jax.random.key(0) if key is None else key
+    return read_key(0 if key is None else key)
 
 
 def _log_probs(key: Array, model: TopicModel, fitted: Corpus, kept: TopicState, *new: Any) -> Array:

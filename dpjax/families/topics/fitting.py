@@ -38,7 +38,7 @@ def _fit(model: TopicModel, key: Array, y: Any, x: Any, options: Options) -> Top
 def _extend(fit: TopicFit, num_draws: int, options: Options) -> TopicFit:
     if not is_concrete(fit) or np.ndim(fit.status):
         raise ValueError("extend takes one topic fit, outside jit and vmap")
-    kernel = TopicKernel(TopicGibbs(fit.state.capacity, 1), fit.model, (fit.corpus, fit.x))
+    kernel = TopicKernel(fit.method.replace(num_seeds=1), fit.model, (fit.corpus, fit.x))
     kept = ((fit.draws, fit.kept),)
     chains = Chains(kernel, fit.keys, fit.state, fit.thin, fit.num_sweeps, kept, fit.stride)
     return _finished(extend_chains(chains, num_draws, options, fit), fit._words)

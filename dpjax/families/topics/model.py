@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from dpjax.core.compiling import tuned_jit
+from dpjax.core.keys import read_key
 from dpjax.core.pytree import Pytree, is_concrete, require_size, static
 from dpjax.core.status import Status, checked, flag, flag_invalid
 from dpjax.core.threefry import unrolled
@@ -69,8 +70,16 @@ class TopicModel(Learnable):
     prior, and by default every setting is learned.
 
     Args:
+        vocabulary_size: the number V of words, which are y's columns.
         weights: the top level. `Dirichlet` or `PitmanYor` serves all documents alike. With
             `SpatialGamma`, x is each document's time and beta is that time's.
+
+    Example:
+        >>> import dpjax as dp
+        >>> model = dp.TopicModel(50, dp.weights.Dirichlet(2.0), 1.0, 0.1)
+        >>> corpus, truth = model.simulate(0, 8, lengths=20)
+        >>> corpus.num_tokens, truth.proportions.shape
+        (160, (8, 256))
     """
 
     vocabulary_size: int = static()
@@ -99,6 +108,9 @@ class TopicModel(Learnable):
         Args:
             lengths: the tokens in a document: one number, or one for each.
             capacity: the slots for topics. It is an error if tokens reach the last.
+
+        Returns:
+            The tokens, and a truth with `topics` [K, V] and `proportions` [`num_rows`, K].
         """
         count, sizes = require_size("num_rows", num_rows), np.asarray(lengths)
         if sizes.dtype.kind not in "iu" or sizes.shape not in ((), (count,)) or sizes.min() < 0:
@@ -111,7 +123,9 @@ class TopicModel(Learnable):
         blank = Corpus(*arrays, *statics)
         x = read_times(self.weights, x, count, fitted=True)
         simulate = tuned_jit(_simulate, is_concrete(self, key, x), static_argnums=4)
-        return checked(simulate(self, key, blank, x, self._checked_capacity(capacity, count)))
+        return checked(
+            simulate(self, read_key(key), blank, x, self._checked_capacity(capacity, count))
+        )
 
     def _read(self, y: Any, x: Any, *, fitted: bool) -> tuple[Corpus, Any]:
         """The tokens of documents y, and their checked x."""

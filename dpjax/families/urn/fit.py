@@ -1,12 +1,12 @@
 """The posterior of a `PolyaUrn`: draws of its whole history, and predictions at any time."""
 
 import math
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from dpjax.core.numerics import epsilon, real
 from dpjax.core.pytree import is_concrete, require
@@ -17,7 +17,7 @@ from dpjax.distributions.learnable import Values
 from dpjax.families.urn.model import PolyaUrn
 from dpjax.families.urn.moving import MovingNormal, moved
 from dpjax.posterior.draws import Draws
-from dpjax.posterior.fit import Fit
+from dpjax.posterior.fit import ClusterFit, Fit
 from dpjax.posterior.predicting import Predicting
 from dpjax.weights.base import UrnState
 
@@ -74,10 +74,7 @@ class UrnDraws(Draws):
         urn = model.weights.given(self.weights.values)
         key = unrolled(jax.random.wrap_key_data(self.seed, impl="threefry2x32"))
         death_key, move_key, weight_key = jax.random.split(key, 3)
-        time = urn._clock(jnp.reshape(x, ()))
-        # An observed time must find its own batch, however the change of units was rounded.
-        slack = 0 if urn.whole_steps else 2 * epsilon() * jnp.abs(time)
-        passed = jnp.sum(self.times <= time + slack)
+        time, passed = self._located(urn, x)
         last, following = jnp.maximum(passed - 1, 0), jnp.minimum(passed, len(self.times) - 1)
         inside = (passed > 0) & (passed < len(self.times))
         elapsed = jnp.maximum(time - self.times[last], 0)
@@ -105,12 +102,33 @@ class UrnDraws(Draws):
             self.overflow,
         )
 
+    def by_component(self, model: Any, x: Any, shares: Array) -> Array:
+        last = jnp.maximum(self._located(model.weights, x)[1] - 1, 0)
+        labels = jnp.pad(birth_numbers(self.counts, self.survivors)[last], (0, _UNSEEN))
+        new = jnp.zeros_like(shares[0]).at[-1].set(1)
+        return jnp.where((jnp.arange(len(labels)) < len(self.sizes))[:, None], shares[labels], new)
 
-class UrnFit(Fit):
+    def _located(self, urn: Any, x: Any) -> tuple[Array, Array]:
+        """One row's time on the urn's clock, and how many of the `times` it has reached."""
+        time = urn._clock(jnp.reshape(x, ()))
+        # An observed time must find its own batch, however the change of units was rounded.
+        slack = 0 if urn.whole_steps else 2 * epsilon() * jnp.abs(time)
+        return time, jnp.sum(self.times <= time + slack)
+
+
+def birth_numbers(counts: Array, survivors: Array) -> Array:
+    """The number by birth of the cluster that each cell [T, K] holds, or held last; else -1."""
+    born = (counts > 0) & (survivors == 0)
+    numbers = jnp.cumsum(born, dtype=jnp.int32).reshape(born.shape) - 1
+    return lax.cummax(jnp.where(born, numbers, -1))
+
+
+class UrnFit(ClusterFit):
     """The result of `infer` for a `PolyaUrn`.
 
     A prediction at a time within the series conditions on all of it, and a later one is a forecast.
-    Before the first row the urn is empty, so the prediction is the prior's.
+    Before the first row the urn is empty, so the prediction is the prior's. A row shapes later
+    weights, so there is no `lpml`; compare by `waic`, held-out rows or `log_evidence`.
 
     Attributes:
         labels: each row's cluster, numbered by birth, shape [chains, draws, N].
@@ -153,17 +171,6 @@ class UrnFit(Fit):
         opening = self.model.weights.given(self.draws.weights.values).concentration
         return opening / (opening + self.draws.weights.latent)
 
-    def membership(
-        self, y: Any, x: Any = None, *, partition: Any = None, mask: Any = None
-    ) -> NoReturn:
-        raise TypeError("an urn's fit has no membership; fit the new rows too, and see partition()")
-
-    def lpml(self) -> NoReturn:
-        raise TypeError(
-            "a row shapes an urn's later weights, so it has no leave-one-out identity; compare "
-            "models by waic(), by held-out rows, or by the particle method's log_evidence"
-        )
-
     def _description(self) -> str:
         living = np.asarray(self.num_living)
         text = f"{living.shape[-1]:,} times, with {living.mean():.1f} clusters alive on average"
@@ -171,6 +178,10 @@ class UrnFit(Fit):
             return text
         text += f"; log evidence {float(self.log_evidence):.2f} by the particle filter"
         return text + ", and draws by a Markov chain" * (self.keys is not None)
+
+
+# Programs written for version 0.1 may test an urn's fit against the class of a mixture's.
+Fit.register(UrnFit)
 
 
 class Forecast(Predicting):

@@ -1,6 +1,6 @@
 """A mixture over time whose clusters are born, move and die."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -13,13 +13,14 @@ from dpjax.core.lanes import when
 from dpjax.core.numerics import epsilon, real
 from dpjax.core.pytree import Requirement, is_concrete, require, require_size
 from dpjax.core.status import Status, checked, flag, flag_invalid, flag_unmet
+from dpjax.core.sticks import log_stick_weights
 from dpjax.core.threefry import unrolled
-from dpjax.core.variates import choose, open_uniform
+from dpjax.core.variates import log_gamma, open_uniform
 from dpjax.data.reading import read_covariates
+from dpjax.distributions.learnable import Values
 from dpjax.families.urn.moving import moved
-from dpjax.families.urn.weights import Evolving
-from dpjax.mixture import Latent, Mixture
-from dpjax.weights.base import UrnState
+from dpjax.families.urn.weights import Arrivals, Evolving
+from dpjax.mixture import Latent, Mixture, RandomMeasure
 
 
 class PolyaUrn(Mixture):
@@ -27,11 +28,27 @@ class PolyaUrn(Mixture):
 
     Rows may come in any order, and times may be unevenly spaced. Atoms stay put, unless the
     components are `MovingNormal`.
+
+    The measure at a time depends on the rows before it, so `sample_measure` and `correlation` take
+    x as the times of all the rows. A measure then has atoms [rows, K, ...], of which up to half are
+    for the clusters alive.
+
+    Args:
+        units, covariate_units: as for `Mixture`.
+
+    Example:
+        >>> import numpy as np, dpjax as dp
+        >>> urn = dp.PolyaUrn(dp.weights.Evolving(1.0, 0.7), dp.components.Normal())
+        >>> y, truth = urn.simulate(0, 12, np.arange(12) // 3)
+        >>> y.shape, truth.labels.shape
+        ((12,), (12,))
     """
 
     if TYPE_CHECKING:
         weights: Evolving
         components: Conjugate
+
+    _follows_time: ClassVar = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.weights, Evolving) or not isinstance(self.components, Conjugate):
@@ -57,6 +74,9 @@ class PolyaUrn(Mixture):
 
         Args:
             capacity: the slots for clusters alive at once, by default 256 or one for each row.
+
+        Returns:
+            y [`num_rows`, ...], and a truth with labels [`num_rows`] and as many atoms.
         """
         count, x = require_size("num_rows", num_rows), read_covariates(self, x)
         if len(x) != count:
@@ -67,6 +87,30 @@ class PolyaUrn(Mixture):
             _simulate(self._for_compiling(), read_key(key), x.reshape(count), slots)
         )
         return (y if self.units is None else self.units.outward(y)), latent
+
+    def _measure(self, key: Array, x: Any, capacity: int, with_means: bool) -> RandomMeasure:
+        """At each time, a Dirichlet process's posterior given the rows alive after its batch."""
+        keys, x = jax.random.split(key, 6), x.reshape(len(x))
+        living = min(len(x), capacity // 2)
+        values, found, (_, history) = _history(self, keys, x, living)
+        urn, components = self.weights.given(values[0]), self.components.given(values[1])
+
+        def at(last: Array) -> RandomMeasure:
+            mass_key, stick_key, atom_key = jax.random.split(jax.random.fold_in(keys[5], last), 3)
+            masses = jnp.append(real(found.counts[last]), urn.concentration)
+            logs = jax.nn.log_softmax(log_gamma(mass_key, masses))
+            left = jnp.log(open_uniform(stick_key, (capacity - living - 1,))) / urn.concentration
+            sticks = log_stick_weights(jnp.log(-jnp.expm1(left)), left)
+            unseen = jax.vmap(components.sample_atom)(jax.random.split(atom_key, len(sticks)))
+            atoms = jax.tree.map(
+                lambda old, new: jnp.concatenate([old[last], new]), history, unseen
+            )
+            means = jax.vmap(components.expectation)(atoms, None) if with_means else None
+            weights = jnp.exp(jnp.append(logs[:-1], logs[-1] + sticks))
+            return RandomMeasure(weights, atoms, means)
+
+        times = urn._clock(x)
+        return jax.vmap(at)(jnp.searchsorted(times[found.order], times, "right") - 1)
 
 
 def countable(times: Any) -> Requirement:
@@ -79,44 +123,37 @@ def countable(times: Any) -> Requirement:
     )
 
 
+def _history(
+    model: PolyaUrn, keys: Array, x: Array, capacity: int
+) -> tuple[tuple[Values, Values], Arrivals, Any]:
+    """Both parts' hyperparameters, the rows' arrivals, and each one's own and all K atoms then."""
+    values = model.weights.draw_values(keys[0]), model.components.draw_values(keys[1])
+    urn, components = model.weights.given(values[0]), model.components.given(values[1])
+    fresh = jax.vmap(components.sample_atom)(jax.random.split(keys[2], len(x)))
+    delete_keys, move_keys = jax.vmap(jax.random.split, out_axes=1)(
+        jax.random.split(keys[3], len(x))
+    )
+    found = urn._arrivals(delete_keys, keys[4], x, capacity)
+
+    def arrive(atoms: Any, row: Any) -> tuple[Any, Any]:
+        key, elapsed, label, born, own = row
+        atoms = when(elapsed > 0, lambda old: moved(key, components, old, elapsed), atoms)
+        own = jax.tree.map(lambda new, old: jnp.where(born, new, old[label]), own, atoms)
+        atoms = jax.tree.map(lambda new, old: old.at[label].set(new), own, atoms)
+        return atoms, (own, atoms)
+
+    start = jax.tree.map(lambda leaf: leaf[jnp.zeros(capacity, jnp.int32)], fresh)
+    inputs = move_keys, found.gaps, found.labels, found.born, fresh
+    return values, found, lax.scan(arrive, start, inputs)[1]
+
+
 @jax.jit(static_argnums=3)
 def _simulate(model: PolyaUrn, key: Array, x: Array, capacity: int) -> tuple[Any, Latent]:
     keys = jax.random.split(unrolled(key), 6)
-    values, component_values = (
-        model.weights.draw_values(keys[0]),
-        model.components.draw_values(keys[1]),
-    )
-    urn, components = model.weights.given(values), model.components.given(component_values)
-    order, count = jnp.argsort(urn._clock(x), stable=True), len(x)
-    times = urn._clock(x)[order]
-    fresh = jax.vmap(components.sample_atom)(jax.random.split(keys[2], count))
-
-    def arrive(carry: Any, row: Any) -> tuple[Any, Any]:
-        (counts, atoms, names, births), (key, uniform, elapsed, own) = carry, row
-
-        def age(old: Any) -> Any:
-            delete_key, move_key = jax.random.split(key)
-            counts = urn._delete(delete_key, old[0], elapsed)
-            return counts, moved(move_key, components, old[1], elapsed)
-
-        counts, atoms = when(elapsed > 0, age, (counts, atoms))
-        chosen = choose(uniform, jnp.log(jnp.append(real(counts), urn.concentration)))
-        born = chosen == capacity
-        slot = jnp.where(born, jnp.argmin(counts), chosen)
-        own = jax.tree.map(lambda new, old: jnp.where(born, new, old[slot]), own, atoms)
-        atoms = jax.tree.map(lambda new, old: old.at[slot].set(new), own, atoms)
-        name = jnp.where(born, births, names[slot])
-        carry = counts.at[slot].add(1), atoms, names.at[slot].set(name), births + born
-        return carry, (name, own, born & (counts[slot] > 0))
-
-    empty = jnp.zeros(capacity, jnp.int32)
-    start = empty, jax.tree.map(lambda leaf: leaf[empty], fresh), empty, jnp.int32(0)
-    gaps = jnp.diff(times, prepend=times[:1])
-    inputs = jax.random.split(keys[3], count), open_uniform(keys[4], (count,)), gaps, fresh
-    (counts, *_), found = lax.scan(arrive, start, inputs)
-    labels, atoms, crowded = jax.tree.map(lambda leaf: leaf.at[order].set(leaf), found)
-    y = jax.vmap(components.sample)(jax.random.split(keys[5], count), atoms, x)
-    masses = jnp.append(real(counts), urn.concentration)
-    weights = UrnState(values, real(counts.sum()), jnp.log(masses / masses.sum()))
-    status = flag(crowded.any(), Status.BUFFER_FULL) | flag_invalid(model)
-    return y, Latent(labels, atoms, weights, component_values, status | flag_unmet([countable(x)]))
+    values, found, (atoms, _) = _history(model, keys, x, capacity)
+    labels, atoms = found.by_row((found.births, atoms))
+    components = model.components.given(values[1])
+    y = jax.vmap(components.sample)(jax.random.split(keys[5], len(x)), atoms, x)
+    weights = model.weights.given(values[0])._state(values[0], found.counts[-1])
+    status = flag(found.crowded.any(), Status.BUFFER_FULL) | flag_invalid(model)
+    return y, Latent(labels, atoms, weights, values[1], status | flag_unmet([countable(x)]))

@@ -1,5 +1,6 @@
 """Normal components whose means wander over time, and what time does to any conjugate atom."""
 
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import jax
@@ -9,7 +10,9 @@ from jax.flatten_util import ravel_pytree
 
 from dpjax.components.base import Atom, Conjugate
 from dpjax.components.normal import Normal, log_scale_evidence
+from dpjax.core.pytree import Requirement
 from dpjax.core.special import log_rising
+from dpjax.families.urn.weights import Evolving
 
 
 class MovingNormal(Normal):
@@ -27,6 +30,15 @@ class MovingNormal(Normal):
 
     _saved_as: ClassVar = "components.MovingNormal"
     domains: ClassVar = Normal.domains | {"persistence": (0.0, 1.0)}
+
+    def model_requirements(self, model: Any) -> Iterable[Requirement]:
+        """Conditions on the model that these components go in."""
+        yield (
+            isinstance(model.weights, Evolving),
+            "MovingNormal's means move with time, which only dpjax.PolyaUrn follows, so here its "
+            "persistence would be ignored; use PolyaUrn(weights.Evolving(), ...) or "
+            "components.Normal",
+        )
 
     def statistics(self, y: Array, x: Any) -> tuple[Array, ...]:
         """The rows that inform the variance, and the mean; two sums; a log constant."""

@@ -74,6 +74,9 @@ class Particle(Pytree):
 
         Args:
             mask: True for the rows that are present. There may be none.
+
+        Returns:
+            The new state, and a report whose `log_prob` has shape [rows].
         """
         bare, (y, x, mask) = _bare(model), in_order(model, y, x, mask)
         y, x = as_responses(model, y), as_covariates(model, x)

@@ -15,7 +15,7 @@ from dpjax.core.status import Status, flag
 from dpjax.core.variates import open_uniform
 from dpjax.distributions.learnable import Values
 from dpjax.families.urn.filtering import ParticleState, empty_urns, observe
-from dpjax.families.urn.fit import UrnDraws
+from dpjax.families.urn.fit import UrnDraws, birth_numbers
 from dpjax.families.urn.model import PolyaUrn
 from dpjax.families.urn.moving import drifted, moved
 from dpjax.families.urn.series import Series
@@ -213,9 +213,7 @@ def record(
     counts = survivors + cell_sizes(series, path.slots, survivors.shape[1])
     atoms = sample_atoms(atom_key, model.components.given(values[1]), series, path)
     draw = UrnDraws.of(rest_key, model, *values, atoms, series.times, counts, survivors)
-    born = (counts > 0) & (survivors == 0)
-    numbers = jnp.cumsum(born, dtype=jnp.int32).reshape(born.shape) - 1
-    names = lax.cummax(jnp.where(born, numbers, -1))[series.period, path.slots]
+    names = birth_numbers(counts, survivors)[series.period, path.slots]
     broken = jnp.array([jnp.isnan(leaf).any() for leaf in jax.tree.leaves(atoms)]).any()
     labels = jnp.where(series.place < 0, -1, names[series.place])
     return draw, labels, path.status | flag(broken, Status.NUMERICAL)

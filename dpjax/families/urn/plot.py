@@ -9,7 +9,7 @@ from dpjax.core.pytree import require_size
 from dpjax.plot.canvas import GREY, PALETTE, styled_axes
 from dpjax.plot.scales import label_times
 from dpjax.posterior.diagnostics import require_one_known
-from dpjax.posterior.fit import Fit
+from dpjax.posterior.fit import ClusterFit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,7 +18,7 @@ _MOST_COLUMNS = 240
 
 
 def lives(
-    fit: Fit,
+    fit: ClusterFit,
     *,
     partition: ArrayLike | None = None,
     num_clusters: int = 20,
@@ -56,7 +56,7 @@ def lives(
     return ax
 
 
-def _rows(fit: Fit, partition: ArrayLike | None) -> tuple[np.ndarray, np.ndarray]:
+def _rows(fit: ClusterFit, partition: ArrayLike | None) -> tuple[np.ndarray, np.ndarray]:
     """The real rows' times in the user's units, and their labels."""
     require_one_known(fit)
     x, units, present = fit.rows.x, fit.model.covariate_units, np.asarray(fit.rows.mask)

@@ -1,14 +1,14 @@
 """The generalized Polya urn (Caron, Davy and Doucet 2007): an urn that forgets its rows."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dpjax.core.lanes import max_over_lanes
+from dpjax.core.lanes import max_over_lanes, when
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, static
 from dpjax.core.thinning import thin
@@ -19,9 +19,33 @@ from dpjax.weights.base import UrnState, Weights
 
 _OWN_MODEL = (
     "Evolving weights depend on the rows seen at each time, so they go in dpjax.PolyaUrn rather "
-    "than Mixture, and are drawn by its simulate and fitted by infer's own methods for it"
+    "than Mixture, and are fitted by infer's own methods for it"
 )
 _CHANCES = "survival", "size_biased"
+
+
+class Arrivals(NamedTuple):
+    """N rows from the prior, in the order of time.
+
+    Attributes:
+        order: the rows' indices.
+        gaps: the time since the row before.
+        labels, births: each row's component, and its cluster's number by birth.
+        born, crowded: whether it founded a cluster, and whether no component was vacant for that.
+        counts: the living rows once it has arrived, shape [N, K].
+    """
+
+    order: Array
+    gaps: Array
+    labels: Array
+    births: Array
+    born: Array
+    crowded: Array
+    counts: Array
+
+    def by_row(self, tree: Any) -> Any:
+        """From the order of time to that of the rows."""
+        return jax.tree.map(lambda leaf: leaf.at[self.order].set(leaf), tree)
 
 
 class Evolving(Weights):
@@ -70,14 +94,46 @@ class Evolving(Weights):
             "x must hold each row's time, with the shape [rows]",
         )
 
+    def model_requirements(self, model: Any) -> Iterable[Requirement]:
+        """Conditions on the model that these weights go in."""
+        yield getattr(model, "_follows_time", False), _OWN_MODEL
+
     def fit_requirements(self, x: Any) -> Iterable[Requirement]:
         yield False, _OWN_MODEL
 
     def simulate(self, key: Array, num_rows: int, x: Any, capacity: int) -> tuple[Array, Any]:
-        raise ValueError(_OWN_MODEL)
+        value_key, delete_key, choice_key = jax.random.split(key, 3)
+        values, delete_keys = self.draw_values(value_key), jax.random.split(delete_key, num_rows)
+        urn = self.given(values)
+        found = urn._arrivals(delete_keys, choice_key, real(x).reshape(num_rows), capacity)
+        return found.by_row(found.births), urn._state(values, found.counts[-1])
 
     def log_weights(self, state: UrnState, x: Any) -> Array:
         return state.log_weights
+
+    def _arrivals(self, delete_keys: Array, choice_key: Array, x: Array, capacity: int) -> Arrivals:
+        """Rows at the times `x` [N], for fixed hyperparameters; `delete_keys` has shape [N]."""
+        order = jnp.argsort(self._clock(x), stable=True)
+        times = self._clock(x)[order]
+
+        def arrive(carry: Any, row: Any) -> tuple[Any, Any]:
+            (counts, names, births), (key, uniform, elapsed) = carry, row
+            counts = when(elapsed > 0, lambda old: self._delete(key, old, elapsed), counts)
+            chosen = choose(uniform, jnp.log(jnp.append(real(counts), self.concentration)))
+            born = chosen == capacity
+            label = jnp.where(born, jnp.argmin(counts), chosen)
+            name, crowded = jnp.where(born, births, names[label]), born & (counts[label] > 0)
+            counts, names = counts.at[label].add(1), names.at[label].set(name)
+            return (counts, names, births + born), (label, name, born, crowded, counts)
+
+        empty, gaps = jnp.zeros(capacity, jnp.int32), jnp.diff(times, prepend=times[:1])
+        inputs = delete_keys, open_uniform(choice_key, x.shape), gaps
+        return Arrivals(order, gaps, *lax.scan(arrive, (empty, empty, jnp.int32(0)), inputs)[1])
+
+    def _state(self, values: Any, counts: Array) -> UrnState:
+        """The chances [K + 1] that a next row joins each component, or founds a cluster."""
+        masses = jnp.append(real(counts), self.concentration)
+        return UrnState(values, real(counts.sum()), jnp.log(masses / masses.sum()))
 
     def _clock(self, x: Any) -> Any:
         """Times in the model's units as the urn counts them."""

@@ -16,6 +16,7 @@ from dpjax.families.urn.plot import lives
 from dpjax.families.urn.preset import polya_urn
 from dpjax.families.urn.weights import Evolving
 from dpjax.inference import Particle, ParticleMetropolis, UrnGibbs
+from dpjax.plot import timeline
 from tests.families.urn import exact
 from tests.families.urn.exact import X, Y
 
@@ -36,13 +37,13 @@ def quietly(function, *inputs, **options):
 def in_groups(fit, count=32):
     """The fit's draws as so many fits, whose spread gives the standard errors."""
     for group in range(count):
-        draws = jax.tree.map(
+        draws, labels = jax.tree.map(
             lambda leaf, group=group: np.split(np.concatenate(np.asarray(leaf)), count)[group][
                 None
             ],
-            fit.draws,
+            (fit.draws, fit.labels),
         )
-        yield fit.replace(draws=draws)
+        yield fit.replace(draws=draws, labels=labels)
 
 
 def assert_exact(fit, model, order=slice(None)):
@@ -78,6 +79,32 @@ def test_a_fit_is_saved_and_extended(tmp_path):
     for first, second in zip(*map(jax.tree.leaves, (once, twice)), strict=True):
         np.testing.assert_array_equal(plain(first), plain(second))
     assert once.labels.shape == (2, 1612, 6)
+
+
+@long
+def test_membership_matches_enumeration():
+    fit, model, partition = shuffled_fit(), exact.model(), np.array([0, 0, 1, 1, 2])
+    ordered = np.append(partition, -1)[SHUFFLE]
+    for value, time in zip(VALUES, TIMES, strict=True):
+        place, expected = np.searchsorted(X, time, "right"), np.zeros(4)
+        wider = np.insert(Y, place, value), np.insert(X, place, time)
+        for labels, chance in exact.joint(model, *wider, ghost=place).items():
+            mates = partition[np.delete(labels, place) == labels[place]]
+            shares = np.bincount(mates if len(mates) else [3], minlength=4)
+            expected += chance * shares / shares.sum()
+        found = [each.membership(value, time, partition=ordered) for each in in_groups(fit)]
+        exact.assert_mean(found, expected / expected.sum())
+
+
+@long
+def test_cluster_weights_follow_the_living_rows():
+    fit, partition = shuffled_fit(), np.array([0, -1, 0, 1, 2, 0])
+    heights = timeline._heights(
+        fit, fit._label_draws()[1], partition[partition >= 0], 3, np.array([-1.0, 0, 60])
+    )
+    np.testing.assert_allclose(heights.sum(0), 1, rtol=1e-5)
+    np.testing.assert_allclose(heights[-1], [1, 1 / (1 + np.sum(X == 0)), 1], rtol=1e-5)
+    assert dp.plot.cluster_weights(fit, ax=Figure().subplots()).collections
 
 
 @long

@@ -68,6 +68,28 @@ def test_size_biased_deletion_keeps_a_dirichlet_process(size_biased):
     exact.assert_mean(scores[tied, 0] * scores[tied, 5], 0.6**2)
 
 
+def test_the_weights_alone_simulate_the_same_labels():
+    draw = jax.vmap(lambda key: Evolving(1.0, 0.7).simulate(key, 4, np.array([3.0, 1, 0, 2]), 4)[0])
+    labels = np.asarray(jax.jit(draw)(jax.random.split(KEY, 20_000)))
+    exact.assert_mean(labels[:, 2] == labels[:, 1], 0.35)
+    exact.assert_mean(labels.max(1) == 0, 0.11328)
+
+
+def test_each_times_measure_is_a_dirichlet_process():
+    model, x = exact.model(concentration=2.0), np.array([1.0, 0, 1, 4])
+    draw = jax.vmap(lambda key: model.sample_measure(key, x, capacity=48).weights)
+    shares = np.asarray(draw(jax.random.split(KEY, 4000)))
+    np.testing.assert_allclose(shares.sum(-1), 1, rtol=1e-5)
+    np.testing.assert_array_equal(shares[:, 0], shares[:, 2])
+    exact.assert_mean(np.sum(shares**2, -1), 1 / 3)
+
+
+def test_measures_are_correlated_through_the_rows_that_survive():
+    found = exact.model().correlation(KEY, [0.0, 2.0], num_draws=20_000, capacity=24)
+    # The one earlier row is a draw from its time's measure, and survives with a chance of 0.7 ** 2.
+    assert found[0, 1] == pytest.approx(0.7**2 / 2, abs=4 / np.sqrt(20_000))
+
+
 def test_moving_statistics_give_the_multivariate_t(float64):
     @jax.jit
     def log_marginal(part, y, gaps):
@@ -98,7 +120,10 @@ def test_moving_statistics_give_the_multivariate_t(float64):
         (lambda: exact.model().simulate(KEY, 3), "each row's time"),
         (lambda: exact.model().simulate(KEY, 3, [0.0, 1.0]), "must have 3 rows"),
         (lambda: exact.model().simulate(KEY, 1, [1e10]), "covariate_units"),
-        (lambda: dp.infer(KEY, dp.Mixture(Evolving(), components.Normal()), [1], [0]), "PolyaUrn"),
+        (lambda: dp.Mixture(Evolving(), components.Normal()), "go in dpjax.PolyaUrn"),
+        (lambda: dp.Mixture(weights.Dirichlet(), MovingNormal()), "persistence would be ignored"),
+        (lambda: dp.Segmentation(weights.Dirichlet(), MovingNormal()), "persistence would be"),
+        (lambda: dp.inference.Blocked().init(KEY, exact.model(), [1.0], [0.0]), "own methods"),
         (lambda: polya_urn([1.0, 2.0], [0.0]), "y and x need as many rows"),
         (lambda: polya_urn([1.0, 2.0], [0.0, np.nan]), "row 1 of x"),
     ],
