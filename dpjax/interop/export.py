@@ -17,15 +17,19 @@ def to_arviz(fit: Fitted, *, log_likelihood: bool = False) -> Any:
     """An `InferenceData` (ArviZ 0.x) or `DataTree` (1.x) whose posterior holds `fit.traces()`.
 
     Args:
-        fit: of any kind that has draws. A trace "log_likelihood" becomes "total_log_likelihood".
-        fit: one fit from `infer`, not a stack of them.
+        fit: one fit from `infer`, of any kind that has draws, and not a stack of them. A trace
+            named "log_likelihood" becomes "total_log_likelihood".
         log_likelihood: add the group that `arviz.loo` needs: "y" [chain, draw, row], the log
             density of each unmasked row under each draw's mixture, in the data's units. It is for
             a `Mixture` or a `PolyaUrn`.
     """
     arviz = _import_arviz()
-    groups = {"posterior": {str(name): trace for name, trace in fit.traces().items()}}
-    if not groups["posterior"]:
+    traces = {str(name): trace for name, trace in fit.traces().items()}
+    if "log_likelihood" in traces:
+        # ArviZ keeps this name for a group of its own.
+        traces["total_log_likelihood"] = traces.pop("log_likelihood")
+    groups = {"posterior": traces}
+    if not traces:
         raise ValueError(f"a {type(fit).__name__} has no draws to export")
     names: dict[str, Any] = {}
     if log_likelihood:

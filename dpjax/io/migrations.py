@@ -19,6 +19,11 @@ def added(**values: Any) -> Change:
     return lambda name, fields: (name, values | fields)
 
 
+def renamed(**names: str) -> Change:
+    """Fields that keep their values, from their old names to their new."""
+    return lambda name, fields: (name, {names.get(old, old): v for old, v in fields.items()})
+
+
 def _with_variation(name: str, fields: Fields) -> tuple[str, Fields]:
     """`MeanPrecision`'s state gains its sums over steps and its skewness, which start afresh."""
     state = fields["rule_state"]
@@ -53,6 +58,11 @@ MIGRATIONS: dict[int, dict[str, Change]] = {
         "Mixture": added(_labels=((), ())),
         "PolyaUrn": added(_labels=((), ())),
         "TopicFit": added(_words=()),
+        "TopicState": renamed(popularity="top_level"),
+        "TopicLatent": renamed(popularity="top_level"),
+        "FranchiseState": renamed(census="node_kinds"),
+        "ParticleState": renamed(tallies="statistics"),
+        "UrnPath": renamed(slots="labels"),
         "Progress": _with_variation,
         "DirichletProcess": added(names=(), _importance=None, _thinning=None),
         "LearnerState": added(_rule=None, _simulated=None),

@@ -101,7 +101,7 @@ def log_predictive(
     queries: Queries,
     cuts: Cuts,
 ) -> Array:
-    """Each query's log probability, for a model whose settings are numbers.
+    """Each query's log probability, for a model whose hyperparameters are numbers.
 
     The key fragments the tables of a cut edge. It does so the same way whatever else is asked.
     """

@@ -28,7 +28,7 @@ class LanguageFit(Fitted):
     serve as context, and are not added to the counts.
 
     Attributes:
-        values: the draws [chains, draws, ...] of each learned setting, by name.
+        values: the draws [chains, draws, ...] of each learned hyperparameter, by name.
         num_tables: the tables in all the tree's nodes, shape [chains, draws].
         levels: the seatings [chains, kept, tokens] of the last of every `stride` draws.
         state, keys, num_sweeps: what `extend` continues from.

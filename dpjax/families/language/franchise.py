@@ -13,17 +13,17 @@ from dpjax.core.status import flag_invalid
 from dpjax.core.threefry import unrolled
 from dpjax.distributions.learnable import Values
 from dpjax.families.language.contexts import ContextTree
-from dpjax.families.language.kinds import Census, log_factors, take_census
+from dpjax.families.language.kinds import NodeKinds, log_factors, sort_into_kinds
 from dpjax.families.language.model import LanguageModel
 from dpjax.families.language.reseating import ChoiceLayout, TokenSeating, draw_followers, reseat
 
 SETTLING_SWEEPS = 3
-"""The first sweeps hold the settings, since one table a pair would pull the discounts toward 0."""
+"""The first sweeps hold the hyperparameters, as one table a pair would shrink the discounts."""
 
 
 @register
 class Restaurants(NamedTuple):
-    """What a sweep changes: the seating, and the learned settings by name."""
+    """What a sweep changes: the seating, and the learned hyperparameters by name."""
 
     seating: TokenSeating
     values: Values
@@ -34,12 +34,17 @@ class FranchiseState(Pytree):
 
     chain: Restaurants
     layout: ChoiceLayout
-    census: Census
+    node_kinds: NodeKinds
     status: Array
 
     @property
+    def census(self) -> NodeKinds:
+        """`node_kinds`, under its name in version 0.1."""
+        return self.node_kinds
+
+    @property
     def values(self) -> Values:
-        """The learned settings, by name."""
+        """The learned hyperparameters, by name."""
         return self.chain.values
 
 
@@ -84,9 +89,9 @@ def unseated(model: LanguageModel, tree: ContextTree) -> FranchiseState:
     arrays = jax.tree.map(
         lambda leaf: leaf.astype(np.int32), (_fewest_tables(tree), *_arrange(tree))
     )
-    seating, layout, census = jax.device_put(arrays)
+    seating, layout, node_kinds = jax.device_put(arrays)
     values, status = _begin(model)
-    return FranchiseState(Restaurants(seating, values), layout, census, status)
+    return FranchiseState(Restaurants(seating, values), layout, node_kinds, status)
 
 
 @jax.jit
@@ -111,9 +116,9 @@ def _fewest_tables(tree: ContextTree) -> TokenSeating:
     return TokenSeating._make((np.diff(tree.choices.starts) - 1, customers, tables))
 
 
-def _arrange(tree: ContextTree) -> tuple[ChoiceLayout, Census]:
+def _arrange(tree: ContextTree) -> tuple[ChoiceLayout, NodeKinds]:
     nodes, choices = tree.nodes, tree.choices
-    census, kinds = take_census(nodes)
+    node_kinds, kinds = sort_into_kinds(nodes)
     owners = tree.pairs.nodes[choices.pairs]
     queue = np.argsort(nodes.levels[owners], stable=True)
     places = np.empty_like(queue)
@@ -121,27 +126,30 @@ def _arrange(tree: ContextTree) -> tuple[ChoiceLayout, Census]:
     fronts = places - (choices.tokens - tree.pairs.firsts[choices.pairs] - 1)
     queued = choices.tokens[queue], nodes.levels[owners[queue]]
     layout = ChoiceLayout._make((choices.starts, owners, kinds[owners], places, fronts, *queued))
-    return layout, census
+    return layout, node_kinds
 
 
 def sweep(key: Array, state: FranchiseState, model: LanguageModel, number: Array) -> Restaurants:
     follower_key, value_key, seat_key = jax.random.split(key, 3)
-    (seating, old), layout, census = state.chain, state.layout, state.census
-    edges = model.given(old)._edges(census.above, census.depths)
+    (seating, old), layout, node_kinds = state.chain, state.layout, state.node_kinds
+    edges = model.given(old)._edges(node_kinds.above, node_kinds.depths)
     followers, by_kind = draw_followers(follower_key, seating.levels, layout, edges)
 
     def learn() -> Values:
-        terms = log_factors(census, seating, by_kind)
+        terms = log_factors(node_kinds, seating, by_kind)
         # Differences are summed, because the whole is too large for float32 to resolve them.
         current = terms(edges)
         return model.update_values(
             value_key,
             old,
-            lambda new: jnp.sum(terms(new._edges(census.above, census.depths)) - current),
+            lambda new: jnp.sum(terms(new._edges(node_kinds.above, node_kinds.depths)) - current),
         )
 
     values = lax.cond(number >= SETTLING_SWEEPS, learn, lambda: old)
-    edges, base = model.given(values)._edges(census.above, census.depths), 1 / model.vocabulary_size
+    edges, base = (
+        model.given(values)._edges(node_kinds.above, node_kinds.depths),
+        1 / model.vocabulary_size,
+    )
     return Restaurants(reseat(seat_key, seating, followers, layout, edges, base), values)
 
 

@@ -1,4 +1,4 @@
-"""The probability of a franchise's totals under any settings, in far fewer terms than nodes."""
+"""A franchise's probability under any hyperparameters, in far fewer terms than nodes."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -19,7 +19,7 @@ _MOST_POOLED = 512
 
 
 @register
-class Census(NamedTuple):
+class NodeKinds(NamedTuple):
     """Nodes by kind, which is the pair of depths that sets their discount and concentration.
 
     Each kind has a bin for every total that its small nodes can have. Large nodes stand alone.
@@ -39,9 +39,11 @@ class Census(NamedTuple):
     large_nodes: Array
     large_kinds: Array
 
+    _saved_as = "Census"  # type: ignore[misc]
 
-def take_census(nodes: Nodes) -> tuple[Census, np.ndarray]:
-    """The census, on the host, and each node's kind."""
+
+def sort_into_kinds(nodes: Nodes) -> tuple[NodeKinds, np.ndarray]:
+    """The kinds, on the host, and each node's kind."""
     # A node with one token adds nothing to the likelihood, so all those pass for the root's kind.
     shared = np.flatnonzero(np.append(True, nodes.sizes[1:] > 1))
     above = np.where(shared > 0, nodes.depths[nodes.parents[shared]], -1)
@@ -54,11 +56,11 @@ def take_census(nodes: Nodes) -> tuple[Census, np.ndarray]:
     offsets = np.where(large, len(bin_kinds), (lasts - widths)[kinds])
     bins = ranges(np.ones_like(widths), widths), bin_kinds, lasts[bin_kinds]
     depths = above[examples], nodes.depths[shared[examples]]
-    return Census._make((*depths, offsets, *bins, np.flatnonzero(large), kinds[large])), kinds
+    return NodeKinds._make((*depths, offsets, *bins, np.flatnonzero(large), kinds[large])), kinds
 
 
 def log_factors(
-    census: Census, seating: TokenSeating, followers: Array
+    node_kinds: NodeKinds, seating: TokenSeating, followers: Array
 ) -> Callable[[Edges], Array]:
     """From each kind's process, terms that sum to the seating's log probability, less a constant.
 
@@ -69,21 +71,26 @@ def log_factors(
     def beyond(totals: Array) -> Array:
         """For each bin, the nodes of its kind with a greater total."""
         through = (
-            jnp.zeros_like(census.totals).at[census.offsets + totals].add(1, mode="drop").cumsum()
+            jnp.zeros_like(node_kinds.totals)
+            .at[node_kinds.offsets + totals]
+            .add(1, mode="drop")
+            .cumsum()
         )
-        return real(through[census.lasts] - through)
+        return real(through[node_kinds.lasts] - through)
 
     more_tables, more_customers = beyond(seating.tables), beyond(seating.customers)
     tables, customers = (
-        real(each[census.large_nodes]) for each in (seating.tables, seating.customers)
+        real(each[node_kinds.large_nodes]) for each in (seating.tables, seating.customers)
     )
 
     def terms(edges: Edges) -> Array:
         concentration, log_discount = jnp.exp(edges.log_concentration), edges.log_discount
-        ratio, kinds = jnp.exp(edges.log_concentration - log_discount), census.kinds
-        small = more_tables * (log_discount[kinds] + jnp.log1p(ratio[kinds] / real(census.totals)))
-        small -= more_customers * jnp.log1p(concentration[kinds] / real(census.totals))
-        kinds = census.large_kinds
+        ratio, kinds = jnp.exp(edges.log_concentration - log_discount), node_kinds.kinds
+        small = more_tables * (
+            log_discount[kinds] + jnp.log1p(ratio[kinds] / real(node_kinds.totals))
+        )
+        small -= more_customers * jnp.log1p(concentration[kinds] / real(node_kinds.totals))
+        kinds = node_kinds.large_kinds
         rising = _log_choose(
             jnp.stack([ratio, concentration])[:, kinds], jnp.stack([tables, customers])
         )

@@ -22,7 +22,7 @@ from dpjax.families.language.texts import Text
 
 _UNBOUNDED = 2**30
 _MOST_SIMULATED = 2**15
-_MOST_SETTINGS = 32
+_MOST_LENGTHS = 32
 _DEFAULT_DISCOUNTS, _DEFAULT_CONCENTRATIONS = 8, 3
 
 
@@ -32,7 +32,7 @@ class TextLatent(Pytree):
     Attributes:
         depths: for each token, the length of the context in which it joined a table, having opened
             one in every longer context; -1 if it was drawn from the vocabulary.
-        values: the learned settings.
+        values: the learned hyperparameters.
     """
 
     depths: Array
@@ -134,7 +134,7 @@ class NGram(LanguageModel):
     def __init__(
         self, vocabulary_size: int, order: int = 3, concentration: Any = None, discount: Any = None
     ) -> None:
-        order = require_size("order", order, high=_MOST_SETTINGS)
+        order = require_size("order", order, high=_MOST_LENGTHS)
         self._assign(vocabulary_size=vocabulary_size, max_depth=order - 1, full_levels=order)
         self._assign(**_with_defaults(concentration, discount, order, order))
         self.__post_init__()
@@ -174,7 +174,7 @@ class SequenceMemoizer(LanguageModel):
         self._assign(vocabulary_size=vocabulary_size, max_depth=depth)
         self._assign(**_with_defaults(concentration, discount, *lengths))
         self.__post_init__()
-        self._require_lengths(1, min(_MOST_SETTINGS, depth + 1))
+        self._require_lengths(1, min(_MOST_LENGTHS, depth + 1))
         self._assign(full_levels=math.prod(self._shape_of("concentration")))
 
 

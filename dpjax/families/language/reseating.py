@@ -29,7 +29,7 @@ class ChoiceLayout(NamedTuple):
 
     Attributes:
         starts: as in `Choices`.
-        nodes, kinds: each choice's node, and that node's row in the settings.
+        nodes, kinds: each choice's node, and that node's row in the hyperparameters.
         places, fronts: each choice's place in the queue, and where its pair begins there.
         tokens, levels: the choices in the queue's order.
     """
@@ -108,7 +108,7 @@ def reseat(
     tolls = jnp.exp(followers * jnp.log(rests)[layout.kinds])
     # XLA compiles a loop as one kernel, several times faster, only if it touches few arrays. Hence
     # the stacking, and the negative toll that marks a choice without followers.
-    settings = jnp.stack([*map(jnp.exp, edges), rests], 1)
+    parameters = jnp.stack([*map(jnp.exp, edges), rests], 1)
     indices = jnp.stack([layout.nodes, layout.fronts, layout.kinds], 1)
     chances = jnp.stack([jnp.where(followers > 0, tolls, -1), open_uniform(key, tolls.shape)], 1)
 
@@ -121,7 +121,7 @@ def reseat(
             """The word's weight a level further down, and a seat drawn from the levels so far."""
             weight, seat = above
             (node, front, kind), (toll, uniform) = _at(indices, choice), _at(chances, choice)
-            concentration, discount, rest = _at(settings, kind)
+            concentration, discount, rest = _at(parameters, kind)
             customers, tables = _at(totals, node) - _presence(old, choice)
             earlier, openers = _at(so_far, front)
             joining = earlier - openers + rest * openers

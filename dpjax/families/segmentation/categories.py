@@ -11,8 +11,8 @@ from dpjax.families.segmentation.model import Segmentation
 from dpjax.weights import PitmanYor
 
 
-def grouped(model: Segmentation, tallies: Array, used: Array) -> Array:
-    """Categories [L] for layers with `tallies` [L, T], by greedy merges of those `used` [L].
+def grouped(model: Segmentation, statistics: Array, used: Array) -> Array:
+    """Categories [L] for layers with `statistics` [L, T], by greedy merges of those `used` [L].
 
     A category has the number of one of its layers. Every merge raises the joint probability.
     """
@@ -40,8 +40,8 @@ def grouped(model: Segmentation, tallies: Array, used: Array) -> Array:
         categories = jnp.where(categories == gone, kept, categories)
         return categories, totals, counts, pairs, *best(counts, pairs)
 
-    pairs = lax.map(lambda one: with_each(tallies, one), layers)
-    start: tuple[Array, ...] = layers, tallies, real(used), pairs, *best(real(used), pairs)
+    pairs = lax.map(lambda one: with_each(statistics, one), layers)
+    start: tuple[Array, ...] = layers, statistics, real(used), pairs, *best(real(used), pairs)
     return lax.while_loop(lambda carry: carry[-1] > 0, merge, start)[0]
 
 

@@ -119,7 +119,7 @@ def _searched(
 def _given_the_others(scorer: Scorer, found: list[Layering], index: int) -> Layering:
     """One scene's layering, rescored now that the scorer knows the others'."""
     size = 1 + max(each.categories.max() for each in found)
-    scorer.others, scorer.counts = np.zeros((size, scorer.tallies.shape[1])), np.zeros(size)
+    scorer.others, scorer.counts = np.zeros((size, scorer.statistics.shape[1])), np.zeros(size)
     for other in found[:index] + found[index + 1 :]:
         np.add.at(scorer.others, other.categories, other.totals)
         np.add.at(scorer.counts, other.categories, 1)

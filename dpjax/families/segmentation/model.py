@@ -45,12 +45,12 @@ class Layered(NamedTuple):
     """J scenes as the inference methods take them, padded to N points.
 
     Attributes:
-        tallies: shape [J, N, T], tempered; 0 for a point that is masked or padding.
+        statistics: shape [J, N, T], tempered; 0 for a point that is masked or padding.
         design: from a layer's threshold and normals to its points' margins, shape [J, S, N].
         present: False for padding, shape [J, N].
     """
 
-    tallies: Array
+    statistics: Array
     design: Array
     present: Array
     status: Array
@@ -61,7 +61,7 @@ class Segmentation(Pytree):
 
     The thresholds are Pitman-Yor sticks, so segments' sizes follow that process, while neighbours
     tend to share a segment. x is the points' positions, a `Scene`, or a list of scenes with a list
-    of y. Every setting is a number.
+    of y. Every hyperparameter is a number.
 
     Args:
         components: conjugate ones, for the points' features y.
@@ -102,8 +102,8 @@ class Segmentation(Pytree):
             or part.covariate_requirements(None)
         ):
             raise ValueError(
-                "Segmentation learns no settings, and its components take no covariates; for "
-                "either, fit a Mixture with weights.ProbitSticks"
+                "Segmentation learns no hyperparameters, and its components take no covariates; "
+                "for either, fit a Mixture with weights.ProbitSticks"
             )
         require_fitting_parts(self)
         require_profile(self.covariance, "covariance")
@@ -162,9 +162,9 @@ class Segmentation(Pytree):
         stacked = jax.tree.map(lambda *leaves: xp.stack(leaves), *parts)
         return hasty_jit(_layered, is_concrete(self, stacked))(self, *stacked)
 
-    def _log_marginal(self, tally: Array) -> Array:
+    def _log_marginal(self, packed: Array) -> Array:
         """Of a segment's or a category's features."""
-        return self.components.log_marginal(self.components.unpack_statistics(tally))
+        return self.components.log_marginal(self.components.unpack_statistics(packed))
 
     def _loadings(self, scene: Scene, present: Any) -> Array:
         rank = min(self.rank, len(scene))
@@ -197,13 +197,13 @@ def is_several(x: Any) -> bool:
 def _layered(
     model: Segmentation, y: Array, seen: Array, scenes: Scene, present: Array, status: Array
 ) -> Layered:
-    tallies = jax.vmap(jax.vmap(lambda row: model.components.row_statistics(row, None)))(y)
+    statistics = jax.vmap(jax.vmap(lambda row: model.components.row_statistics(row, None)))(y)
     design = lax.map(
         lambda each: probit_design(model._loadings(*each), model.nugget), (scenes, present)
     )
     status = jnp.bitwise_or.reduce(status) | flag_invalid((model, scenes))
     return Layered(
-        model.power * tallies * seen[..., None], design * present[:, None], present, status
+        model.power * statistics * seen[..., None], design * present[:, None], present, status
     )
 
 

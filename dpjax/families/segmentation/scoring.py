@@ -17,7 +17,7 @@ _BLOCK, _MOST_CACHED = 16, 2**23
 
 @dataclasses.dataclass
 class Layering:
-    """Labels [N] from 0 to K - 1, or -1 for padding; and each layer's tally, category and fit."""
+    """Labels [N] from 0 to K - 1, or -1 for padding; and each layer's totals, category and fit."""
 
     labels: np.ndarray
     totals: np.ndarray
@@ -41,14 +41,14 @@ class Scorer:
     """The joint probability of a scene's partition and features, given the other scenes'.
 
     Attributes:
-        others, counts: each category's tally and number of layers in the other scenes.
+        others, counts: each category's sufficient statistics and layers in the other scenes.
     """
 
     def __init__(self, model: Segmentation, data: Layered, index: int, tolerance: float) -> None:
         self.model, self.tolerance = jax.device_put((model, np.float64(tolerance)))
-        self.tallies, self.design, self.present = (np.asarray(part)[index] for part in data[:3])
+        self.statistics, self.design, self.present = (np.asarray(part)[index] for part in data[:3])
         self._design = jax.device_put(self.design)
-        self.others, self.counts = np.zeros((0, self.tallies.shape[1])), np.zeros(0)
+        self.others, self.counts = np.zeros((0, self.statistics.shape[1])), np.zeros(0)
         self._cache: dict[tuple[int, bytes], Layer] = {}
         self._urn = float(model.weights.concentration), float(model.weights.discount)
 
@@ -67,7 +67,7 @@ class Scorer:
         for place, name in enumerate(order):
             start = old.layers[name].sites if old and name < len(old) else None
             layers.append(self._layer(place, (labels == place) * 2 - (labels >= place), start))
-        totals = members @ self.tallies
+        totals = members @ self.statistics
         return Layering(labels, totals, categories, layers, self.log_appearance(totals, categories))
 
     def log_appearance(self, totals: np.ndarray, categories: np.ndarray) -> float:
@@ -87,8 +87,8 @@ class Scorer:
         return self._in_blocks(_log_marginals, totals)
 
     def log_fits(self, totals: np.ndarray) -> np.ndarray:
-        """Each point's expected log likelihood [K, N] under the posteriors of K tallies."""
-        return self._in_blocks(_slopes, totals) @ self.tallies.T
+        """Each point's expected log likelihood [K, N] given K layers' sufficient statistics."""
+        return self._in_blocks(_slopes, totals) @ self.statistics.T
 
     def conditionals(self, current: Layering) -> tuple[np.ndarray, np.ndarray]:
         """The log prior and log likelihood [K, N] of each point's layer, given all other labels."""
@@ -100,7 +100,9 @@ class Scorer:
 
     def _in_blocks(self, function: Any, totals: np.ndarray) -> np.ndarray:
         blocks = (
-            _padded(totals, _BLOCK).reshape(-1, _BLOCK, totals.shape[1]).astype(self.tallies.dtype)
+            _padded(totals, _BLOCK)
+            .reshape(-1, _BLOCK, totals.shape[1])
+            .astype(self.statistics.dtype)
         )
         found = [hasty_jit(function, True)(self.model, block) for block in blocks]
         return np.concatenate(found, dtype=float)[: len(totals)]

@@ -110,7 +110,7 @@ def _splits(random: np.random.Generator, scorer: Scorer, current: Layering) -> I
             continue
         members = np.array(list(distinct.values()))
         parents = current.labels[members.argmax(1)]
-        inside, whole = members @ scorer.tallies, current.totals[parents]
+        inside, whole = members @ scorer.statistics, current.totals[parents]
         gains = sum(map(scorer.log_marginals, (inside, whole - inside))) - scorer.log_marginals(
             whole
         )
@@ -134,6 +134,6 @@ def _grown(
         sides = np.array([piece, within & ~piece])
         if not sides.any(1).all():
             return None
-        votes = np.tanh(np.subtract(*scorer.log_fits(sides @ scorer.tallies))) * within
+        votes = np.tanh(np.subtract(*scorer.log_fits(sides @ scorer.statistics))) * within
         piece = within & (((loadings @ votes) @ loadings if smooth else votes) > 0)
     return piece if 0 < piece.sum() < within.sum() else None

@@ -122,7 +122,7 @@ def divergences(state: LayerState, model: Segmentation, data: Layered) -> Array:
 
 def bounds(state: LayerState, model: Segmentation, data: Layered) -> Array:
     """Terms [J] that add up to the bound. Without shared categories they are the scenes' own."""
-    totals = jnp.matmul(responsibilities(state.factors, data), data.tallies, precision="highest")
+    totals = jnp.matmul(responsibilities(state.factors, data), data.statistics, precision="highest")
     log_marginals, shared = jax.vmap(jax.vmap(model._log_marginal)), real(0)
     if state.factors.logits is not None:
         assert model.categories is not None
@@ -235,7 +235,7 @@ def _first_logits(factors: Factors, model: Segmentation, data: Layered) -> Array
     """Greedy categories, commonest first. Layers that hold next to nothing stay undecided."""
     shares = responsibilities(factors, data)
     used = shares.sum(-1).ravel() > 0.5
-    categories = grouped(model, (shares @ data.tallies).reshape(len(used), -1), used)
+    categories = grouped(model, (shares @ data.statistics).reshape(len(used), -1), used)
     counts = jnp.zeros(len(used), float).at[categories].add(used)
     ranks = jnp.argsort(jnp.argsort(-counts))[categories]
     logits = jnp.where(

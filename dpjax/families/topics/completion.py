@@ -66,7 +66,7 @@ def parameters(
     """The Dirichlet parameters [rows, K] of documents at x, and the topics' means [V, K]."""
     given = model.given(draw.own_values)
     counts = fitted._by_word(draw.labels.astype(jnp.int32), draw.capacity) + real(given.smoothing)
-    priors = given.concentration * draw.popularity.at(model.weights, x, num_rows)
+    priors = given.concentration * draw.top_level.at(model.weights, x, num_rows)
     return priors, counts / counts.sum(0)
 
 

@@ -80,19 +80,19 @@ class Corpus(Pytree):
         empty = jnp.zeros((self.num_documents, self.vocabulary_size), jnp.int32)
         return empty.at[self.documents, self.words].add(1)
 
-    def _by_document(self, labels: Array, num_slots: int) -> Array:
-        """How many of the tokens' `labels` [N] each document has in each slot, shape [D, K]."""
-        return _tally(self.documents, labels, self.num_documents, num_slots)
+    def _by_document(self, labels: Array, capacity: int) -> Array:
+        """How many of the tokens' `labels` [N] each document has in each topic, shape [D, K]."""
+        return _counted(self.documents, labels, self.num_documents, capacity)
 
-    def _by_word(self, labels: Array, num_slots: int) -> Array:
+    def _by_word(self, labels: Array, capacity: int) -> Array:
         """Likewise for each word, shape [V, K]. Label -1 counts nowhere."""
-        return _tally(self.words, labels, self.vocabulary_size, num_slots)
+        return _counted(self.words, labels, self.vocabulary_size, capacity)
 
 
-def _tally(rows: Array, labels: Array, num_rows: int, num_slots: int) -> Array:
-    cells = jnp.where(labels < 0, -1, rows * num_slots + labels)
-    flat = jax.ops.segment_sum(jnp.ones_like(cells), cells, num_rows * num_slots)
-    return flat.reshape(num_rows, num_slots)
+def _counted(rows: Array, labels: Array, num_rows: int, capacity: int) -> Array:
+    cells = jnp.where(labels < 0, -1, rows * capacity + labels)
+    flat = jax.ops.segment_sum(jnp.ones_like(cells), cells, num_rows * capacity)
+    return flat.reshape(num_rows, capacity)
 
 
 def _triples(

@@ -61,7 +61,7 @@ class TopicFit(Fitted):
 
     @property
     def values(self) -> Values:
-        """The draws [chains, draws, ...] of each learned setting; the top level's begin `top_`."""
+        """The draws [chains, draws, ...] of each hyperparameter; the top level's begin `top_`."""
         return self.draws["values"]
 
     @property
@@ -215,20 +215,20 @@ class TopicFit(Fitted):
         return jax.tree.map(lambda leaf: np.asarray(leaf)[best], self.kept)
 
     def _mean_counts(self, chain: TopicState, rows: Any, num_rows: int) -> np.ndarray:
-        """The mean tokens [rows, K] that each document or word has in each slot."""
+        """The mean tokens [rows, K] that each document or word has in each component."""
         starts, size = np.asarray(rows, np.intp) * chain.capacity, num_rows * chain.capacity
         total = sum(np.bincount(starts + labels, minlength=size) for labels in chain.labels)
         return np.reshape(total, (num_rows, -1)) / len(chain.labels)
 
-    def _listed(self, by_slot: np.ndarray) -> np.ndarray:
+    def _listed(self, by_topic: np.ndarray) -> np.ndarray:
         """From [rows, K] to [rows, J + 1]."""
         chain = self._best_chain()
         sizes = np.array([np.bincount(each, minlength=chain.capacity) for each in chain.labels])
         order = np.argsort(-sizes.mean(0), kind="stable")
         lasting = (sizes > 0).mean(0)[order] > 0.5
         lasting[0] = True
-        others = by_slot[:, order[~lasting]].sum(1, keepdims=True)
-        return np.hstack([by_slot[:, order[lasting]], others]).astype(float)
+        others = by_topic[:, order[~lasting]].sum(1, keepdims=True)
+        return np.hstack([by_topic[:, order[lasting]], others]).astype(float)
 
 
 def _or_fixed(key: Array | None) -> Array:
@@ -242,4 +242,4 @@ def _log_probs(key: Array, model: TopicModel, fitted: Corpus, kept: TopicState, 
 
 def _weights_at(model: TopicModel, chain: TopicState, x: Any) -> Array:
     count = 1 if x is None else len(x)
-    return jax.lax.map(lambda each: each.at(model.weights, x, count), chain.popularity)
+    return jax.lax.map(lambda each: each.at(model.weights, x, count), chain.top_level)

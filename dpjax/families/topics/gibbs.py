@@ -13,14 +13,14 @@ from dpjax.core.threefry import unrolled
 from dpjax.families.topics.corpus import Corpus
 from dpjax.families.topics.model import MOST_TOPICS, TopicModel, TopicState
 from dpjax.families.topics.sweep import EXACT, TopicInfo, seed, stage_of, sweep
-from dpjax.families.topics.top_level import reserved_slots
+from dpjax.families.topics.top_level import num_reserved
 
 
 class TopicGibbs(Pytree):
     """Blocked Gibbs sampling: all topics and proportions at once, then all tokens at once.
 
     Args:
-        capacity: the slots for topics; by default about 1.4 times `num_seeds`, and 24 more.
+        capacity: the components for topics; by default about 1.4 times `num_seeds`, and 24 more.
         num_seeds: the topics to start from; by default the cube root of the number of tokens, up to
             128. Topics die more readily than they are born, so err on the high side.
     """
@@ -57,14 +57,14 @@ class TopicGibbs(Pytree):
 
     def _sizes(self, model: TopicModel, corpus: Corpus) -> tuple[int, int]:
         """The capacity and the number of seeds, with the defaults settled."""
-        reserved = reserved_slots(model.weights)
+        reserved = num_reserved(model.weights)
         seeds = self.num_seeds or min(math.ceil(corpus.num_tokens ** (1 / 3)), 128)
         wanted = 16 * math.ceil((1.4 * seeds + 24 + 3 * reserved) / 16)
-        most = max(model._most_slots(corpus.num_documents), 16)
+        most = max(model._most_topics(corpus.num_documents), 16)
         capacity = model._checked_capacity(self.capacity or min(wanted, most), corpus.num_documents)
         room = capacity - reserved - 1
         if self.num_seeds is not None and self.num_seeds > room:
-            raise ValueError(f"{capacity} slots hold at most {room} seeds; raise the capacity")
+            raise ValueError(f"{capacity} components hold at most {room} seeds; raise the capacity")
         return capacity, self.num_seeds or min(seeds, math.ceil(0.7 * room))
 
 

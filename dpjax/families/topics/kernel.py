@@ -70,7 +70,7 @@ class TopicKernel(Kernel):
         is_rough = chains.num_sweeps + latest.shape[1] <= self.num_rough
         if not binding or is_rough or state.status.any():
             return None
-        most = self.model._most_slots(self.data[0].num_documents)
+        most = self.model._most_topics(self.data[0].num_documents)
         if state.capacity < most:
             return min(16 * math.ceil(1.5 * state.capacity / 16), most)
         spoiled = so_far.sum() > 2 * self.tolerated(chains.num_chains * chains.planned)
@@ -99,4 +99,4 @@ def _grown(model: TopicModel, states: TopicState, capacity: int) -> TopicState:
 
     for _ in range(states.status.ndim):
         grown = jax.vmap(grown)
-    return states.replace(popularity=grown(states.popularity))
+    return states.replace(top_level=grown(states.top_level))

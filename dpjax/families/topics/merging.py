@@ -23,19 +23,19 @@ def merge_topics(
     Args:
         rows: each document's period.
     """
-    given, popularity = model.given(state.own_values), state.popularity
+    given, top_level = model.given(state.own_values), state.top_level
     by_document = real(corpus._by_document(state.labels, state.capacity))
     by_word = real(corpus._by_word(state.labels, state.capacity))
-    slots = jnp.arange(state.capacity, dtype=jnp.int32)
-    partners = _partners(key, by_word, (by_word.sum(0) > 0) & (slots != popularity.spare))
-    priors = given.concentration * jnp.exp(popularity.log_weights[rows])
+    indices = jnp.arange(state.capacity, dtype=jnp.int32)
+    partners = _partners(key, by_word, (by_word.sum(0) > 0) & (indices != top_level.spare))
+    priors = given.concentration * jnp.exp(top_level.log_weights[rows])
     gains = merging_gains(
         corpus, state.labels, partners, by_document, by_word, priors, given.smoothing
     )
-    used = jax.ops.segment_sum(by_document, rows, len(popularity.log_weights)) > 0
-    wanted = (partners != slots) & (gains[jnp.minimum(slots, partners)] > 0)
-    popularity, targets = popularity.merged(model.weights, jnp.where(wanted, partners, slots), used)
-    return state.replace(labels=targets[state.labels], popularity=popularity)
+    used = jax.ops.segment_sum(by_document, rows, len(top_level.log_weights)) > 0
+    wanted = (partners != indices) & (gains[jnp.minimum(indices, partners)] > 0)
+    top_level, targets = top_level.merged(model.weights, jnp.where(wanted, partners, indices), used)
+    return state.replace(labels=targets[state.labels], top_level=top_level)
 
 
 def merging_gains(
@@ -47,7 +47,7 @@ def merging_gains(
     priors: Array,
     smoothing: Array,
 ) -> Array:
-    """For each slot [K], an estimate of the log evidence for being one topic with its partner.
+    """For each component [K], an estimate of the log evidence for being one topic with its partner.
 
     It is the log ratio of the two labellings' collapsed probabilities, less the entropy of how the
     pair share their tokens, as in Hughes, Kim and Sudderth's (2015) merges. That entropy is taken
@@ -67,13 +67,13 @@ def merging_gains(
     log_ratio = pooling(by_document, priors, priors + priors[:, partners])
     log_ratio += pooling(by_word, smoothing, smoothing) - pooling(sizes[None], spread, spread)
 
-    def weight(slots: Array, own: int) -> Array:
-        in_document = cell(by_document, corpus.documents, slots) - own
-        in_topic = cell(by_word, corpus.words, slots) - own + smoothing
+    def weight(indices: Array, own: int) -> Array:
+        in_document = cell(by_document, corpus.documents, indices) - own
+        in_topic = cell(by_word, corpus.words, indices) - own + smoothing
         return (
-            (in_document + cell(priors, corpus.documents, slots))
+            (in_document + cell(priors, corpus.documents, indices))
             * in_topic
-            / (sizes[slots] - own + spread)
+            / (sizes[indices] - own + spread)
         )
 
     surprises = jnp.log1p(weight(partners[labels], 0) / jnp.maximum(weight(labels, 1), 1e-30))
@@ -82,12 +82,12 @@ def merging_gains(
 
 
 def _partners(key: Array, by_word: Array, eligible: Array) -> Array:
-    """Mutual nearest neighbours [K], by Hellinger affinity; a slot with none is its own partner."""
+    """Mutual nearest neighbours [K], by Hellinger affinity; a topic with none partners itself."""
     roots = jnp.sqrt(by_word / jnp.maximum(by_word.sum(0), 1))
-    slots = jnp.arange(len(eligible), dtype=jnp.int32)
+    indices = jnp.arange(len(eligible), dtype=jnp.int32)
     # Noise lets other pairs have their turn after the closest has been turned down.
-    noise = open_uniform(key, (len(slots), len(slots)))
+    noise = open_uniform(key, (len(indices), len(indices)))
     affinities = (roots.T @ roots) * (2 + noise + noise.T)
-    allowed = eligible & eligible[:, None] & (slots != slots[:, None])
+    allowed = eligible & eligible[:, None] & (indices != indices[:, None])
     nearest = jnp.argmax(jnp.where(allowed, affinities, -1), axis=1).astype(jnp.int32)
-    return jnp.where(allowed[slots, nearest] & (nearest[nearest] == slots), nearest, slots)
+    return jnp.where(allowed[indices, nearest] & (nearest[nearest] == indices), nearest, indices)

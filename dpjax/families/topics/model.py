@@ -18,11 +18,11 @@ from dpjax.distributions.learnable import POSITIVE, Learnable, Values
 from dpjax.families.topics.corpus import MOST_TOKENS, Corpus
 from dpjax.families.topics.tokens import cell, draw_parameters
 from dpjax.families.topics.top_level import (
-    Popularity,
     TopLevel,
+    TopWeights,
+    num_reserved,
     periods,
     read_times,
-    reserved_slots,
 )
 from dpjax.weights.pitman_yor import Dirichlet
 
@@ -34,25 +34,30 @@ class TopicState(Pytree):
     """What a chain carries. Topics and proportions are drawn afresh from it at every sweep.
 
     Attributes:
-        labels: each token's slot, shape [N].
-        popularity: the top level's weights and learned settings.
+        labels: each token's component, shape [N].
+        top_level: the top level's weights and learned hyperparameters.
         own_values: the learned `concentration` and `smoothing`.
         status: failure flags; see `dpjax.check`.
     """
 
     labels: Array
-    popularity: Popularity
+    top_level: TopWeights
     own_values: Values
     status: Array
 
     @property
+    def popularity(self) -> TopWeights:
+        """`top_level`, under its name in version 0.1."""
+        return self.top_level
+
+    @property
     def capacity(self) -> int:
-        return self.popularity.log_weights.shape[-1]
+        return self.top_level.log_weights.shape[-1]
 
     @property
     def values(self) -> Values:
-        """Every learned setting; the top level's have the prefix `top_`."""
-        return self.own_values | {f"top_{k}": v for k, v in self.popularity.top.values.items()}
+        """Every learned hyperparameter; the top level's have the prefix `top_`."""
+        return self.own_values | {f"top_{k}": v for k, v in self.top_level.top.values.items()}
 
 
 class TopicLatent(TopicState):
@@ -67,7 +72,7 @@ class TopicModel(Learnable):
 
     Topics are Dirichlet(`smoothing`) over the vocabulary, and have top-level weights beta. A
     document's proportions are DP(`concentration`, beta). A distribution in place of a number is its
-    prior, and by default every setting is learned.
+    prior, and by default every hyperparameter is learned.
 
     Args:
         vocabulary_size: the number V of words, which are y's columns.
@@ -107,7 +112,7 @@ class TopicModel(Learnable):
 
         Args:
             lengths: the tokens in a document: one number, or one for each.
-            capacity: the slots for topics. It is an error if tokens reach the last.
+            capacity: the components for topics. It is an error if tokens reach the last.
 
         Returns:
             The tokens, and a truth with `topics` [K, V] and `proportions` [`num_rows`, K].
@@ -134,12 +139,14 @@ class TopicModel(Learnable):
             raise ValueError("y holds no tokens; at least one count must be positive")
         return corpus, read_times(self.weights, x, corpus.num_documents, fitted)
 
-    def _most_slots(self, num_documents: int) -> int:
+    def _most_topics(self, num_documents: int) -> int:
         return min(MOST_TOPICS, MOST_CELLS // (num_documents + self.vocabulary_size))
 
     def _checked_capacity(self, capacity: Any, num_documents: int) -> int:
-        least = 2 + reserved_slots(self.weights)
-        if require_size("capacity", capacity, least, MOST_TOPICS) > self._most_slots(num_documents):
+        least = 2 + num_reserved(self.weights)
+        if require_size("capacity", capacity, least, MOST_TOPICS) > self._most_topics(
+            num_documents
+        ):
             raise ValueError(
                 f"(documents + words) times capacity may be at most {MOST_CELLS:,}; drop rare "
                 "words, join short documents or lower the capacity"
@@ -166,14 +173,14 @@ def _simulate(
 ) -> tuple[Corpus, TopicLatent]:
     value_key, top_key, parameter_key, token_key = jax.random.split(unrolled(key), 4)
     values = model.draw_values(value_key)
-    given, popularity = model.given(values), Popularity.prior(model.weights, top_key, x, capacity)
+    given, top_level = model.given(values), TopWeights.prior(model.weights, top_key, x, capacity)
     rows = periods(model.weights, x, blank.num_documents)
-    priors = given.concentration * jnp.exp(popularity.log_weights[rows])
+    priors = given.concentration * jnp.exp(top_level.log_weights[rows])
     smoothing = jnp.full((model.vocabulary_size, capacity), given.smoothing, float)
     proportions, by_word = draw_parameters(parameter_key, priors, smoothing)
     topics, uniforms = by_word.T, open_uniform(token_key, (2, blank.num_tokens))
     labels = draw_from_rows(uniforms[0], proportions, blank.documents)
     words = draw_from_rows(uniforms[1], topics, labels)
-    status = flag_invalid(model) | flag(jnp.any(labels == popularity.spare), Status.SLOTS_FULL)
-    latent = TopicLatent(labels, popularity, values, status, topics, proportions)
+    status = flag_invalid(model) | flag(jnp.any(labels == top_level.spare), Status.SLOTS_FULL)
+    latent = TopicLatent(labels, top_level, values, status, topics, proportions)
     return blank.replace(words=words), latent

@@ -17,7 +17,7 @@ from dpjax.families.topics.corpus import Corpus
 from dpjax.families.topics.merging import merge_topics
 from dpjax.families.topics.model import TopicModel, TopicState
 from dpjax.families.topics.tokens import cell, draw_labels, draw_parameters
-from dpjax.families.topics.top_level import Popularity, periods, reserved_slots
+from dpjax.families.topics.top_level import TopWeights, num_reserved, periods
 
 HELD, ROUGH, MERGING, EXACT = range(4)
 """The stages of a chain. Only the last has the posterior as its invariant law."""
@@ -27,8 +27,8 @@ class TopicInfo(NamedTuple):
     """What a sweep reports, apart from its state.
 
     Attributes:
-        num_topics: the slots that hold tokens.
-        overflow: the tokens in the spare slot, which stands for all topics beyond the capacity.
+        num_topics: the components that hold tokens.
+        overflow: the tokens in the spare topic, which stands for all those beyond the capacity.
         log_likelihood: of the tokens, given the sweep's topics and proportions.
     """
 
@@ -48,15 +48,15 @@ def seed(
     total, numbers = corpus.num_documents, jnp.arange(count, dtype=jnp.int32)
     picks = ((numbers + open_uniform(pick_key, (count,))) * (total / count)).astype(jnp.int32)
     picks = jnp.minimum(picks, total - 1) if x is None else jnp.argsort(x)[picks]
-    slots = numbers + reserved_slots(model.weights)
-    labels = jnp.full(total, -1, jnp.int32).at[picks].max(slots)[corpus.documents]
+    indices = numbers + num_reserved(model.weights)
+    labels = jnp.full(total, -1, jnp.int32).at[picks].max(indices)[corpus.documents]
     times = None if x is None else x[picks]
-    popularity = Popularity.seeded(model.weights, top_key, slots, times, capacity)
-    return TopicState(labels, popularity, model.central_values(), flag_invalid(model))
+    top_level = TopWeights.seeded(model.weights, top_key, indices, times, capacity)
+    return TopicState(labels, top_level, model.central_values(), flag_invalid(model))
 
 
 def stage_of(number: Array, num_rough: Any) -> Array:
-    """Settings and weights are held for the first third of the rough sweeps, until topics form."""
+    """Hyperparameters and weights wait a third of the rough sweeps, for topics to form."""
     ends = [number >= num_rough, 3 * number < num_rough, number % 3 == 0]
     return jnp.select(ends, [EXACT, HELD, MERGING], ROUGH)
 
@@ -64,7 +64,7 @@ def stage_of(number: Array, num_rough: Any) -> Array:
 def sweep(
     key: Array, state: TopicState, model: TopicModel, corpus: Corpus, x: Any, stage: Array
 ) -> tuple[TopicState, TopicInfo]:
-    """Settings and weights given the labels; then topics and proportions; then every label.
+    """Hyperparameters and weights given the labels; then topics and proportions; then every label.
 
     Before the `EXACT` stage, each token instead takes its collapsed Gibbs draw as if no other token
     were moving (Newman et al. 2009), which costs a third as much and travels further.
@@ -80,8 +80,8 @@ def sweep(
         state,
     )
     given = model.given(state.own_values)
-    log_weights = state.popularity.log_weights[rows]
-    # Tokens that the spare slot took from times too far apart for one topic must move on.
+    log_weights = state.top_level.log_weights[rows]
+    # Tokens that the spare component took from times too far apart for one topic must move on.
     shapes = given.concentration * jnp.exp(log_weights) + by_document * (log_weights > -jnp.inf)
     totals = by_word.sum(0) + given.smoothing * model.vocabulary_size
 
@@ -101,7 +101,7 @@ def sweep(
     failed = (stage == EXACT) & ~jnp.isfinite(log_likelihood)
     state = state.replace(labels=labels, status=state.status | flag(failed, Status.NUMERICAL))
     num_topics = jnp.sum(sizes > 0, dtype=jnp.int32)
-    return state, TopicInfo(num_topics, sizes[state.popularity.spare], log_likelihood)
+    return state, TopicInfo(num_topics, sizes[state.top_level.spare], log_likelihood)
 
 
 def _update_top(
@@ -116,12 +116,12 @@ def _update_top(
     """Tables, then all that depends on them, with topics and proportions integrated out."""
     table_key, weight_key, value_key = jax.random.split(key, 3)
     old = model.given(state.own_values)
-    weights = jnp.exp(state.popularity.log_weights)
+    weights = jnp.exp(state.top_level.log_weights)
     tables = draw_tables(
         table_key, by_document, old.concentration * weights[rows], corpus.num_tokens
     )
     tables = jax.ops.segment_sum(tables, rows, len(weights))
-    popularity = state.popularity.updated(model.weights, weight_key, tables)
+    top_level = state.top_level.updated(model.weights, weight_key, tables)
     lengths = _exceeding(corpus.lengths, corpus.longest)
     repeats = _exceeding(by_word, corpus.commonest)
     totals, size = by_word.sum(0), model.vocabulary_size
@@ -135,7 +135,7 @@ def _update_top(
         return documents + topics.sum() + _log_rising_ratio(new.smoothing, old.smoothing, repeats)
 
     values = model.update_values(value_key, state.own_values, log_likelihood)
-    return state.replace(popularity=popularity, own_values=values)
+    return state.replace(top_level=top_level, own_values=values)
 
 
 def _exceeding(counts: Array, most: int) -> Array:

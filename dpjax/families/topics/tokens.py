@@ -19,10 +19,10 @@ _CHUNK = 2048
 def draw_labels(
     key: Array, corpus: Corpus, by_document: Array, by_word: Array, labels: Array, own: Array
 ) -> tuple[Array, Array]:
-    """For each token, a slot k in proportion to `by_document[d, k] * by_word[w, k]`.
+    """For each token, a component k in proportion to `by_document[d, k] * by_word[w, k]`.
 
     Args:
-        labels, own: for each token, a slot or -1, and the weight that replaces that slot's product.
+        labels, own: for each token, a topic or -1, and a weight to replace that topic's product.
 
     Returns:
         The new labels [N], and each token's total weight.
@@ -31,19 +31,19 @@ def draw_labels(
     by_document, by_word = jnp.pad(by_document, padding), jnp.pad(by_word, padding)
     starts = range(0, by_word.shape[1], _LANES)
 
-    # First one of 16 lanes, each the total of every 16th slot, then a slot in that lane. XLA fuses
-    # these gathers and sums into one kernel; reducing gathered rows takes three times as long.
+    # First one of 16 lanes, each the total of every 16th topic, then a topic in that lane. XLA
+    # fuses these gathers and sums into one kernel; reducing gathered rows takes thrice as long.
     def chunk(tokens: tuple[Array, ...]) -> tuple[Array, Array]:
         documents, words, labels, own, first_uniforms, second_uniforms = tokens
 
         def block(start: int) -> Array:
-            slots = slice(start, start + _LANES)
-            products = _at(by_document[:, slots], documents) * _at(by_word[:, slots], words)
+            indices = slice(start, start + _LANES)
+            products = _at(by_document[:, indices], documents) * _at(by_word[:, indices], words)
             return jnp.where(labels[:, None] == start + jnp.arange(_LANES), own[:, None], products)
 
-        def weight(slots: Array) -> Array:
-            products = cell(by_document, documents, slots) * cell(by_word, words, slots)
-            return jnp.where(slots == labels, own, products)
+        def weight(indices: Array) -> Array:
+            products = cell(by_document, documents, indices) * cell(by_word, words, indices)
+            return jnp.where(indices == labels, own, products)
 
         lane, total = _pick(first_uniforms, list(jnp.asarray(sum(map(block, starts))).T))
         group, _ = _pick(second_uniforms, [weight(start + lane) for start in starts])
@@ -62,9 +62,9 @@ def draw_parameters(key: Array, by_document: Array, by_word: Array) -> tuple[Arr
     return jax.nn.softmax(logs[: len(by_document)], 1), jax.nn.softmax(logs[len(by_document) :], 0)
 
 
-def cell(table: Array, rows: Array, slots: Array) -> Array:
-    """`table[rows, slots]`, unspecified for slot -1."""
-    return _at(table.ravel(), rows * table.shape[1] + jnp.maximum(slots, 0))
+def cell(table: Array, rows: Array, indices: Array) -> Array:
+    """`table[rows, indices]`, unspecified for component -1."""
+    return _at(table.ravel(), rows * table.shape[1] + jnp.maximum(indices, 0))
 
 
 def _at(table: Array, rows: Array) -> Array:

@@ -1,10 +1,10 @@
 """The top level of a topic model: the weight of each topic in each period.
 
-The top level sees tables, not tokens. It sorts its slots at every update, while a topic keeps its
-slot for life, so that draws can be averaged and no table of counts is ever permuted.
+The top level sees tables, not tokens. It sorts its components at every update, while a topic keeps
+its index for life, so that draws can be averaged and no table of counts is ever permuted.
 """
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -23,18 +23,20 @@ from dpjax.weights.spatial.settings import update_settings
 TopLevel = PitmanYor | SpatialGamma
 
 
-class Popularity(Pytree):
+class TopWeights(Pytree):
     """A draw of the top level.
 
     Attributes:
         top: the weights' own state.
-        places: where each of the K slots is in `top`.
+        places: where each of the K components is in `top`.
         log_weights: shape [T, K], for the layout's T indices; T is 1 without x.
     """
 
     top: Any
     places: Array
     log_weights: Array
+
+    _saved_as: ClassVar = "Popularity"
 
     @classmethod
     def of(cls, weights: TopLevel, top: Any, places: Array) -> Self:
@@ -52,18 +54,18 @@ class Popularity(Pytree):
         return cls.of(weights, top, jnp.arange(capacity, dtype=jnp.int32))
 
     @classmethod
-    def seeded(cls, weights: TopLevel, key: Array, slots: Array, x: Any, capacity: int) -> Self:
-        """Like weights for some `slots`, each alive at its own x."""
-        top = weights.start(key, slots, x, capacity)
+    def seeded(cls, weights: TopLevel, key: Array, indices: Array, x: Any, capacity: int) -> Self:
+        """Like weights for some `indices`, each alive at its own x."""
+        top = weights.start(key, indices, x, capacity)
         return cls.of(weights, top, jnp.arange(capacity, dtype=jnp.int32))
 
     @property
     def spare(self) -> Array:
-        """The slot that takes the weight of all the topics beyond the capacity."""
+        """The component that takes the weight of all the topics beyond the capacity."""
         return jnp.argmax(self.places)
 
     def updated(self, weights: TopLevel, key: Array, tables: Array) -> Self:
-        """A Gibbs update, given the tables [T, K] that serve each slot in each period."""
+        """A Gibbs update, given the tables [T, K] that serve each component in each period."""
         tables = tables[:, jnp.argsort(self.places)]
         if isinstance(weights, SpatialGamma):
             top, order = _update_spatial(weights, key, self.top, tables)
@@ -72,24 +74,24 @@ class Popularity(Pytree):
         return self.of(weights, top, jnp.argsort(order).astype(jnp.int32)[self.places])
 
     def merged(self, weights: TopLevel, partners: Array, used: Array) -> tuple[Self, Array]:
-        """Join slots to their `partners` [K], if one topic can live in the periods they use [T, K].
+        """Join topics to their `partners` [K], if one can live in the periods both use [T, K].
 
         Returns:
-            A rough state, fit only to be `updated`, and the slot [K] that each has become.
+            A rough state, fit only to be `updated`, and the component [K] that each has become.
         """
-        slots, top = jnp.arange(len(partners), dtype=jnp.int32), self.top
+        indices, top = jnp.arange(len(partners), dtype=jnp.int32), self.top
         if isinstance(weights, SpatialGamma):
             regions = weights.given(top.values)._regions()
             everywhere = jnp.arange(len(regions.masses))[None]
             holds = regions.holds(everywhere, (used | used[:, partners]).T) & (regions.masses > 0)
-            partners = jnp.where(holds.any(1), partners, slots)
+            partners = jnp.where(holds.any(1), partners, indices)
             spans = regions.log_sum_by_region(top.log_latents)
             tightest = jnp.argmin(jnp.where(holds, spans, jnp.inf), axis=1).astype(jnp.int32)
-            homes = jnp.where(partners > slots, tightest, top.regions[self.places])
+            homes = jnp.where(partners > indices, tightest, top.regions[self.places])
             top = top.replace(regions=top.regions.at[self.places].set(homes))
         pooled = jnp.logaddexp(self.log_weights, self.log_weights[:, partners])
-        log_weights = jnp.where(partners > slots, pooled, self.log_weights)
-        return self.replace(top=top, log_weights=log_weights), jnp.minimum(slots, partners)
+        log_weights = jnp.where(partners > indices, pooled, self.log_weights)
+        return self.replace(top=top, log_weights=log_weights), jnp.minimum(indices, partners)
 
     def grown(self, weights: TopLevel, capacity: int) -> Self:
         extra = jnp.arange(len(self.places), capacity, dtype=jnp.int32)
@@ -108,13 +110,13 @@ class Popularity(Pytree):
         return jnp.exp(jax.vmap(lambda x: weights.log_weights(self.top, x))(x))[:, self.places]
 
 
-def reserved_slots(weights: TopLevel) -> int:
-    """How many of the first slots the top level keeps for times that were not fitted."""
+def num_reserved(weights: TopLevel) -> int:
+    """How many of the first components the top level keeps for times that were not fitted."""
     return FRESH_SLOTS if isinstance(weights, SpatialGamma) else 0
 
 
 def periods(weights: TopLevel, x: Any, num_rows: int) -> Array:
-    """Each document's row of `Popularity.log_weights`."""
+    """Each document's row of `TopWeights.log_weights`."""
     if isinstance(weights, SpatialGamma):
         return weights.layout.index(x)
     return jnp.zeros(num_rows, jnp.int32)
@@ -144,17 +146,17 @@ def _update_spatial(
     weights: SpatialGamma, key: Array, top: Any, tables: Array
 ) -> tuple[Any, Array]:
     """`SpatialGamma._redraw_latents` and then `update`, from counts in place of rows."""
-    latent_key, setting_key, jump_key, home_key = jax.random.split(key, 4)
+    latent_key, value_key, jump_key, home_key = jax.random.split(key, 4)
     part, spare = weights.given(top.values), tables[:, -1]
     before = part._regions()
     log_latents = log_gamma(latent_key, real(tables.sum(1))) - top.log_totals(before)
-    # The spare slot pools jumps from every region, so a topic born there has none yet.
+    # The spare component pools jumps from every region, so a topic born there has none yet.
     log_tilts = jax.nn.softplus(before.log_sum_by_region(log_latents))
     log_terms = jnp.log(before.masses) + (part.discount - spare.sum()) * log_tilts
     holds = before.holds(jnp.arange(len(log_terms))[None], spare[None] > 0)[0]
     home = choose(open_uniform(home_key, ()), jnp.where(holds, log_terms, -jnp.inf))
     top = top.replace(log_latents=log_latents, regions=top.regions.at[-1].set(home.clip(0)))
-    values, log_latents, log_sums, regions = update_settings(setting_key, weights, top, tables.T)
+    values, log_latents, log_sums, regions = update_settings(value_key, weights, top, tables.T)
     sizes = tables.sum(0)
     order = jnp.roll(jnp.argsort(-sizes), FRESH_SLOTS)
     top = weights._drawn(jump_key, values, log_latents, log_sums, regions[order], sizes[order])

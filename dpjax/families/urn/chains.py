@@ -16,7 +16,7 @@ from dpjax.families.urn.paths import UrnPath
 from dpjax.families.urn.series import Series
 from dpjax.inference.driver import TOO_SHARP, Chains, Kernel, next_capacity
 
-MOST_SLOTS, USUAL_SLOTS = 1024, 32
+MOST_COMPONENTS, USUAL_COMPONENTS = 1024, 32
 TOLERANCE = 1e-3
 """The mean `overflow` above which the capacity counts as binding."""
 
@@ -31,11 +31,11 @@ class UrnChain(Pytree):
     _default_sizes: ClassVar[tuple[int, int, int, int]]
     """Chains, warm-up sweeps, draws, and sweeps between draws."""
 
-    _spare_slots: ClassVar[int] = 2
+    _num_spare: ClassVar[int] = 2
 
     def __post_init__(self) -> None:
         if self.capacity is not None:
-            self._assign(capacity=require_size("capacity", self.capacity, 2, MOST_SLOTS))
+            self._assign(capacity=require_size("capacity", self.capacity, 2, MOST_COMPONENTS))
 
     def _require_support(self, model: PolyaUrn) -> None:
         pass
@@ -63,7 +63,7 @@ class UrnKernel(Kernel):
 
     @classmethod
     def of(cls, method: UrnChain, model: PolyaUrn, series: Series) -> Self:
-        capacity = method.capacity or min(USUAL_SLOTS, len(series.rows) + 1)
+        capacity = method.capacity or min(USUAL_COMPONENTS, len(series.rows) + 1)
         return cls(method.replace(capacity=capacity), model, series, method.capacity is None)
 
     def start(self, keys: Array) -> UrnPath:
@@ -101,9 +101,9 @@ class UrnKernel(Kernel):
         return 1
 
     def capacity_wanted(self, chains: Chains, state: UrnPath, draws: Any) -> int | None:
-        most = min(MOST_SLOTS, len(self.data.rows) + 1)
+        most = min(MOST_COMPONENTS, len(self.data.rows) + 1)
         if draws is None:
-            wanted = int(np.max(state.slots)) + 1 + self.method._spare_slots
+            wanted = int(np.max(state.labels)) + 1 + self.method._num_spare
             return min(wanted + -wanted % 4, most)
         overflow, flags = draws[0].overflow, draws[2]
         if overflow.mean() <= TOLERANCE or flags.any():
@@ -115,10 +115,10 @@ class UrnKernel(Kernel):
             return capacity
         total = overflow.sum() + sum(each[0].overflow.sum() for each, _ in chains.kept)
         binding = total > 2 * TOLERANCE * chains.num_chains * chains.planned
-        if binding and capacity == MOST_SLOTS and not chains.num_warmup:
+        if binding and capacity == MOST_COMPONENTS and not chains.num_warmup:
             raise StatusError(
-                f"the components for clusters ran out at {MOST_SLOTS:,}, the most that may be "
-                f"alive at once. {TOO_SHARP}"
+                f"the components for clusters ran out at {MOST_COMPONENTS:,}, the most that may "
+                f"be alive at once. {TOO_SHARP}"
             )
         return None
 
@@ -154,12 +154,13 @@ def require_room(model: PolyaUrn, series: Series, capacity: Any, num_draws: int)
     each = len(series.times) * capacity * cell + len(series.place)
     if each * num_draws > _MOST_ENTRIES:
         raise ValueError(
-            f"{num_draws:,} draws of {len(series.times):,} times and {capacity} slots would pass "
-            f"2 ** 28 numbers; keep at most {_MOST_ENTRIES // each:,} in all, or round the times"
+            f"{num_draws:,} draws of {len(series.times):,} times and {capacity} components would "
+            f"pass 2 ** 28 numbers; keep at most {_MOST_ENTRIES // each:,} in all, or round the "
+            "times"
         )
 
 
 def _resized(table: Any, capacity: int) -> np.ndarray:
-    """With so many slots on the last axis; those added or removed are empty."""
+    """With so many components on the last axis; those added or removed are empty."""
     table = np.asarray(table)[..., :capacity]
     return np.pad(table, [(0, 0)] * (table.ndim - 1) + [(0, capacity - table.shape[-1])])

@@ -1,4 +1,4 @@
-"""The particle filter, a row at a time. Atoms are integrated out, and seats are drawn optimally."""
+"""The particle filter, a row at a time. Atoms are integrated out, and proposals are optimal."""
 
 import math
 from typing import Any, NamedTuple
@@ -20,13 +20,13 @@ from dpjax.families.urn.moving import MovingNormal, drifted
 
 
 class ParticleState(Pytree):
-    """P weighted urns of K slots each. Its size does not depend on how much it has seen.
+    """P weighted urns of K components each. Its size does not depend on how much it has seen.
 
     Attributes:
-        counts: each slot's living rows, shape [K, P]. Where there are none, the rest is stale.
-        identities: the number, in the stream, of the row that founded each slot's cluster.
-        tallies, posteriors: what all of a cluster's rows, dead or alive, say of its atom.
-        values, component_values: each particle's learned settings, shape [P].
+        counts: each component's living rows, shape [K, P]. Where there are none, the rest is stale.
+        identities: the number, in the stream, of the row that founded each component's cluster.
+        statistics, posteriors: what all of a cluster's rows, dead or alive, say of its atom.
+        values, component_values: each particle's learned hyperparameters, shape [P].
         log_weights: normalized, shape [P].
         time: of the last row, in the model's units.
         log_evidence: of all the rows so far. Its exponential is unbiased.
@@ -35,7 +35,7 @@ class ParticleState(Pytree):
 
     counts: Array
     identities: Array
-    tallies: Array
+    statistics: Array
     posteriors: Any
     values: Values
     component_values: Values
@@ -45,29 +45,34 @@ class ParticleState(Pytree):
     log_evidence: Array
     status: Array
 
+    @property
+    def tallies(self) -> Array:
+        """`statistics`, under its name in version 0.1."""
+        return self.statistics
 
-class Seating(NamedTuple):
-    """What one row did: its log density, the particles left, and each one's parent and slot [P]."""
+
+class Assignment(NamedTuple):
+    """A row's log density, the effective particles left, and each one's parent and label [P]."""
 
     log_prob: Array
     effective_size: Array
     parents: Array
-    slots: Array
+    labels: Array
 
 
 def empty_urns(key: Array, model: PolyaUrn, num_particles: int, capacity: int) -> ParticleState:
     keys = jax.random.split(key, (2, num_particles))
     component_values = jax.vmap(model.components.draw_values)(keys[1])
     width = 1 + sum(leaf.size for leaf in jax.tree.leaves(model.components.no_statistics()))
-    tallies = jnp.zeros((capacity, num_particles, width), float)
+    statistics = jnp.zeros((capacity, num_particles, width), float)
     counts = jnp.zeros((capacity, num_particles), jnp.int32)
     shapes = jax.eval_shape(
-        jax.vmap(_posteriors, (None, None, 0)), model, component_values, tallies
+        jax.vmap(_posteriors, (None, None, 0)), model, component_values, statistics
     )
     return ParticleState(
         counts,
         counts,
-        tallies,
+        statistics,
         jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes),
         jax.vmap(model.weights.draw_values)(keys[0]),
         component_values,
@@ -87,11 +92,11 @@ def observe(
     y: Any,
     time: Any,
     real_row: Any,
-) -> tuple[ParticleState, Seating]:
-    """Resample if need be, let time pass, and seat one row. The evidence is left to the caller."""
-    age_key, seat_key = jax.random.split(key)
+) -> tuple[ParticleState, Assignment]:
+    """Resample if need be, let time pass, and assign one row. The caller sums the evidence."""
+    age_key, choice_key = jax.random.split(key)
     size = len(state.log_weights)
-    uniforms, own = open_uniform(seat_key, (size + 1,)), jnp.arange(size, dtype=jnp.int32)
+    uniforms, own = open_uniform(choice_key, (size + 1,)), jnp.arange(size, dtype=jnp.int32)
     due = real_row & (effective_size(state.log_weights) <= threshold * size)
     state, parents = when(due, lambda old: _resampled(uniforms[-1], old[0]), (state, own))
     elapsed = jnp.where(state.num_rows > 0, time - state.time, 0)
@@ -102,7 +107,7 @@ def observe(
         fits = jax.vmap(lambda each: components.log_predictive(each, y, None))(posteriors)
         return fits, components.log_prior_predictive(y, None), components.row_statistics(y, None)
 
-    fits, new_fit, tally = jax.vmap(options, (0, 1), (1, 0, 0))(
+    fits, new_fit, packed = jax.vmap(options, (0, 1), (1, 0, 0))(
         state.component_values, state.posteriors
     )
     counts, opening = state.counts, model.weights.given(state.values).concentration
@@ -117,19 +122,21 @@ def observe(
     vacant = jnp.where(counts > 0, capacity, jnp.arange(capacity, dtype=jnp.int32)[:, None]).min(0)
     wants = real_row & (chosen == capacity)
     born = wants & (vacant < capacity)
-    # With no vacant slot the row joins the last one's cluster, and the state is flagged.
-    slots = jnp.clip(jnp.where(chosen == capacity, vacant, chosen), 0, capacity - 1)
-    totals = jnp.where(born[:, None], 0, state.tallies[slots, own]) + jnp.where(real_row, tally, 0)
+    # With no vacant component the row joins the last one's cluster, and the state is flagged.
+    labels = jnp.clip(jnp.where(chosen == capacity, vacant, chosen), 0, capacity - 1)
+    totals = jnp.where(born[:, None], 0, state.statistics[labels, own]) + jnp.where(
+        real_row, packed, 0
+    )
 
     def written(table: Array, values: Array) -> Array:
-        return table.at[slots, own].set(values, unique_indices=True, mode="promise_in_bounds")
+        return table.at[labels, own].set(values, unique_indices=True, mode="promise_in_bounds")
 
-    here = slots == jnp.arange(capacity)[:, None]
+    here = labels == jnp.arange(capacity)[:, None]
     status = flag((wants & ~born).any(), Status.BUFFER_FULL)
     state = state.replace(
         counts=counts + (here & real_row),
         identities=jnp.where(here & born, state.num_rows, state.identities),
-        tallies=written(state.tallies, totals),
+        statistics=written(state.statistics, totals),
         posteriors=jax.tree.map(
             written, state.posteriors, _posteriors(model, state.component_values, totals)
         ),
@@ -138,7 +145,7 @@ def observe(
         num_rows=state.num_rows + real_row,
         status=state.status | status | flag(~jnp.isfinite(log_prob), Status.NUMERICAL),
     )
-    return state, Seating(log_prob, effective_size(log_weights), parents, slots)
+    return state, Assignment(log_prob, effective_size(log_weights), parents, labels)
 
 
 def filter_rows(
@@ -148,10 +155,10 @@ def filter_rows(
 
     def step(state: ParticleState, row: Any) -> tuple[ParticleState, Any]:
         # Keys follow the rows' numbers, so one key may serve a whole stream, however it is cut.
-        state, seating = observe(
+        state, assigned = observe(
             jax.random.fold_in(key, state.num_rows), state, model, threshold, *row
         )
-        return state, seating[:2]
+        return state, assigned[:2]
 
     state, (log_probs, sizes) = lax.scan(step, state, (rows.y, rows.x, rows.mask))
     return state, log_probs, sizes
@@ -161,14 +168,14 @@ def effective_size(log_weights: Array) -> Array:
     return 1 / jnp.exp(2 * log_weights).sum()
 
 
-def _posteriors(model: PolyaUrn, values: Values, tallies: Array) -> Any:
-    """Of one slot in each particle, from `tallies` [P, 1 + S]."""
+def _posteriors(model: PolyaUrn, values: Values, statistics: Array) -> Any:
+    """Of one component in each particle, from `statistics` [P, 1 + S]."""
 
-    def posterior(values: Values, tally: Array) -> Any:
+    def posterior(values: Values, packed: Array) -> Any:
         components = model.components.given(values)
-        return components.posterior(components.unpack_statistics(tally))
+        return components.posterior(components.unpack_statistics(packed))
 
-    return jax.vmap(posterior)(values, tallies)
+    return jax.vmap(posterior)(values, statistics)
 
 
 def _resampled(uniform: Array, state: ParticleState) -> tuple[ParticleState, Array]:
@@ -176,7 +183,7 @@ def _resampled(uniform: Array, state: ParticleState) -> tuple[ParticleState, Arr
     size, through = len(state.log_weights), jnp.cumsum(jnp.exp(state.log_weights))
     marks = (jnp.arange(size) + uniform) / size * through[-1]
     parents = jnp.minimum(jnp.searchsorted(through, marks), size - 1).astype(jnp.int32)
-    names = {"counts": 1, "identities": 1, "tallies": 1, "posteriors": 1}
+    names = {"counts": 1, "identities": 1, "statistics": 1, "posteriors": 1}
     names |= {"values": 0, "component_values": 0}
 
     def taken(tree: Any, axis: int) -> Any:
@@ -193,9 +200,9 @@ def _aged(key: Array, state: ParticleState, model: PolyaUrn, elapsed: Array) -> 
     if not isinstance(model.components, MovingNormal):
         return state
 
-    def drift(values: Values, tallies: Array) -> Array:
-        return drifted(model.components.given(values), tallies, elapsed)
+    def drift(values: Values, statistics: Array) -> Array:
+        return drifted(model.components.given(values), statistics, elapsed)
 
-    tallies = jax.vmap(drift, (0, 1), 1)(state.component_values, state.tallies)
-    posteriors = jax.vmap(_posteriors, (None, None, 0))(model, state.component_values, tallies)
-    return state.replace(tallies=tallies, posteriors=posteriors)
+    statistics = jax.vmap(drift, (0, 1), 1)(state.component_values, state.statistics)
+    posteriors = jax.vmap(_posteriors, (None, None, 0))(model, state.component_values, statistics)
+    return state.replace(statistics=statistics, posteriors=posteriors)

@@ -26,14 +26,14 @@ _UNSEEN = 16
 
 
 class UrnDraws(Draws):
-    """Draws of the urn at each of T times. A slot holds one cluster after another.
+    """Draws of the urn at each of T times. A component holds one cluster after another.
 
     Attributes:
-        sizes: the rows that each slot has held in all, shape [..., K].
+        sizes: the rows that each component has held in all, shape [..., K].
         atoms: shape [..., T, K], and then an atom's.
         times: in the model's units, shape [..., T].
-        counts: the living rows once a time's batch is seated, shape [..., T, K].
-        survivors: those from earlier times. Where there are none, a slot's cluster is new.
+        counts: the living rows once a time's batch is assigned, shape [..., T, K].
+        survivors: those from earlier times. Where there are none, a component's cluster is new.
         unseen: atoms from the prior, whose shares of a new cluster's weight are in `weights`.
         seed: for what is drawn only when a prediction asks for it.
     """

@@ -119,9 +119,9 @@ def _filtered(
         inputs = method, filter_key, bare, series, num_draws
         traced = tuned_jit(_trace, on_host, static_argnums=4)(*inputs)
         full = on_host and int(traced.state.status) == Status.BUFFER_FULL
-        if not full or method.capacity == chains.MOST_SLOTS:
+        if not full or method.capacity == chains.MOST_COMPONENTS:
             break
-        method = method.replace(capacity=min(2 * method.capacity, chains.MOST_SLOTS))
+        method = method.replace(capacity=min(2 * method.capacity, chains.MOST_COMPONENTS))
     state = checked(traced.state)
     if model.units is not None:
         volume = model.units._log_volume(rows.y) * rows.mask
@@ -169,7 +169,7 @@ def _trace(method: Particle, key: Array, model: PolyaUrn, series: Series, count:
 
 
 def _record(key: Array, model: PolyaUrn, series: Series, traced: paths.UrnPath) -> Any:
-    keys = jax.random.split(unrolled(key), len(traced.slots))
+    keys = jax.random.split(unrolled(key), len(traced.labels))
     found = lax.map(lambda each: paths.record(each[0], model, series, each[1]), (keys, traced))
     return jax.tree.map(lambda leaf: leaf[None], found)
 

@@ -24,12 +24,12 @@ _AGES, _SHIFTS, _COMPONENTS_EVERY = 3, 2, 3
 class UrnGibbs(UrnChain):
     """A Markov chain on the rows' clusters and the survivors at every time, for uniform deletion.
 
-    A sweep reseats the rows given the atoms, moves the survivors, splits and merges clusters in
-    time with the atoms integrated out, and draws the learned settings. It costs about K (N + T).
+    A sweep reassigns the rows given the atoms, moves the survivors, splits and merges clusters in
+    time with the atoms integrated out, and draws the hyperparameters. It costs about K (N + T).
 
     Args:
-        capacity: the slots for clusters alive at once; `overflow` is the share of times with none
-            vacant, or of the rows at those times if that is more.
+        capacity: the components for clusters alive at once; `overflow` is the share of times with
+            none vacant, or of the rows at those times if that is more.
     """
 
     _default_sizes: ClassVar = 4, 500, 250, 10
@@ -45,26 +45,26 @@ class UrnGibbs(UrnChain):
         urn = model.weights.given(path.values)
         components = model.components.given(path.component_values)
         atoms = paths.sample_atoms(keys[0], components, series, path)
-        sizes = paths.cell_sizes(series, path.slots, capacity)
-        slots, sizes = moves.reseat(keys[1], urn, components, series, path, sizes, atoms)
+        sizes = paths.cell_sizes(series, path.labels, capacity)
+        labels, sizes = moves.reassign(keys[1], urn, components, series, path, sizes, atoms)
 
         path, log_tilts = lax.scan(
             lambda path, key: _age(key, path, model, series, sizes),
-            path.replace(slots=slots),
+            path.replace(labels=labels),
             jax.random.split(keys[2], _AGES),
         )
         urn = model.weights.given(path.values)
         path = moves.relink(keys[3], urn, components, series, path, sizes, log_tilts[-1])
 
-        alive = path.survivors + paths.cell_sizes(series, path.slots, capacity) > 0
+        alive = path.survivors + paths.cell_sizes(series, path.labels, capacity) > 0
         born = alive & (path.survivors == 0)
 
-        def log_seating(concentration: Array) -> Array:
+        def log_partition(concentration: Array) -> Array:
             totals = log_rising(path.survivors.sum(1) + concentration, series.batch)
             return born.sum() * jnp.log(concentration) - totals.sum()
 
         spread = 1 / jnp.sqrt(born.sum())
-        path = _redrawn(keys[4], path, model, "concentration", log_seating, spread)
+        path = _redrawn(keys[4], path, model, "concentration", log_partition, spread)
         if model.components.priors:
             values = when(
                 path.sweep % _COMPONENTS_EVERY == 0,
@@ -110,7 +110,7 @@ def _redrawn(
     log_likelihood: Callable[[Array], Array],
     spread: Array,
 ) -> UrnPath:
-    """With a new value of one of the urn's settings, given its rough `spread` on a log scale."""
+    """With one of the urn's hyperparameters redrawn, given its rough `spread` on a log scale."""
     if (prior := model.weights.priors.get(name)) is None:
         return path
 

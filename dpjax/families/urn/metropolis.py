@@ -23,19 +23,19 @@ _HOPELESS = -10.0
 
 
 class ParticleMetropolis(UrnChain):
-    """Propose settings, run a filter, and accept one of its paths by the ratio of the evidences.
+    """Propose hyperparameters, run a filter, and accept one of its paths by the evidence ratio.
 
     It is exact for any deletion and any number of particles, but sticks once the log evidence has
     a standard deviation well above 1. So it suits a few hundred rows.
 
     Args:
-        capacity: the slots for clusters alive at once.
+        capacity: the components for clusters alive at once.
     """
 
     num_particles: int = static(default=128)
 
     _default_sizes: ClassVar = 4, 200, 250, 2
-    _spare_slots: ClassVar = 12
+    _num_spare: ClassVar = 12
 
     def __post_init__(self) -> None:
         self._assign(num_particles=require_size("num_particles", self.num_particles, high=2**20))
@@ -69,7 +69,7 @@ class ParticleMetropolis(UrnChain):
         )
         new = trace_given(filter_key, model, series, values, self.num_particles, capacity)
         log_ratio = new.log_evidence - path.log_evidence + log_prior - constrained(old)[1]
-        # Slots that ran out matter only if the proposal had a chance.
+        # Components that ran out matter only if the proposal had a chance.
         crowded = (new.status & Status.BUFFER_FULL.value > 0) & (log_ratio > _HOPELESS)
         new = new.replace(sweep=path.sweep, status=path.status)
         return select(jnp.log(chance) < log_ratio, new, path), real(crowded)

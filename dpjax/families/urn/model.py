@@ -73,7 +73,7 @@ class PolyaUrn(Mixture):
         its cluster at its time. `weights.latent` counts the rows alive at the end.
 
         Args:
-            capacity: the slots for clusters alive at once, by default 256 or one for each row.
+            capacity: the components for clusters alive at once, by default 256 or one for each row.
 
         Returns:
             y [`num_rows`, ...], and a truth with labels [`num_rows`] and as many atoms.
@@ -81,10 +81,10 @@ class PolyaUrn(Mixture):
         count, x = require_size("num_rows", num_rows), read_covariates(self, x)
         if len(x) != count:
             raise ValueError(f"x must have {count} rows")
-        slots = require_size("capacity", min(count, 256) if capacity is None else capacity)
+        labels = require_size("capacity", min(count, 256) if capacity is None else capacity)
         require([countable(x)])
         y, latent = checked(
-            _simulate(self._for_compiling(), read_key(key), x.reshape(count), slots)
+            _simulate(self._for_compiling(), read_key(key), x.reshape(count), labels)
         )
         return (y if self.units is None else self.units.outward(y)), latent
 

@@ -6,7 +6,7 @@ alive, contributes
     Gamma(s + n) / Gamma(s), or alpha Gamma(n) if s = 0,   times   Binomial(s' | s + n, r)
 
 and each time contributes Gamma(S + alpha) / Gamma(S + alpha + N) for its totals. That last factor
-is the integral of a tilt ** (S + alpha - 1) (1 - tilt) ** (N - 1), given which slots are
+is the integral of a tilt ** (S + alpha - 1) (1 - tilt) ** (N - 1), given which components are
 independent. So nearly all of a move is made at every time at once.
 """
 
@@ -46,7 +46,7 @@ def draw_log_tilts(key: Array, urn: Evolving, series: Series, survivors: Array) 
     return jax.nn.log_sigmoid(old - new)
 
 
-def reseat(
+def reassign(
     key: Array,
     urn: Evolving,
     components: Conjugate,
@@ -55,7 +55,7 @@ def reseat(
     sizes: Array,
     atoms: Any,
 ) -> tuple[Array, Array]:
-    """New slots and cell sizes. Given atoms and survivors, all times can seat a row at once.
+    """New components and cell sizes. Given atoms and survivors, all times can assign a row at once.
 
     The empty cells share a new cluster's weight (Favaro and Teh 2013).
     """
@@ -78,19 +78,19 @@ def reseat(
         new = jnp.where(free & (new >= 0) & jnp.all(others >= leaving, 0), new, old)
         return others + (cells == new), new
 
-    inputs = series.rows.at(indices)[0], path.slots[indices], active, uniforms[:-1]
-    counts, seats = lax.scan(turn, real(path.survivors + sizes).T, inputs)
-    slots = path.slots.at[jnp.where(active, indices, len(path.slots))].set(seats, mode="drop")
-    return slots, counts.T.astype(jnp.int32) - path.survivors
+    inputs = series.rows.at(indices)[0], path.labels[indices], active, uniforms[:-1]
+    counts, chosen = lax.scan(turn, real(path.survivors + sizes).T, inputs)
+    labels = path.labels.at[jnp.where(active, indices, len(path.labels))].set(chosen, mode="drop")
+    return labels, counts.T.astype(jnp.int32) - path.survivors
 
 
 def shift(
     key: Array, series: Series, odds: Odds, log_tilts: Array, sizes: Array, survivors: Array
 ) -> Array:
-    """Metropolis steps that add to a slot's survivors over a window of times, and keep its links.
+    """Metropolis steps that add to a component's survivors over a window of times, keeping links.
 
-    Times between the windows stay fixed, so all windows and slots move at once. Windows of up to a
-    row's lifetime let a long memory move as a whole.
+    Times between the windows stay fixed, so all windows and components move at once. Windows of
+    up to a row's lifetime let a long memory move as a whole.
     """
     count, (window_key, step_key) = len(sizes), jax.random.split(key)
     length, phase = open_uniform(window_key, (2,))
@@ -133,40 +133,40 @@ def relink(
     """
     (own, ahead), odds = futures(components, series, path), odds_of(urn, series)
     capacity, ratio = sizes.shape[1], series.log_ratio
-    slots = jnp.arange(capacity, dtype=jnp.int32)
+    labels = jnp.arange(capacity, dtype=jnp.int32)
     alone = jax.vmap(log_marginals, (None, 0))(components, ahead)
 
     def cross(carry: Any, time: Any) -> tuple[Any, Any]:
         (order, counts, past), (cells, gap, log_odds, uniforms) = carry, time
         survivors, arrivals, leaving, future, log_future = (each[order] for each in cells[:-1])
         past = drifted(components, past, gap)
-        slot = jnp.argmin(jnp.where(counts > 0, uniforms[3:] / jnp.sqrt(counts), jnp.inf))
-        size, old = counts[slot], survivors[slot]
+        label = jnp.argmin(jnp.where(counts > 0, uniforms[3:] / jnp.sqrt(counts), jnp.inf))
+        size, old = counts[label], survivors[label]
         spacing = jnp.maximum(-(-size // _LEVELS), 1)
         least = jnp.where(old > 0, old - 1, (uniforms[0] * spacing).astype(jnp.int32)) % spacing
         kept = 1 + least + spacing * jnp.arange(_LEVELS, dtype=jnp.int32)[:, None]
 
-        joined = log_marginals(components, past[slot] + jnp.pad(future, ((0, 1), (0, 0))))
+        joined = log_marginals(components, past[label] + jnp.pad(future, ((0, 1), (0, 0))))
         scores = joined[:-1] - joined[-1] - log_future + kept * log_odds
         scores += ratio(size, size - kept) - ratio(kept, 0) + ratio(arrivals + kept, arrivals)
         scores -= ratio(arrivals + kept - leaving, arrivals - leaving)
-        seating = ratio(arrivals + kept - 1, arrivals - 1) - ratio(kept - 1, 0)
-        scores += jnp.where(arrivals > 0, seating - jnp.log(urn.concentration), 0)
-        free = (survivors == 0) | (slots == slot)
+        assigned = ratio(arrivals + kept - 1, arrivals - 1) - ratio(kept - 1, 0)
+        scores += jnp.where(arrivals > 0, assigned - jnp.log(urn.concentration), 0)
+        free = (survivors == 0) | (labels == label)
         # The empty cells are all the same choice.
-        vacant = jnp.where(free & (arrivals == 0), slots, capacity).min()
-        allowed = free & ((arrivals > 0) | (slots == vacant)) & (kept <= size)
+        vacant = jnp.where(free & (arrivals == 0), labels, capacity).min()
+        allowed = free & ((arrivals > 0) | (labels == vacant)) & (kept <= size)
         scores = jnp.where(allowed, scores + jnp.log(real(spacing)), -jnp.inf)
         top = jnp.maximum(scores.max(), 0)
         chances = jnp.exp(scores - top)
         other = _pick(uniforms[1], chances.sum(0), jnp.exp(-top))
         level = kept[_pick(uniforms[2], chances[:, other], 0), 0]
         # A cell that passes on more rows than arrive in it cannot lose its link.
-        stays = (arrivals[slot] < leaving[slot]) | jnp.isnan(top) | (size == 0)
-        survivors = survivors.at[slot].set(jnp.where(stays, old, level * (other < capacity)))
-        other = jnp.where(stays | (other == capacity), slot, other)
+        stays = (arrivals[label] < leaving[label]) | jnp.isnan(top) | (size == 0)
+        survivors = survivors.at[label].set(jnp.where(stays, old, level * (other < capacity)))
+        other = jnp.where(stays | (other == capacity), label, other)
 
-        order = order[jnp.where(slots == slot, other, jnp.where(slots == other, slot, slots))]
+        order = order[jnp.where(labels == label, other, jnp.where(labels == other, label, labels))]
         past = jnp.where(survivors[:, None] > 0, past, 0) + cells[-1][order]
         return (order, survivors + cells[1][order], past), (order, survivors)
 
@@ -175,10 +175,10 @@ def relink(
     uniforms = open_uniform(key, (len(sizes), 3 + capacity))
     # The least of these exponentials over its weight picks the cluster.
     inputs = cells, series.gaps, log_odds, uniforms.at[:, 3:].set(-jnp.log(uniforms[:, 3:]))
-    start = slots, jnp.zeros_like(slots), jnp.zeros_like(own[0])
+    start = labels, jnp.zeros_like(labels), jnp.zeros_like(own[0])
     orders, survivors = lax.scan(cross, start, inputs)[1]
-    places = orders.at[jnp.arange(len(sizes))[:, None], orders].set(slots)
-    return path.replace(slots=places[series.period, path.slots], survivors=survivors)
+    places = orders.at[jnp.arange(len(sizes))[:, None], orders].set(labels)
+    return path.replace(labels=places[series.period, path.labels], survivors=survivors)
 
 
 def _pick(uniform: Array, chances: Array, rest: Any) -> Array:

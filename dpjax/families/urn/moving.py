@@ -91,16 +91,16 @@ class MovingNormal(Normal):
         return jnp.exp(log_kept), -jnp.expm1(2 * log_kept)
 
 
-def drifted(components: Conjugate, tallies: Array, elapsed: Array) -> Array:
-    """Clusters' `tallies` [K, 1 + S] as they bear on the atoms some time earlier or later."""
+def drifted(components: Conjugate, statistics: Array, elapsed: Array) -> Array:
+    """Clusters' `statistics` [K, 1 + S] as they bear on the atoms some time earlier or later."""
     if not isinstance(components, MovingNormal):
-        return tallies
+        return statistics
 
-    def drift(tally: Array) -> Array:
-        statistics = components._drifted(components.unpack_statistics(tally), elapsed)
-        return jnp.append(tally[0], ravel_pytree(statistics)[0])
+    def drift(packed: Array) -> Array:
+        later = components._drifted(components.unpack_statistics(packed), elapsed)
+        return jnp.append(packed[0], ravel_pytree(later)[0])
 
-    return jax.vmap(drift)(tallies)
+    return jax.vmap(drift)(statistics)
 
 
 def moved(

@@ -15,7 +15,7 @@ from dpjax.core.status import checked, flag_invalid, flag_unmet
 from dpjax.core.threefry import unrolled
 from dpjax.data.reading import as_covariates, as_responses, in_order, read_rows
 from dpjax.data.rows import Rows
-from dpjax.families.urn.chains import MOST_SLOTS
+from dpjax.families.urn.chains import MOST_COMPONENTS
 from dpjax.families.urn.filtering import ParticleState, empty_urns, filter_rows
 from dpjax.families.urn.fit import Forecast, UrnDraws
 from dpjax.families.urn.model import PolyaUrn, countable
@@ -40,11 +40,11 @@ class FilterInfo(NamedTuple):
 class Particle(Pytree):
     """A particle filter for `PolyaUrn` (Caron, Davy and Doucet 2007).
 
-    Each particle draws any learned settings from the prior and keeps them. That is exact for the
-    evidence, but on a long stream few values survive; fix them from a fit to its start.
+    Each particle draws any learned hyperparameters from the prior and keeps them. That is exact
+    for the evidence, but on a long stream few values survive; fix them from a fit to its start.
 
     Args:
-        capacity: the slots for clusters alive at once. `infer` grows it; `step` sets a flag.
+        capacity: the components for clusters alive at once. `infer` grows it; `step` sets a flag.
         threshold: the particles are resampled when their effective share falls to this.
     """
 
@@ -55,7 +55,7 @@ class Particle(Pytree):
     def __post_init__(self) -> None:
         self._assign(
             num_particles=require_size("num_particles", self.num_particles, high=2**20),
-            capacity=require_size("capacity", self.capacity, 1, MOST_SLOTS),
+            capacity=require_size("capacity", self.capacity, 1, MOST_COMPONENTS),
         )
         self._make_real("threshold")
         super().__post_init__()
@@ -147,7 +147,7 @@ def _forecast(key: Array, state: ParticleState, model: PolyaUrn, count: int) -> 
         atom_key, rest_key = jax.random.split(key)
         values = jax.tree.map(lambda leaf: leaf[pick], (state.values, state.component_values))
         components, counts = model.components.given(values[1]), state.counts[None, :, pick]
-        statistics = jax.vmap(components.unpack_statistics)(state.tallies[:, pick])
+        statistics = jax.vmap(components.unpack_statistics)(state.statistics[:, pick])
         atoms = components._sample_posteriors(atom_key, statistics)
         cells = jax.tree.map(lambda leaf: leaf[None], atoms)
         history = cells, state.time[None], counts, 0 * counts

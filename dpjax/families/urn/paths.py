@@ -24,23 +24,28 @@ _CANDIDATES, _PILOT_PARTICLES, _REDRAWN = 48, 8, 0.5
 
 
 class UrnPath(Pytree):
-    """A chain's state: who sat where and how many lived on, with the atoms integrated out.
+    """A chain's state: the rows' components and how many lived on, with the atoms integrated out.
 
-    A cell is a slot at a time, and a cluster is a run of cells that survivors link.
+    A cell is a component at a time, and a cluster is a run of cells that survivors link.
 
     Attributes:
-        slots: of the rows in the order of time, shape [E].
+        labels: the components of the rows in the order of time, shape [E].
         survivors: each cell's rows from earlier times, shape [T, K].
         log_evidence: the estimate by the filter that drew the path.
     """
 
-    slots: Array
+    labels: Array
     survivors: Array
     values: Values
     component_values: Values
     log_evidence: Array
     sweep: Array
     status: Array
+
+    @property
+    def slots(self) -> Array:
+        """`labels`, under its name in version 0.1."""
+        return self.labels
 
 
 class Traced(NamedTuple):
@@ -71,33 +76,35 @@ def trace(
 
     def forward(carry: Any, row: Any) -> tuple[Any, Any]:
         (state, history), (index, period, *rest) = carry, row
-        state, seating = observe(jax.random.fold_in(row_key, index), state, model, threshold, *rest)
+        state, assigned = observe(
+            jax.random.fold_in(row_key, index), state, model, threshold, *rest
+        )
         history = lax.dynamic_update_index_in_dim(history, state.counts, period, 0)
-        return (state, history), seating
+        return (state, history), assigned
 
     start = empty_urns(start_key, model, num_particles, capacity)
     history = jnp.zeros((count, capacity, num_particles), jnp.int32)
     inputs = jnp.arange(len(rows)), series.period, rows.y, rows.x, rows.mask
-    (state, history), seatings = lax.scan(forward, (start, history), inputs)
-    state = state.replace(log_evidence=seatings.log_prob.sum())
+    (state, history), assignments = lax.scan(forward, (start, history), inputs)
+    state = state.replace(log_evidence=assignments.log_prob.sum())
 
     picks = pick_particles(pick_key, state.log_weights, num_paths)
     founders, lineage = lax.scan(
-        lambda own, parents: (parents[own], own), picks, seatings.parents, reverse=True
+        lambda own, parents: (parents[own], own), picks, assignments.parents, reverse=True
     )
     families = jnp.zeros(num_particles).at[founders].add(1 / num_paths)
     ends = jnp.append(series.first[1:], len(rows)) - 1
 
     def path(pick: Array, line: Array) -> UrnPath:
-        slots = seatings.slots[jnp.arange(len(rows)), line]
+        labels = assignments.labels[jnp.arange(len(rows)), line]
         counts = history[jnp.arange(count), :, line[ends]]
         values = jax.tree.map(lambda leaf: leaf[pick], (state.values, state.component_values))
-        survivors = counts - cell_sizes(series, slots, capacity)
+        survivors = counts - cell_sizes(series, labels, capacity)
         rest = state.log_evidence, jnp.int32(0), state.status
-        return UrnPath(slots, survivors, values[0], values[1], *rest)
+        return UrnPath(labels, survivors, values[0], values[1], *rest)
 
     paths = jax.vmap(path, (0, 1))(picks, lineage)
-    return Traced(state, paths, seatings.effective_size, 1 / jnp.sum(families**2))
+    return Traced(state, paths, assignments.effective_size, 1 / jnp.sum(families**2))
 
 
 def pick_particles(key: Array, log_weights: Array, count: int) -> Array:
@@ -110,7 +117,7 @@ def pick_particles(key: Array, log_weights: Array, count: int) -> Array:
 def trace_given(
     key: Array, model: PolyaUrn, series: Series, values: Any, num_particles: int, capacity: int
 ) -> UrnPath:
-    """One path from a filter at these settings of the weights and of the components."""
+    """One path from a filter at these hyperparameters of the weights and of the components."""
     fixed = model.replace(
         weights=model.weights.given(values[0]), components=model.components.given(values[1])
     )
@@ -120,7 +127,7 @@ def trace_given(
 
 
 def pilot(key: Array, model: PolyaUrn, series: Series, capacity: int) -> UrnPath:
-    """A start for a chain: the best of many small filters, each with some settings redrawn.
+    """A start for a chain: the best of many small filters, each with some hyperparameters redrawn.
 
     The chain is slow to cross from a long memory to a short one, which a filter judges at once.
     """
@@ -151,10 +158,10 @@ def pilot(key: Array, model: PolyaUrn, series: Series, capacity: int) -> UrnPath
     )
 
 
-def cell_sizes(series: Series, slots: Array, capacity: int) -> Array:
+def cell_sizes(series: Series, labels: Array, capacity: int) -> Array:
     """The rows that arrive in each cell, shape [T, K]."""
     empty = jnp.zeros((len(series.times), capacity), jnp.int32)
-    return empty.at[series.period, slots].add(series.rows.mask)
+    return empty.at[series.period, labels].add(series.rows.mask)
 
 
 def following(table: Array) -> Array:
@@ -163,25 +170,25 @@ def following(table: Array) -> Array:
 
 
 def futures(components: Conjugate, series: Series, path: UrnPath) -> tuple[Array, Array]:
-    """Tallies [T, K, 1 + S] of each cell's own rows, and of its cluster's from then on."""
+    """Sufficient statistics [T, K, 1 + S] of each cell's rows, and its cluster's from then on."""
     count, capacity = path.survivors.shape
-    cells = jnp.where(series.rows.mask, series.period * capacity + path.slots, -1)
+    cells = jnp.where(series.rows.mask, series.period * capacity + path.labels, -1)
     own = series.rows.totals(components.row_statistics, cells, count * capacity).reshape(
         count, capacity, -1
     )
 
     def back(ahead: Array, cell: Any) -> tuple[Array, Array]:
-        tallies, survivors, gap = cell
-        total = tallies + ahead
+        statistics, survivors, gap = cell
+        total = statistics + ahead
         return jnp.where(survivors[:, None] > 0, drifted(components, total, gap), 0), total
 
     inputs = own, path.survivors, series.gaps
     return own, lax.scan(back, jnp.zeros_like(own[0]), inputs, reverse=True)[1]
 
 
-def log_marginals(components: Conjugate, tallies: Array) -> Array:
-    return jax.vmap(lambda tally: components.log_marginal(components.unpack_statistics(tally)))(
-        tallies
+def log_marginals(components: Conjugate, statistics: Array) -> Array:
+    return jax.vmap(lambda packed: components.log_marginal(components.unpack_statistics(packed)))(
+        statistics
     )
 
 
@@ -210,10 +217,10 @@ def record(
     """The path as a posterior draw, the user's rows' clusters numbered by birth, and a status."""
     atom_key, rest_key = jax.random.split(key)
     survivors, values = path.survivors, (path.values, path.component_values)
-    counts = survivors + cell_sizes(series, path.slots, survivors.shape[1])
+    counts = survivors + cell_sizes(series, path.labels, survivors.shape[1])
     atoms = sample_atoms(atom_key, model.components.given(values[1]), series, path)
     draw = UrnDraws.of(rest_key, model, *values, atoms, series.times, counts, survivors)
-    names = birth_numbers(counts, survivors)[series.period, path.slots]
+    names = birth_numbers(counts, survivors)[series.period, path.labels]
     broken = jnp.array([jnp.isnan(leaf).any() for leaf in jax.tree.leaves(atoms)]).any()
     labels = jnp.where(series.place < 0, -1, names[series.place])
     return draw, labels, path.status | flag(broken, Status.NUMERICAL)

@@ -23,7 +23,7 @@ class Series(NamedTuple):
         period: each row's index among the `times`, shape [E].
         first, batch: where each time's rows start, and how many are real, shape [T].
         place: where each of the user's rows went, or -1 if it is masked, shape [N].
-        turns: counts up to the number of each time's rows that one round reseats.
+        turns: counts up to the number of each time's rows that one round reassigns.
         log_factorials: of 0 to E, as a rounded part and its remainder, shape [2, E + 1].
     """
 

@@ -52,7 +52,7 @@ class Evolving(Weights):
     """A row joins a cluster in proportion to its living rows, and rows die as time passes.
 
     A cluster whose rows have all died never returns. The rows of any one time are a sample from a
-    Dirichlet process. Each setting is a number, or a prior.
+    Dirichlet process. Each hyperparameter is a number, or a prior.
 
     Args:
         concentration: the weight of a new cluster.
@@ -75,11 +75,11 @@ class Evolving(Weights):
             self._assign(size_biased=None)
         self._assign(whole_steps=bool(self.whole_steps) or not never)
         super().__post_init__()
-        if any(self._shape_of(name) for name in self._settings):
+        if any(self._shape_of(name) for name in self._hyperparameters):
             raise ValueError("Evolving takes single numbers; vmap over several")
 
     def requirements(self) -> Iterable[Requirement]:
-        for name, value in self._settings.items():
+        for name, value in self._hyperparameters.items():
             is_prior = isinstance(value, Distribution)
             low, high = value.bounds if is_prior else (value, value)
             if name in _CHANCES:
@@ -143,7 +143,7 @@ class Evolving(Weights):
         return jnp.where(elapsed > 0, elapsed * jnp.log(self.survival), 0)
 
     def _delete(self, key: Array, counts: Array, elapsed: Array) -> Array:
-        """The living rows of each slot [K, ...] after some time; settings may have shape [...]."""
+        """Each component's living rows [K, ...] after some time, for hyperparameters [...]."""
         if self.size_biased is None:
             return thin(key, counts, self._log_survival(elapsed))
 
@@ -151,8 +151,8 @@ class Evolving(Weights):
             done, old = carry
             choice_key, thin_key = jax.random.split(jax.random.fold_in(key, done))
             kind, pick = open_uniform(choice_key, (2, *old.shape[1:]))
-            slots = lax.broadcasted_iota(jnp.int32, old.shape, 0)
-            emptied = jnp.where(slots == choose(pick, jnp.log(real(old))), 0, old)
+            labels = lax.broadcasted_iota(jnp.int32, old.shape, 0)
+            emptied = jnp.where(labels == choose(pick, jnp.log(real(old))), 0, old)
             thinned = thin(thin_key, old, self._log_survival(real(1)))
             new = jnp.where(kind < self.size_biased, emptied, thinned)
             return done + 1, jnp.where(done < elapsed, new, old)
@@ -178,7 +178,7 @@ class Evolving(Weights):
         return later + thin(key, counts - later, log_spared)
 
     @property
-    def _settings(self) -> dict[str, Any]:
+    def _hyperparameters(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.domains if vars(self)[name] is not None}
 
     def _read_hyperparameter(self, name: str) -> None:

@@ -20,13 +20,13 @@ def observations(sequences, max_depth=None):
 def memoizer_settings(concentrations, discounts):
     """From a context's length to its concentration and discount."""
 
-    def settings(depth):
+    def parameters(depth):
         discount = discounts[min(depth, len(discounts) - 1)]
         if depth < len(concentrations):
             return concentrations[depth], discount
-        return settings(depth - 1)[0] * discount, discount
+        return parameters(depth - 1)[0] * discount, discount
 
-    return settings
+    return parameters
 
 
 def stirling(customers, tables, discount):
@@ -36,7 +36,7 @@ def stirling(customers, tables, discount):
     return stirling(customers - 1, tables - 1, discount) + stay
 
 
-def by_root_tables(seen, size, settings):
+def by_root_tables(seen, size, parameters):
     """The joint probability of the words and each number of tables in the empty context."""
 
     def tables(seen, depth):
@@ -48,7 +48,7 @@ def by_root_tables(seen, size, settings):
             for (ours, p), (theirs, q) in itertools.product(arrivals.items(), below.items()):
                 merged[tuple(np.add(ours, theirs).tolist())] += p * q
             arrivals = merged
-        (a, d), found = settings(depth), collections.defaultdict(float)
+        (a, d), found = parameters(depth), collections.defaultdict(float)
         ways = functools.cache(lambda c, t: stirling(c, t, d))
         for counts, p in arrivals.items():
             for split in itertools.product(*(range(min(c, 1), c + 1) for c in counts)):
@@ -63,5 +63,5 @@ def by_root_tables(seen, size, settings):
     return joint
 
 
-def evidence(seen, size, settings):
-    return sum(by_root_tables(seen, size, settings).values())
+def evidence(seen, size, parameters):
+    return sum(by_root_tables(seen, size, parameters).values())

@@ -34,9 +34,9 @@ def assert_same(first, second):
 def test_log_prob_matches_enumeration():
     probe = [2, 1, 1, 0, 0, 1]
     fit = dp.infer(KEY, MODEL, TEXTS, None, 16, 20, 200, method=Franchise(800))
-    seen, settings = plain.observations(TEXTS), plain.memoizer_settings(*SETTINGS)
-    exact = [plain.evidence([*seen, each], 3, settings) for each in plain.observations([probe])]
-    exact = np.array(exact) / plain.evidence(seen, 3, settings)
+    seen, parameters = plain.observations(TEXTS), plain.memoizer_settings(*SETTINGS)
+    exact = [plain.evidence([*seen, each], 3, parameters) for each in plain.observations([probe])]
+    exact = np.array(exact) / plain.evidence(seen, 3, parameters)
     apart = [fit.replace(levels=fit.levels[i : i + 1], keys=fit.keys[i : i + 1]) for i in range(16)]
     error = np.std(np.exp([each.log_prob(probe) for each in apart]), axis=0, ddof=1) / 4
     assert np.all(np.abs(np.exp(fit.log_prob(probe)) - exact) < 4.5 * error)
@@ -120,7 +120,7 @@ def test_a_surprise_after_a_long_run_has_a_finite_log_probability():
 
 
 @pytest.mark.long
-def test_settings_are_recovered_by_depth(precision):
+def test_hyperparameters_are_recovered_by_depth(precision):
     discounts = np.array([0.3, 0.8, 0.5])
     y, _ = NGram(500, 3, 5.0, discounts).simulate(KEY, 5000)
     model = NGram(500, 3, 5.0, Uniform(np.zeros(3), 1.0))

@@ -6,7 +6,7 @@ from jax import lax
 
 from dpjax.distributions import Gamma, Uniform
 from dpjax.families.language import backoff, franchise
-from dpjax.families.language import kinds as census
+from dpjax.families.language import kinds as by_kind
 from dpjax.families.language.franchise import Franchise
 from dpjax.families.language.model import Edges, NGram, SequenceMemoizer
 from dpjax.families.language.reseating import TokenSeating
@@ -35,7 +35,7 @@ def chain_means(model, statistics, num_chains, num_sweeps):
     return np.asarray(lax.map(chain, jax.random.split(jax.random.key(0), num_chains)), float)
 
 
-def enumeration_scores(model, settings, prior, num_sweeps, moments=()):
+def enumeration_scores(model, parameters, prior, num_sweeps, moments=()):
     """z-scores of the root's tables, the predictions and the settings' means.
 
     `settings` holds numbers, or grids with the quadrature weights `prior`.
@@ -57,10 +57,10 @@ def enumeration_scores(model, settings, prior, num_sweeps, moments=()):
         return jnp.concatenate(parts + values)
 
     seen = plain.observations(TEXTS, model.max_depth)
-    joint = plain.by_root_tables(seen, 3, settings)
+    joint = plain.by_root_tables(seen, 3, parameters)
     asked = plain.observations(PROBES, model.max_depth)
     exact = [joint[tables] for tables in range(2, 5)]
-    exact += [plain.evidence([*seen, each], 3, settings) for each in asked]
+    exact += [plain.evidence([*seen, each], 3, parameters) for each in asked]
     exact += [sum(joint.values()) * grid for grid in moments]
     exact = np.array([np.sum(prior * each) for each in exact]) / np.sum(prior * sum(joint.values()))
     means = chain_means(model, statistics, 64, num_sweeps)
@@ -81,8 +81,8 @@ FIXED = {
 )
 def test_seatings_and_predictions_match_enumeration(name):
     model, concentrations = FIXED[name]
-    settings = plain.memoizer_settings(concentrations, DISCOUNTS)
-    assert np.abs(enumeration_scores(model, settings, 1.0, 500)).max() < 4
+    parameters = plain.memoizer_settings(concentrations, DISCOUNTS)
+    assert np.abs(enumeration_scores(model, parameters, 1.0, 500)).max() < 4
 
 
 @long
@@ -93,33 +93,33 @@ def test_enumeration_catches_an_edge_that_is_not_fragmented(monkeypatch):
     score = backoff.log_predictive.__wrapped__
     monkeypatch.setattr(backoff, "log_predictive", jax.jit(lambda *args: score(*args)))
     model, concentrations = FIXED["memoizer"]
-    settings = plain.memoizer_settings(concentrations, DISCOUNTS)
-    assert np.abs(enumeration_scores(model, settings, 1.0, 500)).max() > 8
+    parameters = plain.memoizer_settings(concentrations, DISCOUNTS)
+    assert np.abs(enumeration_scores(model, parameters, 1.0, 500)).max() > 8
 
 
 @long
-def test_learned_settings_match_quadrature(precision):
+def test_learned_hyperparameters_match_quadrature(precision):
     points, weights = np.polynomial.legendre.leggauss(16)
     first, rest, share = np.meshgrid(*[(points + 1) / 2] * 3, indexing="ij")
     prior = np.einsum("i,j,k->ijk", weights, weights, weights)
     model = SequenceMemoizer(3, Uniform(0.0, 4.0), Uniform(np.zeros(2), 1.0))
-    settings = plain.memoizer_settings([4 * share], [first, rest])
-    scores = enumeration_scores(model, settings, prior, 150, [4 * share, first, rest])
+    parameters = plain.memoizer_settings([4 * share], [first, rest])
+    scores = enumeration_scores(model, parameters, prior, 150, [4 * share, first, rest])
     assert np.abs(scores).max() < 4
 
 
 @pytest.mark.parametrize("most_pooled", [1, 6])
-def test_the_census_matches_a_sum_over_nodes(most_pooled, float64, monkeypatch):
-    monkeypatch.setattr(census, "_MOST_POOLED", most_pooled)
+def test_the_kinds_match_a_sum_over_nodes(most_pooled, float64, monkeypatch):
+    monkeypatch.setattr(by_kind, "_MOST_POOLED", most_pooled)
     rng = np.random.default_rng(0)
     nodes = SequenceMemoizer(2, 1.0).index(rng.integers(2, size=60)).nodes
     customers = rng.integers(1, nodes.sizes + 1)
     seating = TokenSeating(None, customers, rng.integers(1, customers + 1))
-    counted, kinds = census.take_census(nodes)
+    counted, kinds = by_kind.sort_into_kinds(nodes)
 
     @jax.jit
     def total(counted, seating, logs):
-        return census.log_factors(counted, seating, 0)(Edges(*logs)).sum()
+        return by_kind.log_factors(counted, seating, 0)(Edges(*logs)).sum()
 
     gaps = []
     for scale in 0.1, 1, 1e6:

@@ -23,13 +23,13 @@ def assert_rate(events, probability):
 
 
 def test_the_enumeration_has_the_known_values():
-    def settings(depth):
+    def parameters(depth):
         return 1.0, 0.5
 
     assert plain.stirling(4, 2, 0.5) == 3.75
     group = plain.observations([[0], [0], [1]])
-    assert plain.evidence(group, 2, settings) == pytest.approx(0.07031, abs=5e-6)
-    assert 2 * plain.by_root_tables(group[:2], 2, settings)[1] == pytest.approx(0.4375)
+    assert plain.evidence(group, 2, parameters) == pytest.approx(0.07031, abs=5e-6)
+    assert 2 * plain.by_root_tables(group[:2], 2, parameters)[1] == pytest.approx(0.4375)
 
 
 def test_ties_within_and_between_contexts():
@@ -48,11 +48,11 @@ def test_a_chain_collapses_to_the_product_of_its_discounts():
 
 
 def test_simulated_texts_have_their_exact_probabilities():
-    settings = [2.0, 0.7], [0.3, 0.5, 0.8]
-    tokens, _ = simulated(SequenceMemoizer(2, *settings), [3, 2])
+    parameters = [2.0, 0.7], [0.3, 0.5, 0.8]
+    tokens, _ = simulated(SequenceMemoizer(2, *parameters), [3, 2])
     for text in itertools.product(range(2), repeat=5):
         seen = plain.observations([text[:3], text[3:]])
-        exact = plain.evidence(seen, 2, plain.memoizer_settings(*settings))
+        exact = plain.evidence(seen, 2, plain.memoizer_settings(*parameters))
         assert_rate(np.all(tokens == text, axis=1), exact)
 
 
@@ -80,6 +80,6 @@ def test_a_traced_setting_out_of_range_is_flagged():
         (lambda: NGram(5).simulate(jax.random.key(0), 10**6), "32,768"),
     ],
 )
-def test_bad_settings(build, message):
+def test_bad_hyperparameters(build, message):
     with pytest.raises(ValueError, match=message):
         build()

@@ -136,8 +136,10 @@ def test_grouping_finds_the_likeliest_categories():
         SMALL.replace(categories=weights.PitmanYor(1.0, 0.3)),
         np.array([[0.0, 1], [9, 10], [0, 0], [1, 0.5], [9, 9.5]]),
     )
-    tallies = np.asarray(jax.vmap(jax.vmap(lambda y: ATOMS.row_statistics(y, None)))(parts)).sum(1)
-    assert jax.jit(grouped)(shared, tallies, np.arange(5) != 2).tolist() == [0, 1, 2, 0, 1]
+    statistics = np.asarray(jax.vmap(jax.vmap(lambda y: ATOMS.row_statistics(y, None)))(parts)).sum(
+        1
+    )
+    assert jax.jit(grouped)(shared, statistics, np.arange(5) != 2).tolist() == [0, 1, 2, 0, 1]
 
 
 def stripes(seed, means):

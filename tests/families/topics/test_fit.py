@@ -152,14 +152,14 @@ def test_completion_comes_near_the_truth(fit):
 
 
 @pytest.mark.long
-def test_slots_grow_and_topics_are_born_from_one_seed():
+def test_components_grow_and_topics_are_born_from_one_seed():
     grown = dp.infer(KEY, TopicModel(41), TRAIN, None, 2, 1500, 50, method=TopicGibbs(3, 1))
     assert grown.state.capacity > 3
     assert np.all(np.max(TOPICS @ grown.topics.T, axis=1) > 0.09)
 
 
 @pytest.mark.long
-def test_under_vmap_it_agrees_with_the_host_and_flags_full_slots(float64):
+def test_under_vmap_it_agrees_with_the_host_and_flags_full_components(float64):
     def run(concentration):
         model = TopicModel(41, weights.Dirichlet(concentration), 5.0, 0.1)
         return dp.infer(KEY, model, TRAIN[:10], None, 2, 8, 37, thin=2, method=TopicGibbs(24, 4))

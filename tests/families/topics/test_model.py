@@ -34,9 +34,9 @@ def test_every_format_gives_the_same_tokens(seed):
         sparse.csc_array(counts),
     )
     first, *others = (Corpus.of(y, counts.shape[1], len(counts)) for y in (*forms, triples))
-    tally = np.zeros_like(counts)
-    np.add.at(tally, (first.documents, first.words), 1)
-    np.testing.assert_array_equal(tally, counts)
+    packed = np.zeros_like(counts)
+    np.add.at(packed, (first.documents, first.words), 1)
+    np.testing.assert_array_equal(packed, counts)
     np.testing.assert_array_equal(first.lengths, counts.sum(1))
     for other in others:
         jax.tree.map(np.testing.assert_array_equal, first, other)
@@ -91,9 +91,9 @@ def test_bad_models_and_options_are_named():
 
 
 def test_labels_follow_the_plain_probabilities():
-    random, slots, repeats = np.random.default_rng(0), 37, 20_000
-    by_document = random.random((2, slots)) * (random.random((2, slots)) < 0.7)
-    by_word = random.random((3, slots))
+    random, indices, repeats = np.random.default_rng(0), 37, 20_000
+    by_document = random.random((2, indices)) * (random.random((2, indices)) < 0.7)
+    by_word = random.random((3, indices))
     corpus = Corpus.of(np.full((2, 3), repeats), 3)
     held = np.where(corpus.words == 1, 20, -1).astype(np.int32)
     labels, totals = jax.device_get(
@@ -104,7 +104,7 @@ def test_labels_follow_the_plain_probabilities():
         plain[20] = 3.0 if word == 1 else plain[20]
         chosen = (corpus.documents == document) & (corpus.words == word)
         np.testing.assert_allclose(totals[chosen], plain.sum(), rtol=1e-5)
-        seen = np.bincount(labels[chosen], minlength=slots)
+        seen = np.bincount(labels[chosen], minlength=indices)
         assert not seen[plain == 0].any()
         expected = repeats * plain[plain > 0] / plain.sum()
         assert stats.chisquare(seen[plain > 0], expected).pvalue > 1e-4
@@ -141,6 +141,6 @@ def test_simulated_ties(top, x, between, top_tie):
 
 
 @pytest.mark.long
-def test_a_simulation_that_outgrows_its_slots_says_so():
+def test_a_simulation_that_outgrows_its_components_says_so():
     with pytest.raises(dp.StatusError, match="capacity"):
         TopicModel(4, weights.Dirichlet(50.0), 50.0).simulate(KEY, 5, capacity=4)

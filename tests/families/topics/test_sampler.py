@@ -33,14 +33,14 @@ NODES = stats.gamma(3.0).ppf((np.arange(2000) + 0.5) / 2000)
 """Equally likely values under Gamma(3, 1)."""
 
 
-def tally(rows, labels, count):
+def packed(rows, labels, count):
     table = np.zeros((count, max(labels) + 1), int)
     np.add.at(table, (rows, labels), 1)
     return table
 
 
 def words_probability(labels, smoothing):
-    counts, each = tally(CORPUS.words, labels, 3), np.reshape(smoothing, (-1, 1, 1))
+    counts, each = packed(CORPUS.words, labels, 3), np.reshape(smoothing, (-1, 1, 1))
     by_topic = special.poch(each, counts).prod(1) / special.poch(3 * each[:, 0], counts.sum(0))
     return by_topic.prod(1).mean()
 
@@ -49,7 +49,7 @@ def exact_posterior(top, concentration, smoothing):
     """By the Chinese restaurant franchise, with `top` the probability of the tables' partition."""
     joint = []
     for labels in PARTITIONS:
-        counts, prior = tally(CORPUS.documents, labels, 2), 0.0
+        counts, prior = packed(CORPUS.documents, labels, 2), 0.0
         for tables in itertools.product(*(range(min(n, 1), n + 1) for n in counts.flat)):
             ways = math.prod(STIRLING[pair] for pair in zip(counts.flat, tables, strict=True))
             seating = concentration ** sum(tables) / special.poch(concentration, 3) / concentration
@@ -101,7 +101,7 @@ LEARNED = TopicModel(3, weights.Dirichlet(Gamma(3.0, 3.0)), Gamma(3.0, 2.0), Gam
 
 def test_the_enumerations_are_distributions():
     for top in dirichlet_top, overlapping_top:
-        total = sum(top(tally([0, 0, 0, 1], labels, 2)) for labels in PARTITIONS)
+        total = sum(top(packed([0, 0, 0, 1], labels, 2)) for labels in PARTITIONS)
         assert total == pytest.approx(1, abs=1e-6)
     assert overlapping_top(np.array([[1], [1]])) == pytest.approx(0.14493, abs=1e-5)
 
@@ -128,7 +128,7 @@ def joint_scores(model, x, capacity, num_chains=400, num_sweeps=40):
     """Geweke's test. The sweep integrates the topics out, so fresh words take fresh topics."""
 
     def statistics(corpus, state):
-        labels, weights = state.labels, state.popularity.log_weights
+        labels, weights = state.labels, state.top_level.log_weights
         return {
             "topics": jnp.sum(jnp.bincount(labels, length=capacity) > 0),
             "within": labels[0] == labels[1],
@@ -154,7 +154,7 @@ def joint_scores(model, x, capacity, num_chains=400, num_sweeps=40):
             prior_keys,
         )
         corpus, first = jax.tree.map(lambda leaf: leaf[0], drawn)
-        state = TopicState(first.labels, first.popularity, first.own_values, first.status)
+        state = TopicState(first.labels, first.top_level, first.own_values, first.status)
         independent = jax.vmap(statistics)(*jax.tree.map(lambda leaf: leaf[1:], drawn))
         return independent, lax.scan(step, (corpus, state), sweep_keys)[1]
 
@@ -203,7 +203,7 @@ def test_merging_gains_match_a_plain_count():
     labels, priors = random.integers(3, size=corpus.num_tokens), random.random((4, 3))
 
     def log_joint(labels, priors):
-        by_document, by_word = tally(corpus.documents, labels, 4), tally(corpus.words, labels, 6)
+        by_document, by_word = packed(corpus.documents, labels, 4), packed(corpus.words, labels, 6)
         rising = special.poch(priors, by_document), special.poch(0.3, by_word)
         return (
             sum(np.log(each).sum() for each in rising)
@@ -215,6 +215,6 @@ def test_merging_gains_match_a_plain_count():
         swapped = np.where(np.arange(len(labels)) == token, 1 - labels, labels)
         entropy += np.logaddexp(0, log_joint(swapped, priors) - log_joint(labels, priors))
     merged = log_joint(labels // 2, np.add.reduceat(priors, [0, 2], axis=1))
-    tables = 1.0 * tally(corpus.documents, labels, 4), 1.0 * tally(corpus.words, labels, 6)
+    tables = 1.0 * packed(corpus.documents, labels, 4), 1.0 * packed(corpus.words, labels, 6)
     gains = jax.jit(merging_gains)(corpus, labels, np.array([1, 0, 2]), *tables, priors, 0.3)
     np.testing.assert_allclose(gains[:2], merged - log_joint(labels, priors) - entropy, atol=2e-3)

@@ -26,11 +26,11 @@ def series_of(model, y, x):
 
 def lonely(model, series, capacity):
     """A bad start: every row in a cluster of its own."""
-    slots = jnp.arange(len(series.rows), dtype=jnp.int32) - series.first[series.period]
+    labels = jnp.arange(len(series.rows), dtype=jnp.int32) - series.first[series.period]
     survivors = jnp.zeros((len(series.times), capacity), jnp.int32)
     values = model.weights.central_values(), model.components.central_values()
     zero = jnp.int32(0)
-    return paths.UrnPath(slots, survivors, *values, jnp.array(-jnp.inf, float), zero, zero)
+    return paths.UrnPath(labels, survivors, *values, jnp.array(-jnp.inf, float), zero, zero)
 
 
 @jax.jit(static_argnums=(3, 4))
@@ -81,7 +81,7 @@ def statistics(y, labels, atoms, values, living):
 def described(key, model, series, path):
     """The path's statistics, and its atom for each row."""
     draw, labels, _ = paths.record(key, model, series, path)
-    atoms = jax.tree.map(lambda leaf: leaf[series.period, path.slots][series.place], draw.atoms)
+    atoms = jax.tree.map(lambda leaf: leaf[series.period, path.labels][series.place], draw.atoms)
     values, y = path.values | path.component_values, series.rows.y[series.place]
     return statistics(y, labels, atoms, values, draw.weights.latent), atoms
 

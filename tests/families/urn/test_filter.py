@@ -48,7 +48,7 @@ def test_the_evidence_is_unbiased_with_resampling(model):
 
 
 @long
-def test_the_evidence_averages_over_learned_settings(float64):
+def test_the_evidence_averages_over_learned_hyperparameters(float64):
     nodes, shares = np.polynomial.legendre.leggauss(6)
     expected = shares @ [exact.evidence(exact.model((node + 1) / 2)) for node in nodes] / 2
     assert_unbiased(exact.model(Uniform(0.0, 1.0)), expected)

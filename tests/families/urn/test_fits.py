@@ -148,7 +148,7 @@ def test_the_predictions_agree_with_each_other():
         (exact.model(0.8, 0.5, 0.5), Particle(40_000, 2)),
     ],
 )
-def test_other_fits_match_enumeration_and_grow_their_slots(model, method):
+def test_other_fits_match_enumeration_and_grow_their_components(model, method):
     fit = dp.infer(KEY, model, Y, X, 1, 20, 1920, method=method, thin=2)
     assert isinstance(fit.method, type(method) if method else ParticleMetropolis)
     assert fit.method.capacity > 2
@@ -211,7 +211,7 @@ def test_refusals(model, x, options, message):
 
 
 @long
-def test_one_crowded_time_among_many_grows_the_slots():
+def test_one_crowded_time_among_many_grows_the_components():
     x = np.append(np.arange(1200.0), np.full(240, 1200.0))
     y = np.append(np.zeros(1200), 20.0 * (np.arange(240) % 12 + 1))
     model = PolyaUrn(Evolving(1.0, 0.1), components.Normal(0.0, 1e-4, 20.0, 20.0))

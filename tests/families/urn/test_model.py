@@ -134,7 +134,7 @@ def test_refusals(build, message):
 
 
 @pytest.mark.long
-def test_a_simulation_with_too_few_slots_is_refused():
+def test_a_simulation_with_too_few_components_is_refused():
     with pytest.raises(dp.StatusError, match="raise capacity"):
         exact.model(concentration=100.0).simulate(KEY, 8, np.zeros(8), capacity=2)
 
