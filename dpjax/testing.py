@@ -19,10 +19,12 @@ from dpjax.core.pytree import require_size
 from dpjax.core.threefry import unrolled
 from dpjax.data.reading import read_covariates, read_rows
 from dpjax.data.rows import Rows, cluster_sizes
-from dpjax.inference.mixtures.gibbs import ChainState, Gibbs, integrates_out
+from dpjax.inference.mixtures.gibbs import Gibbs
 from dpjax.inference.mixtures.method import start
 from dpjax.mixture import Latent, Mixture, sample_rows
+from dpjax.moves.state import ChainState
 from dpjax.weights.base import UrnState
+from dpjax.weights.urn import Urn
 
 __all__ = ["check_enumeration", "check_joint", "exact_partitions", "simulated_partitions"]
 
@@ -34,7 +36,8 @@ def exact_partitions(model: Any, y: Any, x: Any = None) -> dict[Partition, float
 
     The model needs urn weights and conjugate components, and no learned settings.
     """
-    if not integrates_out(model) or model.weights.priors or model.components.priors:
+    is_closed = isinstance(model.weights, Urn) and isinstance(model.components, Conjugate)
+    if not is_closed or model.weights.priors or model.components.priors:
         raise ValueError("enumeration needs urn weights, conjugate components and fixed settings")
     rows, _ = read_rows(model, y, x, None, takes_mask=False)
     partitions = list(_partitions(require_size("the number of rows", len(rows), high=7)))
@@ -226,7 +229,7 @@ def _joint(method: Gibbs, keys: Array, model: Mixture, x: Any, count: int, num_s
         independent = jax.vmap(lambda y, latent: _statistics(model, as_rows(y), latent))(
             ys, latents
         )
-        _, chained = lax.scan(sweep, (y, ChainState.at(latent)), sweep_keys[1:])
+        _, chained = lax.scan(sweep, (y, ChainState._at(latent)), sweep_keys[1:])
         return jax.tree.map(lambda leaf: leaf[1:], independent), *chained
 
     return jax.vmap(chain)(keys)

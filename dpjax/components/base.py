@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from dpjax.components.hyperparameters import update_hyperparameters
+from dpjax.components.statistics import origins_of, posterior_atoms, totals_about
 from dpjax.core.lanes import select
 from dpjax.data.rows import RowCheck, Rows
-from dpjax.distributions.learnable import Learnable, Values
+from dpjax.distributions.learnable import Learnable
 
 Atom = Any
 """One cluster's parameters: a pytree, by convention a dict."""
@@ -24,7 +24,7 @@ class Components(Learnable):
     """Whether single entries of a row may be missing; they arrive as NaN."""
 
     shares_parameters: ClassVar[bool] = False
-    """Whether the clusters have parameters in common, which `_update_all` moves its own way."""
+    """Whether the clusters have parameters in common, besides their base measure."""
 
     def sample_atom(self, key: Array) -> Atom:
         """A draw from the prior."""
@@ -62,39 +62,15 @@ class Components(Learnable):
 
         Masked rows have the label -1. The atoms of empty slots must be fresh draws from the prior.
         """
-        raise NotImplementedError
+        # The library's components hold no samplers, but a subclass may call one through `super`.
+        from dpjax.moves.atoms import update_atoms
 
-    def _update_all(
-        self, key: Array, values: Values, atoms: Atom, rows: Rows, labels: Array, sizes: Array
-    ) -> tuple[Values, Atom]:
-        """As `update`, for the learned settings too.
-
-        Components whose clusters share parameters keep those among the values, and replace this.
-        Values whose names start with an underscore are working state, which fits do not report.
-        """
-        atom_key, value_key, fresh_key = jax.random.split(key, 3)
-        atoms = self.given(values).update(atom_key, atoms, rows, labels, sizes)
-        if not values:
-            return values, atoms
-        # The empty slots' atoms would hold the settings back, so they are left out and redrawn.
-        values = update_hyperparameters(value_key, self, values, atoms, rows, labels, sizes)
-        return values, refresh_empty(fresh_key, self.given(values), atoms, sizes)
-
-    def _completed(
-        self, key: Array, values: Values, atoms: Atom, rows: Rows, labels: Array
-    ) -> tuple[Atom, Rows]:
-        """The atoms and rows for one sweep; components may draw the missing entries here."""
-        return atoms, rows
+        return update_atoms(self, key, atoms, rows, labels, sizes)[0]
 
     @property
     def row_shape(self) -> tuple[int, ...] | None:
         """The shape of one row of y; None if it may be any pytree."""
         return None
-
-    @property
-    def _is_location_scale(self) -> bool:
-        """Whether an atom is one "mean" and one "variance", and `log_prior` is normalized."""
-        return False
 
     def row_checks(self, y: Any) -> Iterable[RowCheck]:
         """Conditions on the rows of y [N, ...], written with operators so that tracers pass."""
@@ -137,69 +113,27 @@ class Conjugate(Components):
     def sample_atom(self, key: Array) -> Atom:
         return self.sample_posterior(key, self.posterior(self.no_statistics()))
 
-    def _simplified(self, rows: Rows) -> tuple["Conjugate", Rows]:
-        """Cheaper components and rows with the same likelihood, up to a constant for each row."""
-        return self, rows
-
     def statistics_origin(self, y: Any) -> Array:
         """A row as a vector for `with_origin`; empty if these components have no use for one."""
         return jnp.zeros(0, float)
 
-    def with_origin(self, pivot: Array) -> "Conjugate":
+    def with_origin(self, origin: Array) -> "Conjugate":
         """The same components, with statistics that are summed about one of a cluster's rows.
 
         Sums about any other point lose, in float32, a spread below a thousandth of its distance.
         """
         return self
 
-    def _pivots(self, rows: Rows, labels: Array, num_slots: int) -> Array:
-        """A pivot for each slot, shape [K, ...]."""
-        return jnp.zeros((num_slots, 0), float)
-
-    def _totals_about(self, pivots: Array, rows: Rows, labels: Array) -> Any:
-        """Each slot's statistics [K, ...], about its own pivot."""
-        return rows.replace(y=(rows.y, pivots[labels])).totals(
-            lambda row, x: self.with_origin(row[1]).statistics(row[0], x), labels, len(pivots)
-        )
-
-    @property
-    def _learned_from_statistics(self) -> set[str]:
-        """The hyperparameters with priors that `_update_hyperparameters` serves."""
-        return set()
-
-    def _update_hyperparameters(
-        self, key: Array, values: Values, statistics: Any, pivots: Array | None, occupied: Array
-    ) -> tuple[Values, Any]:
-        """Leave their law invariant, given K slots' statistics, with the atoms integrated out.
-
-        Returns:
-            The new values, and the statistics that the same rows have under them.
-        """
-        return values, statistics
-
-    def _update_all(
-        self, key: Array, values: Values, atoms: Atom, rows: Rows, labels: Array, sizes: Array
-    ) -> tuple[Values, Atom]:
-        own = {name: values[name] for name in self._learned_from_statistics}
-        if not own:
-            return super()._update_all(key, values, atoms, rows, labels, sizes)
-        other_key, own_key, atom_key = jax.random.split(key, 3)
-        if others := {name: value for name, value in values.items() if name not in own}:
-            others, _ = self.given(own)._update_all(other_key, others, atoms, rows, labels, sizes)
-        part, pivots = self.given(others), self.given(values)._pivots(rows, labels, len(sizes))
-        statistics = part.given(own)._totals_about(pivots, rows, labels)
-        own, statistics = part._update_hyperparameters(own_key, own, statistics, pivots, sizes > 0)
-        return others | own, part.given(own)._sample_posteriors(atom_key, statistics, pivots)
-
     def row_statistics(self, y: Any, x: Any) -> Array:
         """One row as a vector [1 + S] that adds up over a cluster: a count of 1, and statistics."""
         return self.pack_statistics(1.0, self.statistics(y, x))
 
     def pack_statistics(self, count: Any, statistics: Any) -> Array:
+        """The inverse of `unpack_statistics`: a count and its statistics as a vector [1 + S]."""
         return jnp.append(count, ravel_pytree(statistics)[0])
 
     def unpack_statistics(self, total: Array) -> Any:
-        """The statistics in a sum of tallies."""
+        """The sufficient statistics in a sum of `row_statistics`."""
         return ravel_pytree(self.no_statistics())[1](total[1:])
 
     def log_prior_predictive(self, y: Any, x: Any) -> Array:
@@ -207,21 +141,8 @@ class Conjugate(Components):
         return self.log_predictive(self.posterior(self.no_statistics()), y, x)
 
     def update(self, key: Array, atoms: Atom, rows: Rows, labels: Array, sizes: Array) -> Atom:
-        pivots = self._pivots(rows, labels, len(sizes))
-        return self._sample_posteriors(key, self._totals_about(pivots, rows, labels), pivots)
-
-    def _sample_posteriors(self, key: Array, statistics: Any, pivots: Array | None = None) -> Atom:
-        """An atom for each of K clusters' statistics."""
-        keys = jax.random.split(key, len(jax.tree.leaves(statistics)[0]))
-        return jax.vmap(self.sample_posterior)(keys, self._each("posterior", statistics, pivots))
-
-    def _each(self, method: str, statistics: Any, pivots: Array | None) -> Any:
-        """A method of one cluster's statistics, for each of K, about their pivots if any."""
-
-        def one(statistics: Any, pivot: Array | None) -> Any:
-            return getattr(self if pivot is None else self.with_origin(pivot), method)(statistics)
-
-        return jax.vmap(one)(statistics, pivots)
+        origins = origins_of(self, rows, labels, len(sizes))
+        return posterior_atoms(key, self, totals_about(self, origins, rows, labels), origins)
 
 
 class Coordinatewise(Conjugate):

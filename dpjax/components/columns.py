@@ -11,10 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dpjax.components.base import Atom, Components, Conjugate
+from dpjax.components.base import Components, Conjugate
 from dpjax.core.pytree import Requirement, is_concrete, static
 from dpjax.data.rows import Rows
-from dpjax.distributions.learnable import Values
 
 
 class WithoutColumn(Components):
@@ -31,12 +30,6 @@ class WithoutColumn(Components):
     def covariate_requirements(self, x: Any) -> Iterable[Requirement]:
         for met, message in self.inner.covariate_requirements(self._others(x)) or ():
             yield met, f"{message}, not counting the group's column"
-
-    def _completed(
-        self, key: Array, values: Values, atoms: Atom, rows: Rows, labels: Array
-    ) -> tuple[Atom, Rows]:
-        atoms, whole = self.inner._completed(key, values, atoms, self._narrowed(rows), labels)
-        return atoms, whole.replace(x=rows.x)
 
     def _others(self, x: Any) -> Any:
         """Of one row of x, or of a table."""
@@ -80,6 +73,13 @@ def _forward_protocols() -> None:
 
 
 _forward_protocols()
+
+
+def unwrapped(components: Components, rows: Any = None) -> tuple[Any, Any]:
+    """The user's own components, and any rows as they read them."""
+    if isinstance(components, WithoutColumn):
+        return components.inner, None if rows is None else components._narrowed(rows)
+    return components, rows
 
 
 def beside_column(components: Components, column: int, x: Any, y: Any) -> Components:

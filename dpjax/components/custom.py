@@ -6,15 +6,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.flatten_util import ravel_pytree
 
-from dpjax.components.base import Atom, Components, refresh_empty
+from dpjax.components.base import Atom, Components
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, require_size, static
-from dpjax.core.variates import open_uniform
-from dpjax.data.rows import Rows
 from dpjax.distributions import Distribution
-from dpjax.distributions.learnable import constrain, read_prior, unconstrain
+from dpjax.distributions.learnable import read_prior
 
 
 class Custom(Components):
@@ -77,47 +74,6 @@ class Custom(Components):
         if self.mean_function is None:
             raise NotImplementedError("for means, give Custom mean_function=")
         return self.mean_function(atom, *_if_given(x))
-
-    def update(self, key: Array, atoms: Atom, rows: Rows, labels: Array, sizes: Array) -> Atom:
-        _, unravel = ravel_pytree(jax.tree.map(lambda leaf: leaf[0], atoms))
-
-        def to_free(atom: Atom) -> Array:
-            return ravel_pytree({n: unconstrain(p, atom[n]) for n, p in self.prior.items()})[0]
-
-        def from_free(free: Array) -> tuple[Atom, Array]:
-            pairs = {name: constrain(self.prior[name], z) for name, z in unravel(free).items()}
-            log_prior = real(sum(density for _, density in pairs.values()))
-            return {name: value for name, (value, _) in pairs.items()}, log_prior
-
-        def log_terms(free: Array) -> tuple[Array, Array]:
-            atoms, log_priors = jax.vmap(from_free)(free)
-            own = jax.tree.map(lambda leaf: leaf[labels], atoms)
-            return log_priors, jax.vmap(self.log_prob)(own, rows.y, rows.x)
-
-        def step(carry: Any, item: tuple[Array, Array]) -> tuple[Any, None]:
-            (free, (log_priors, by_row)), (coordinate, (size, direction, chance)) = carry, item
-            # Steps spread over three decades suit any prior's width without adaptation.
-            move = (
-                10 ** (0.7 - 3 * size**2) * jax.scipy.special.ndtri(direction) / jnp.sqrt(sizes + 1)
-            )
-            moved = free.at[:, coordinate].add(move)
-            new_priors, new_by_row = log_terms(moved)
-            # Summing differences, not differencing sums, keeps float32 accurate in large clusters.
-            changes = jnp.where(new_by_row == by_row, 0, new_by_row - by_row)
-            gain = new_priors - log_priors + jax.ops.segment_sum(changes, labels, len(sizes))
-            accept = jnp.log(chance) < gain
-            kept = (
-                jnp.where(accept, new_priors, log_priors),
-                jnp.where(accept[labels], new_by_row, by_row),
-            )
-            return (jnp.where(accept[:, None], moved, free), kept), None
-
-        walk_key, fresh_key = jax.random.split(key)
-        free = jax.vmap(to_free)(atoms)
-        coordinates = jnp.tile(jnp.arange(free.shape[1]), self.num_steps)
-        uniforms = open_uniform(walk_key, (len(coordinates), 3, len(sizes)))
-        (free, _), _ = jax.lax.scan(step, (free, log_terms(free)), (coordinates, uniforms))
-        return refresh_empty(fresh_key, self, jax.vmap(from_free)(free)[0], sizes)
 
 
 def _if_given(x: Any) -> tuple[Any, ...]:

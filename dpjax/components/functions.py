@@ -18,9 +18,7 @@ from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, as_real, is_concrete, static
 from dpjax.core.special import times
 from dpjax.core.triangles import cholesky, rounding_floor
-from dpjax.data.rows import Rows
 from dpjax.distributions.learnable import POSITIVE, Values
-from dpjax.distributions.walking import walk
 
 MOST_FEATURES = 256
 
@@ -102,38 +100,11 @@ class RandomFunction(Conjugate):
         coefficients = self._spreads * atom["coefficients"]
         return atom | {"coefficients": coefficients, "remainder": jax.random.normal(remainder_key)}
 
-    def _simplified(self, rows: Rows) -> tuple[Conjugate, Rows]:
-        table, _ = jax.vmap(self._standardized)(rows.y, rows.x)
-        return self._regression, rows.replace(y=table[:, -1], x=table[:, :-1])
-
     def draw_values(self, key: Array) -> Values:
         return self._with_working_state(super().draw_values(key))
 
     def central_values(self) -> Values:
         return self._with_working_state(super().central_values())
-
-    def _update_all(
-        self, key: Array, values: Values, atoms: Atom, rows: Rows, labels: Array, sizes: Array
-    ) -> tuple[Values, Atom]:
-        """Move the settings with the atoms integrated out, and then redraw the atoms."""
-        walk_key, atom_key = jax.random.split(key)
-        members, owners = _blocks(labels, sizes)
-
-        def evaluate(settings: Values) -> tuple[Array, Any]:
-            settings = self._with_working_state(settings)
-            part = self.given(settings)
-            table, log_widths = jax.tree.map(
-                lambda leaf: jnp.take(leaf, members, axis=0, mode="fill", fill_value=0),
-                jax.vmap(part._standardized)(rows.y, rows.x),
-            )
-            sums = log_widths.sum(1), jnp.matmul(table.mT, table, precision="highest")
-            totals = real(sizes), *(jax.ops.segment_sum(each, owners, len(sizes)) for each in sums)
-            evidence = jnp.where(sizes > 0, jax.vmap(part.log_marginal)(totals), 0).sum()
-            return evidence, (settings, totals)
-
-        ridge, shortest = {"signal": 2.0, "length_scale": 1.0}, min(2 / math.sqrt(len(rows)), 0.2)
-        _, (values, totals) = walk(walk_key, self.priors, values, evaluate, [ridge], shortest)
-        return values, self.given(values)._sample_posteriors(atom_key, totals)
 
     @property
     def _spreads(self) -> Array:
@@ -293,19 +264,3 @@ def _whole_codes(codes: Any) -> Requirement:
         "ANOVA atoms need integer codes, up to 2 ** 24 in size; recode each factor with "
         "numpy.unique(column, return_inverse=True), or use linear or GP atoms for measurements"
     )
-
-
-def _blocks(labels: Array, sizes: Array) -> tuple[Array, Array]:
-    """The rows' indices [blocks, width], padded with N, and the one slot of each block.
-
-    A block's sums of products are then a matrix product, which is far quicker than a scatter.
-    """
-    count, slots = len(labels), len(sizes)
-    width = min(max(count // (2 * slots), 4), 256)
-    needed, blocks = -(-sizes // width), jnp.arange(min(count // width + slots, count))
-    ends = jnp.cumsum(needed)
-    owners = jnp.minimum(jnp.sum(blocks[:, None] >= ends, axis=1), slots - 1)
-    ranks = (blocks - (ends - needed)[owners])[:, None] * width + jnp.arange(width)
-    order = jnp.argsort(jnp.where(labels < 0, slots, labels))
-    places = jnp.minimum((jnp.cumsum(sizes) - sizes)[owners, None] + ranks, count - 1)
-    return jnp.where(ranks < sizes[owners, None], order[places], count), owners

@@ -14,7 +14,6 @@ from jax.scipy import special
 from dpjax.components.base import Atom
 from dpjax.components.normal import LOG_TWO_PI
 from dpjax.components.pivots import Pivoted
-from dpjax.components.scale_matrix import scale_factor, update_scale_matrix
 from dpjax.core.numerics import epsilon, real
 from dpjax.core.pytree import Requirement, as_real, is_concrete
 from dpjax.core.special import log_rising, times
@@ -28,9 +27,7 @@ from dpjax.core.triangles import (
 from dpjax.core.variates import log_gamma
 from dpjax.data.rows import Rows
 from dpjax.distributions import Distribution, Normal
-from dpjax.distributions.learnable import POSITIVE, REAL, Values
-from dpjax.distributions.scales import is_entrywise, update_scale
-from dpjax.distributions.walking import walk
+from dpjax.distributions.learnable import POSITIVE, REAL
 
 _MOST_QUICK = 16
 
@@ -190,72 +187,23 @@ class MultivariateNormal(Pivoted):
         return jax.vmap(log_determinant)(whiteners)[:, None] - (distances + size * LOG_TWO_PI) / 2
 
     @property
-    def _learned_from_statistics(self) -> set[str]:
-        # A subclass may use its hyperparameters in other ways.
-        if type(self) is not MultivariateNormal:
-            return set()
-        names, priors = {"mean_count", "df"}, self.priors
-        if type(self.mean) is Normal:
-            names.add("mean")
-        if "_shared" in priors:
-            names |= {"_shared", "shared_spread"}
-            if "scale" in priors and self._shape_of("scale") and is_entrywise(self.scale):
-                names.add("scale")
-        return names & priors.keys()
-
-    def _update_hyperparameters(
-        self, key: Array, values: Values, statistics: Any, pivots: Array | None, occupied: Array
-    ) -> tuple[Values, Any]:
-        """`df` with the atoms integrated out, and the rest given a draw of them."""
-        atom_key, count_key, mean_key, matrix_key, walk_key = jax.random.split(key, 5)
-        given = self.given(values)
-        atoms = given._sample_posteriors(atom_key, statistics, pivots)
-        whiteners = jnp.where(occupied[:, None, None], atoms["whitener"], 0)
-        offsets = jnp.where(occupied[:, None], atoms["mean"] - given.mean, 0)
-        offsets = jax.vmap(times)(whiteners, offsets)
-        if "mean_count" in values:
-            kernel = occupied.sum() * offsets.shape[1] / 2, jnp.sum(offsets**2) / 2
-            count = update_scale(count_key, self.mean_count, given.mean_count, *kernel)
-            values = values | {"mean_count": count}
-        if "mean" in values:
-            step = self.given(values)._step_of_mean(mean_key, self.mean, whiteners, offsets)
-            values = values | {"mean": given.mean + step}
-            if pivots is None:
-                statistics = jax.vmap(_shifted, (0, None))(statistics, step)
-        if "_shared" in values:
-            values = update_scale_matrix(matrix_key, self, values, whiteners, occupied.sum())
-
-        def evaluate(changes: Values) -> tuple[Array, None]:
-            each = self.given(values | changes)._each("log_marginal", statistics, pivots)
-            return jnp.where(occupied, each, 0).sum(), None
-
-        if "df" in values:
-            values = values | walk(walk_key, {"df": self.df}, values, evaluate, (), 0.1, 2)[0]
-        return values, statistics
-
-    def _step_of_mean(self, key: Array, prior: Normal, whiteners: Array, offsets: Array) -> Array:
-        """A draw of `mean` less its present value, given the atoms' whitened `offsets` [K, D]."""
-        design = jnp.sqrt(self.mean_count) * whiteners.reshape(-1, *self.row_shape)
-        targets = jnp.sqrt(self.mean_count) * offsets.ravel()
-        precisions = jnp.broadcast_to(real(prior.scale) ** -2, self.row_shape)
-        information = jnp.matmul(design.T, design, precision="highest")
-        factor = cholesky(information + rounding_floor(information) + jnp.diag(precisions))
-        score = times(design.T, targets) + precisions * (prior.loc - self.mean)
-        whitened = solve_lower(factor, score) + jax.random.normal(key, self.row_shape)
-        return solve_lower(factor, whitened, transposed=True)
-
-    @property
-    def _takes_pivots(self) -> bool:
+    def _moves_origin(self) -> bool:
         return type(self) is MultivariateNormal
 
     @property
     def _scale_matrix(self) -> Array:
         if self.shared_spread is not None:
-            factor = scale_factor(self)
+            below = np.tril_indices(self.row_shape[0], -1)
+            entries = self.shared_spread * self._shared[: len(below[0])]
+            factor = jnp.diag(jnp.sqrt(self._diagonal_squares)).at[below].set(entries)
             product = self.df * jnp.matmul(factor, factor.T, precision="highest")
             return product + rounding_floor(product)
         spread = jnp.broadcast_to(jnp.sqrt(real(self.scale)), self.row_shape)
         return jnp.outer(spread, spread) * self.matrix
+
+    @property
+    def _diagonal_squares(self) -> Array:
+        return jnp.broadcast_to(self.scale + self.least_scale / self.df, self.row_shape)
 
     def _half_dfs(self, df: Array) -> Array:
         return (df - jnp.arange(self.row_shape[0])[::-1]) / 2
@@ -266,13 +214,6 @@ class MultivariateNormal(Pivoted):
         pull = jnp.outer(self.mean_count / weight * gap, count * gap / 2 - total)
         scatter = squares - jnp.outer(total, total / weight) + (pull + pull.T)
         return cholesky(self._scale_matrix + scatter + rounding_floor(squares + 2 * jnp.abs(pull)))
-
-
-def _shifted(statistics: tuple[Array, ...], step: Array) -> tuple[Array, ...]:
-    """The same rows' statistics, once their origin has moved by `step`."""
-    count, total, squares = statistics
-    pull = jnp.outer(step, count * step / 2 - total)
-    return count, total - count * step, squares + (pull + pull.T)
 
 
 def read_definite(matrix: Any, size: int, name: str) -> Any:

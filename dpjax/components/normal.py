@@ -13,8 +13,7 @@ from dpjax.components.pivots import Pivoted
 from dpjax.core.numerics import epsilon
 from dpjax.core.special import log_rising
 from dpjax.core.variates import log_gamma
-from dpjax.distributions.learnable import POSITIVE, REAL, Values
-from dpjax.distributions.scales import is_entrywise, update_scale
+from dpjax.distributions.learnable import POSITIVE, REAL
 
 LOG_TWO_PI = math.log(2 * math.pi)
 
@@ -31,10 +30,6 @@ class Normal(Coordinatewise, Pivoted):
     rate: Any = 1.0
 
     domains: ClassVar = {"mean": REAL, "mean_count": POSITIVE, "shape": POSITIVE, "rate": POSITIVE}
-
-    @property
-    def _is_location_scale(self) -> bool:
-        return not self.row_shape
 
     def log_prior(self, atom: Atom) -> Array:
         spread = jnp.sqrt(atom["variance"]) / jnp.sqrt(self.mean_count)
@@ -98,31 +93,7 @@ class Normal(Coordinatewise, Pivoted):
         return {"mean": posterior["mean"] + jnp.sqrt(variance) * noise, "variance": variance}
 
     @property
-    def _learned_from_statistics(self) -> set[str]:
-        # A subclass may use its hyperparameters in other ways.
-        names = {"mean_count", "rate"} if type(self) is Normal else set()
-        return {name for name in names & self.priors.keys() if is_entrywise(self.priors[name])}
-
-    def _update_hyperparameters(
-        self, key: Array, values: Values, statistics: Any, pivots: Array | None, occupied: Array
-    ) -> tuple[Values, Any]:
-        atom_key, *keys = jax.random.split(key, 3)
-        given = self.given(values)
-        atoms = given._sample_posteriors(atom_key, statistics, pivots)
-        precisions = jnp.where(occupied, 1 / atoms["variance"].T, 0).T
-        distances = jnp.where(occupied, ((atoms["mean"] - self.mean) ** 2 * precisions).T, 0).T
-        count = occupied.sum()
-        kernels = {
-            "mean_count": (count / 2, distances.sum(0) / 2),
-            "rate": (count * given.shape, precisions.sum(0)),
-        }
-        return {
-            name: update_scale(key, self.priors[name], values[name], *kernels[name])
-            for name, key in zip(sorted(values), keys, strict=False)
-        }, statistics
-
-    @property
-    def _takes_pivots(self) -> bool:
+    def _moves_origin(self) -> bool:
         return type(self) is Normal
 
 

@@ -13,7 +13,6 @@ from jax.scipy import special
 from dpjax.components import normal
 from dpjax.components.base import Atom, Conjugate, at_least_zero
 from dpjax.components.multivariate import read_definite
-from dpjax.components.shared_line import update_shared_line
 from dpjax.core.fields import needs_points
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, static
@@ -28,9 +27,7 @@ from dpjax.core.triangles import (
 )
 from dpjax.data.rows import Rows
 from dpjax.distributions import Normal
-from dpjax.distributions.learnable import POSITIVE, REAL, Values
-from dpjax.distributions.scales import update_scale
-from dpjax.distributions.walking import walk
+from dpjax.distributions.learnable import POSITIVE, REAL
 
 
 class LinearRegression(Conjugate):
@@ -175,40 +172,6 @@ class LinearRegression(Conjugate):
         return total[0], products[:-1, :-1], products[-1, :-1], products[-1, -1]
 
     @property
-    def _learned_from_statistics(self) -> set[str]:
-        # A subclass may use its hyperparameters in other ways.
-        if type(self) is not LinearRegression:
-            return set()
-        names = {"mean_count", "slope_count", "rate"}
-        if "_shared" in self.priors:
-            names |= {"_shared", "shared_spread"}
-        return names & self.priors.keys()
-
-    def _update_hyperparameters(
-        self, key: Array, values: Values, statistics: Any, pivots: Array | None, occupied: Array
-    ) -> tuple[Values, Any]:
-        """The common line and the rate given the clusters' variances; the rest without them."""
-        variance_key, line_key, rate_key, walk_key = jax.random.split(key, 4)
-        given = self.given(values)
-        after = jax.vmap(given.posterior)(statistics)
-        variances = normal.sample_inverse_gamma(variance_key, after["shape"], after["rate"])
-        precisions = jnp.where(occupied, 1 / variances, 0)
-        if "_shared" in values:
-            values = update_shared_line(line_key, self, values, after, precisions)
-            step = self.given(values)._centre - given._centre
-            statistics = jax.vmap(_shifted, (0, None))(statistics, step)
-        if "rate" in values:
-            kernel = occupied.sum() * given.shape, precisions.sum()
-            values = values | {"rate": update_scale(rate_key, self.rate, values["rate"], *kernel)}
-
-        def evaluate(changes: Values) -> tuple[Array, None]:
-            each = jax.vmap(self.given(values | changes).log_marginal)(statistics)
-            return jnp.where(occupied, each, 0).sum(), None
-
-        priors = {name: self.priors[name] for name in values.keys() & {"mean_count", "slope_count"}}
-        return values | walk(walk_key, priors, values, evaluate, (), 0.4, 3)[0], statistics
-
-    @property
     def _centre(self) -> Array:
         """The coefficients' prior mean."""
         return self.mean if self._shared is None else self.mean + self.shared_spread * self._shared
@@ -227,10 +190,3 @@ class LinearRegression(Conjugate):
 
     def _features(self, x: Array) -> Array:
         return jnp.pad(jnp.atleast_1d(real(x)), (int(self.intercept), 0), constant_values=1)
-
-
-def _shifted(statistics: tuple[Array, ...], step: Array) -> tuple[Array, ...]:
-    """The same rows' statistics, once the coefficients' prior mean has moved by `step`."""
-    count, gram, cross, squares = statistics
-    moved = cross - times(gram, step)
-    return count, gram, moved, squares - jnp.sum(step * (cross + moved))

@@ -1,6 +1,5 @@
 """Atoms that are fields over fixed sites: the spatial DP (Gelfand, Kottas and MacEachern 2005)."""
 
-import math
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -12,17 +11,15 @@ from jax.scipy import special
 from dpjax.components.base import Atom, Conjugate, observed
 from dpjax.components.normal import LOG_TWO_PI, log_normal
 from dpjax.core.fields import JITTER, Profile, closeness, read_points, require_profile
-from dpjax.core.lanes import in_turn, max_over_lanes, when
+from dpjax.core.lanes import in_turn, max_over_lanes
 from dpjax.core.numerics import real
 from dpjax.core.pytree import static
 from dpjax.core.special import times
-from dpjax.core.triangles import invert_lower, log_determinant, rounding_floor, solve_lower
-from dpjax.data.rows import Rows, cluster_sizes
+from dpjax.core.triangles import invert_lower, log_determinant, solve_lower
 from dpjax.distributions import Normal
 from dpjax.distributions.learnable import POSITIVE, REAL, Values
-from dpjax.distributions.walking import walk
 
-_factor, _eigh = in_turn(jnp.linalg.cholesky), in_turn(jnp.linalg.eigh)
+factor, _eigh = in_turn(jnp.linalg.cholesky), in_turn(jnp.linalg.eigh)
 
 MOST_SITES = 256
 
@@ -164,67 +161,6 @@ class SpatialField(Conjugate):
         noise = jnp.sqrt(posterior["variance"]) * jax.random.normal(key, self.row_shape)
         return {"field": times(self._axes.outward, posterior["mean"] + noise)}
 
-    def _completed(
-        self, key: Array, values: Values, atoms: Atom, rows: Rows, labels: Array
-    ) -> tuple[Atom, Rows]:
-        part, slots = self.replace(**values), len(atoms["field"])
-        field_key, row_key = jax.random.split(key)
-
-        def fill(both: tuple[Array, Array]) -> tuple[Array, Array]:
-            fields, y = both
-            # Where no member was seen, a field and its imputed values would only follow each other.
-            seen = jax.ops.segment_sum(real(~jnp.isnan(y)), labels, slots) > 0
-            kept = seen | (cluster_sizes(labels, slots) == 0)[:, None]
-            fields = _filled(field_key, jnp.where(kept, fields, jnp.nan), part._between)
-            means = part._trend + fields[labels]
-            return fields, jnp.where(
-                jnp.isnan(y), means + _filled(row_key, y - means, part._within), y
-            )
-
-        fields, y = when(jnp.isnan(rows.y).any(), fill, (atoms["field"], rows.y))
-        return {"field": fields}, rows.replace(y=y)
-
-    def _update_all(
-        self, key: Array, values: Values, atoms: Atom, rows: Rows, labels: Array, sizes: Array
-    ) -> tuple[Values, Atom]:
-        """Move the scales with the coefficients and atoms integrated out, then redraw those."""
-        walk_key, trend_key, atom_key = jax.random.split(key, 3)
-        scales, counts = dict(self.priors), real(sizes)[:, None]
-        prior = scales.pop("coefficients", None)
-        centre = self.coefficients if prior is None else prior.mean
-        spread = 0.0 if prior is None else jnp.sqrt(prior.variance)
-        offsets = rows.y - jnp.sum(self._design * centre, axis=1)
-        means = jax.ops.segment_sum(offsets, labels, len(sizes)) / jnp.maximum(counts, 1)
-        deviations = jnp.where(labels[:, None] >= 0, offsets - means[labels], 0)
-        scatter = _dot(deviations.T, deviations)
-
-        def evaluate(settings: Values) -> tuple[Array, Any]:
-            axes = self.replace(**settings)._axes
-            centres, design = _dot(means, axes.inward.T), _dot(axes.inward, self._design * spread)
-            precisions = counts / (1 + counts * axes.variances)
-            gram = _dot(design.T * precisions.sum(0), design)
-            root = _factor(jnp.eye(len(gram)) + gram + rounding_floor(gram))
-            explained = solve_lower(root, times(design.T, jnp.sum(precisions * centres, axis=0)))
-            distance = jnp.sum(_dot(axes.inward, scatter) * axes.inward)
-            distance += jnp.sum(precisions * centres**2) - jnp.sum(explained**2)
-            volume = counts.sum() * axes.log_volume + log_determinant(root)
-            evidence = -(distance + jnp.log1p(counts * axes.variances).sum()) / 2 - volume
-            return evidence, (axes, root, explained)
-
-        # Nearby sites fix only the variance over the range, when the covariance is exponential.
-        power = 0.5 if self.covariance == "exponential" else 1.0
-        pairs = ("amplitude", "length_scale"), ("residual", "residual_length_scale")
-        ridges = [{height: power, width: 1.0} for height, width in pairs]
-        # Every value informs these two, so they need more of the short steps.
-        ridges += [{"noise": 0.1}, {"noise": 0.2}, {"residual": 0.2}]
-        shortest = min(2 / math.sqrt(rows.y.size), 0.2)
-        values, (axes, root, explained) = walk(walk_key, scales, values, evaluate, ridges, shortest)
-        if prior is not None:
-            shift = explained + jax.random.normal(trend_key, explained.shape)
-            values["coefficients"] = centre + spread * solve_lower(root, shift, transposed=True)
-        part = self.replace(**values, _cached_axes=axes)
-        return values, part.update(atom_key, atoms, rows, labels, sizes)
-
     @property
     def _design(self) -> Array:
         return jnp.pad(real(self.covariates), ((0, 0), (1, 0)), constant_values=1)
@@ -233,10 +169,10 @@ class SpatialField(Conjugate):
     def _axes(self) -> _Axes:
         if self._cached_axes is not None:
             return self._cached_axes
-        root = _factor(self._within)
+        root = factor(self._within)
         whitener = invert_lower(root)
-        variances, turn = _eigh(_dot(_dot(whitener, self._between), whitener.T))
-        inward, outward = _dot(turn.T, whitener), _dot(root, turn)
+        variances, turn = _eigh(product(product(whitener, self._between), whitener.T))
+        inward, outward = product(turn.T, whitener), product(root, turn)
         return _Axes(inward, outward, jnp.maximum(variances, 0), log_determinant(root))
 
     def _correlation(self, length_scale: Array) -> Array:
@@ -248,7 +184,7 @@ class SpatialField(Conjugate):
 def partial_root(covariance: Array, present: Array) -> Array:
     """The Cholesky factor [m, m] among the sites that are present; the identity at the others."""
     both = present[:, None] & present
-    return _factor(jnp.where(both, covariance, jnp.eye(len(present))))
+    return factor(jnp.where(both, covariance, jnp.eye(len(present))))
 
 
 def _log_density(y: Array, mean: Array, covariance: Array) -> Array:
@@ -263,27 +199,13 @@ def _log_density(y: Array, mean: Array, covariance: Array) -> Array:
     return lax.cond(
         max_over_lanes(~present),
         lambda: through(partial_root(covariance, present)),
-        lambda: through(_factor(covariance)),
+        lambda: through(factor(covariance)),
     )
 
 
-def _filled(key: Array, table: Array, covariance: Array) -> Array:
-    """Normal rows [N, m] of mean 0, with each NaN drawn given the rest by Matheron's rule."""
-
-    def fill(pair: tuple[Array, Array]) -> Array:
-        (present, row), free = observed(pair[0]), pair[1]
-        root = partial_root(covariance, present)
-        pull = solve_lower(root, jnp.where(present, row - free, 0))
-        pull = solve_lower(root, pull, transposed=True)
-        return jnp.where(present, row, free + times(covariance, pull))
-
-    free = _dot(jax.random.normal(key, table.shape), _factor(covariance).T)
-    return lax.map(fill, (table, free))
-
-
 def _draw(key: Array, covariance: Array) -> Array:
-    return times(_factor(covariance), jax.random.normal(key, (len(covariance),)))
+    return times(factor(covariance), jax.random.normal(key, (len(covariance),)))
 
 
-def _dot(first: Array, second: Array) -> Array:
+def product(first: Array, second: Array) -> Array:
     return jnp.matmul(first, second, precision="highest")

@@ -6,6 +6,7 @@ from jax import Array
 from jax.scipy.special import gammaln
 
 from dpjax.core.special import log_rising
+from dpjax.core.variates import log_gamma
 
 
 def log_stick_weights(log_taken: Array, log_left: Array) -> Array:
@@ -22,3 +23,9 @@ def log_logit_beta(logits: Array, taken: Array, left: Array) -> Array:
     """The log density of logit V, for V ~ Beta(taken, left)."""
     kernel = taken * jax.nn.log_sigmoid(logits) + left * jax.nn.log_sigmoid(-logits)
     return kernel + log_rising(left, taken) - gammaln(taken)
+
+
+def draw_sticks(key: Array, taken: Array, passed: Array) -> Array:
+    """The logits of sticks V ~ Beta(taken, passed); V itself would round to 1 in float32."""
+    first, second = log_gamma(key, jnp.stack(jnp.broadcast_arrays(taken, passed)))
+    return first - second

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from dpjax.core.exports import lazy_exports
-from dpjax.inference.mixtures import Blocked, Collapsed, Slice, Variational
+from dpjax.inference.mixtures import Blocked, Collapsed, Slice, Sweep, Variational, default_sweep
 
 if TYPE_CHECKING:
     from dpjax.families.language.franchise import Franchise
@@ -36,7 +36,9 @@ __all__ = [
     "Particle",
     "ParticleMetropolis",
     "Slice",
+    "Sweep",
     "TopicGibbs",
     "UrnGibbs",
     "Variational",
+    "default_sweep",
 ]

@@ -15,10 +15,10 @@ from dpjax.core.variates import open_uniform
 from dpjax.data.reading import read_rows
 from dpjax.data.rows import Rows, cluster_sizes
 from dpjax.inference.mixtures.method import Method
-from dpjax.inference.mixtures.seeding import seed_labels
 from dpjax.interop.charts import chart_of, constrain_all, unconstrain_all
 from dpjax.interop.sticks import log_weights_of, require_sticks
 from dpjax.mixture import Mixture, named_values
+from dpjax.moves.seeding import seed_labels
 from dpjax.weights.base import UrnState
 
 Position = dict[str, Any]

@@ -5,10 +5,10 @@ from jax import Array
 
 from dpjax.core.pytree import require_size
 from dpjax.core.sticks import log_stick_weights
-from dpjax.weights.pitman_yor import PitmanYor
+from dpjax.weights.beta_sticks import BetaSticks
 
 
-def numpyro_log_weights(name: str, weights: PitmanYor, capacity: int) -> Array:
+def numpyro_log_weights(name: str, weights: BetaSticks, capacity: int) -> Array:
     """Inside a NumPyro model, log weights [capacity]; the last is all that the others leave.
 
     The sample site `name` holds the logits [capacity - 1] of the sticks. The hyperparameters of
@@ -34,9 +34,9 @@ def numpyro_log_weights(name: str, weights: PitmanYor, capacity: int) -> Array:
 
 
 def require_sticks(weights: object) -> None:
-    if not isinstance(weights, PitmanYor):
+    if not isinstance(weights, BetaSticks):
         raise TypeError(
-            "this needs independent sticks, so weights.Dirichlet or weights.PitmanYor; "
+            "this needs independent sticks, so weights.Dirichlet, PitmanYor or BetaSticks; "
             f"got {type(weights).__name__}"
         )
 

@@ -75,6 +75,14 @@ class ClusterFit(Predicting, Fitted):
         return named_values(self.draws.weights, self.draws.component_values)
 
     @property
+    def acceptance(self) -> dict[str, Array]:
+        """For each move by name, the share of its proposals that the chains accepted after warm-up.
+
+        A Gibbs step has 1, and a move that made no proposal NaN. It is empty for other methods.
+        """
+        return self.state._rates(np.ndim(self.status)) if hasattr(self.state, "_rates") else {}
+
+    @property
     @over_replications
     def unassigned_mass(self) -> Array:
         """The last component's weight, shape [chains, draws]; given x, its mean over some rows."""

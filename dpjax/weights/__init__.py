@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 from dpjax.core.exports import lazy_exports
 from dpjax.core.groups import Groups
-from dpjax.weights.base import Urn, Weights
+from dpjax.weights.base import Weights
+from dpjax.weights.beta_sticks import BetaSticks
 from dpjax.weights.dependent import Dependent
 from dpjax.weights.elicit import with_expected_clusters
 from dpjax.weights.gated import KernelSticks, LocalDirichlet
@@ -21,6 +22,7 @@ from dpjax.weights.probit import ProbitSticks
 from dpjax.weights.spatial.layouts import Cover, Lifetimes, Windows
 from dpjax.weights.spatial.process import SpatialGamma
 from dpjax.weights.sticks import Sticks
+from dpjax.weights.urn import Urn
 
 if TYPE_CHECKING:
     from dpjax.families.urn.weights import Evolving
@@ -29,6 +31,7 @@ else:
 
 __all__ = [
     "BetaOdds",
+    "BetaSticks",
     "Cover",
     "Dependent",
     "Dirichlet",

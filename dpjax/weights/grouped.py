@@ -8,17 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import gammaln
 
 from dpjax.core.fields import needs_points
 from dpjax.core.groups import Groups, require_groups
 from dpjax.core.lanes import when
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, Requirement, is_concrete, static
-from dpjax.core.special import log_rising
 from dpjax.core.sticks import log_stick_weights
 from dpjax.core.variates import open_uniform
-from dpjax.data.rows import cluster_sizes
 from dpjax.distributions.learnable import POSITIVE, REAL, Values
 from dpjax.weights.dependent import Dependent
 from dpjax.weights.pitman_yor import Dirichlet
@@ -99,31 +96,6 @@ class GroupedDirichlet(Dependent):
         counts = jnp.zeros((self.groups.count, capacity), float)
         return self._draw(weight_key, self.draw_values(value_key), counts)
 
-    def start(self, key: Array, labels: Array, x: Any, capacity: int) -> GroupedState:
-        return self._draw(key, self.central_values(), self._counts(labels, x, capacity))
-
-    def update(
-        self, key: Array, state: GroupedState, labels: Array, sizes: Array, x: Any
-    ) -> tuple[GroupedState, Array]:
-        """Each group's weights given its unordered partition, wherever its clusters' slots are.
-
-        Sorting by the slots' total sizes keeps the last one free for as long as any slot is.
-        """
-        value_key, weight_key = jax.random.split(key)
-        order = jnp.argsort(-sizes).astype(jnp.int32)
-        counts = self._counts(labels, x, len(sizes))[:, order]
-        rows, clusters = counts.sum(1), jnp.sum(counts > 0, axis=1)
-
-        def log_likelihood(part: GroupedDirichlet) -> Array:
-            each = part._concentrations()
-            # As in `PitmanYor`: rising from the larger end keeps float32's digits.
-            small, large = jnp.minimum(rows, each + 1), jnp.maximum(rows, each + 1)
-            terms = (clusters - 1) * jnp.log(each) - log_rising(large, small - 1) + gammaln(small)
-            return jnp.where(rows > 0, terms, 0).sum()
-
-        values = self.update_values(value_key, state.values, log_likelihood)
-        return self._draw(weight_key, values, counts), order
-
     def log_weights(self, state: GroupedState, x: Any) -> Array:
         def fresh(_: Array) -> Array:
             log_left = -state.waits / self.given(state.values).concentration_at(x)
@@ -158,11 +130,6 @@ class GroupedDirichlet(Dependent):
 
     def _concentrations(self) -> Array:
         return jax.vmap(self.concentration_at)(real(self.groups.points))
-
-    def _counts(self, labels: Array, x: Array, capacity: int) -> Array:
-        """The rows [G, K] that each group has in each slot."""
-        cells = jnp.where(labels < 0, -1, jax.vmap(self.groups.index)(x) * capacity + labels)
-        return real(cluster_sizes(cells, self.groups.count * capacity)).reshape(-1, capacity)
 
     def _draw(self, key: Array, values: Values, counts: Array) -> GroupedState:
         def draw(key: Array, concentration: Array, sizes: Array) -> Array:

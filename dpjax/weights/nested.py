@@ -6,13 +6,11 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import logsumexp
 
 from dpjax.core.pytree import Pytree, Requirement, require_size, static
-from dpjax.core.sticks import log_stick_weights
-from dpjax.data.rows import Rows
+from dpjax.core.sticks import draw_sticks, log_stick_weights
 from dpjax.distributions.learnable import POSITIVE, Values
-from dpjax.weights.dependent import Dependent, draw_sticks, update_sticks
+from dpjax.weights.dependent import Dependent
 from dpjax.weights.sticks import Sticks
 
 
@@ -71,12 +69,6 @@ class Nested(Dependent):
         logits = draw_sticks(stick_key, ones, self.given(values).atom_concentration)
         return NestedState(self.outer.sample_state(outer_key, count + 1), values, logits, capacity)
 
-    def start(self, key: Array, labels: Array, x: Any, capacity: int) -> NestedState:
-        count = self._num_sticks(capacity)
-        outer = self.outer.start(key, labels // self.width, x, count + 1)
-        even = jnp.tile(-jnp.log(jnp.arange(self.width - 1.0, 0, -1)), (count, 1))
-        return NestedState(outer, self.central_values(), even, capacity)
-
     def log_weights(self, state: NestedState, x: Any) -> Array:
         outer = self.outer.log_weights(state.outer, x)
         inner = (outer[:-1, None] + state.log_inner).ravel()
@@ -86,31 +78,6 @@ class Nested(Dependent):
     def unassigned_mass(self, state: NestedState, x: Any) -> Array:
         outer = self.outer.log_weights(state.outer, x)
         return jnp.exp(outer[-1]) + jnp.exp(outer[:-1] + state.log_inner[:, -1]).sum()
-
-    def _explore(
-        self, key: Array, state: NestedState, log_fits: Array, rows: Rows
-    ) -> tuple[NestedState, Array]:
-        by_stick = logsumexp(state.log_inner[..., None] + self._by_stick(log_fits), axis=1)
-        log_fits = jnp.concatenate([by_stick, log_fits[-1:]])
-        return self._reordered(state, *self.outer._explore(key, state.outer, log_fits, rows))
-
-    def update(
-        self, key: Array, state: NestedState, labels: Array, sizes: Array, x: Any
-    ) -> tuple[NestedState, Array]:
-        inner_key, outer_key = jax.random.split(key)
-        inner = self._by_stick(sizes)
-        passed = inner.sum(1, keepdims=True) - jnp.cumsum(inner, axis=1)
-        values, logits = update_sticks(
-            inner_key,
-            self,
-            state.own_values,
-            lambda part: (1.0, part.atom_concentration),
-            inner[:, :-1].ravel(),
-            passed[:, :-1].ravel(),
-        )
-        state = state.replace(own_values=values, logits=logits.reshape(state.logits.shape))
-        labels, sizes = labels // self.width, jnp.append(inner.sum(1), sizes[-1])
-        return self._reordered(state, *self.outer.update(outer_key, state.outer, labels, sizes, x))
 
     def grown(self, state: NestedState, capacity: int) -> NestedState:
         count = self._num_sticks(capacity)
@@ -132,9 +99,3 @@ class Nested(Dependent):
         """[K, ...] as [sticks, width, ...], without the slots that belong to no stick."""
         count = self._num_sticks(len(by_slot))
         return by_slot[: count * self.width].reshape(count, self.width, *by_slot.shape[1:])
-
-    def _reordered(self, state: NestedState, outer: Any, order: Array) -> tuple[NestedState, Array]:
-        slots = jnp.arange(state.capacity, dtype=jnp.int32)
-        moved = self._by_stick(slots)[order[:-1]].ravel()
-        state = state.replace(outer=outer, logits=state.logits[order[:-1]])
-        return state, slots.at[: len(moved)].set(moved)

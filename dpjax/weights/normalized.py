@@ -19,9 +19,8 @@ from dpjax.core.pytree import Requirement
 from dpjax.core.special import expm1_over, log1p_over
 from dpjax.core.variates import log_gamma, open_uniform
 from dpjax.distributions import Distribution
-from dpjax.distributions.learnable import POSITIVE, lattice_update
-from dpjax.weights.base import Urn
-from dpjax.weights.pitman_yor import expected_clusters
+from dpjax.distributions.learnable import POSITIVE
+from dpjax.weights.urn import Urn, expected_clusters
 
 
 class Normalized(Urn):
@@ -73,17 +72,6 @@ class Normalized(Urn):
         log_jumps = log_gamma(jump_key, jnp.where(sizes > 0, sizes - self.discount, shapes))
         return jax.nn.log_softmax(log_jumps + jnp.where(sizes > 0, 0, log_scales))
 
-    def _draw_for_slices(self, key: Array, sizes: Array, latent: Array) -> tuple[Array, Array]:
-        """The unoccupied jumps come largest first, as Griffin and Walker (2011) need."""
-        arrival_key, jump_key = jax.random.split(key)
-        waits, chances = -jnp.log(open_uniform(arrival_key, (2, len(sizes))))
-        arrivals = jnp.cumsum(jnp.where(sizes > 0, 0, waits))
-        log_mass = jnp.log(self.opening_weight(None, latent))
-        log_fresh, kept = falling_jumps(arrivals, chances, log_mass, real(self.discount))
-        log_occupied = log_gamma(jump_key, jnp.maximum(sizes, 1) - self.discount)
-        log_jumps = jnp.where(sizes > 0, log_occupied, jnp.where(kept, log_fresh, -jnp.inf))
-        return log_jumps, log_fresh[-1]
-
     @property
     def _strength(self) -> Any:
         return self.mass * self.tilt**self.discount
@@ -129,9 +117,6 @@ class Normalized(Urn):
         near = values > values.max() - 40
         low, high = jnp.where(near, grid, 25).min() - 0.07, jnp.where(near, grid, -40).max() + 0.07
         return logsumexp(over(low, high)[1]) + jnp.log((high - low) / 1023)
-
-    def _update_latent(self, key: Array, sizes: Array, latent: Array) -> Array:
-        return lattice_update(key, latent, lambda z: self.log_count_factor(sizes, z), (0.3, 0.03))
 
 
 def falling_jumps(

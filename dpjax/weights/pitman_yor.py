@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln
 
@@ -17,21 +16,11 @@ from dpjax.core.sticks import log_stick_weights, split_logs
 from dpjax.core.variates import log_gamma
 from dpjax.distributions import Distribution
 from dpjax.distributions.learnable import POSITIVE
-from dpjax.weights.base import Urn
+from dpjax.weights.beta_sticks import BetaSticks
+from dpjax.weights.urn import Urn, expected_clusters
 
 
-def expected_clusters(concentration: float, discount: float, num_rows: int) -> float:
-    """The prior mean of the number of clusters, on the host."""
-    # The formula's limit at 0 needs digamma; this discount is as good to six digits.
-    discount, start = max(discount, 1e-7), concentration + 1
-    exact = min(num_rows - 1, 1000)
-    log_growth = float(np.log1p(discount / (start + np.arange(exact))).sum())
-    middle = start + exact + (discount - 1) / 2
-    log_growth += discount * math.log1p((num_rows - 1 - exact) / middle)
-    return 1 + (concentration + discount) * math.expm1(log_growth) / discount
-
-
-class PitmanYor(Urn):
+class PitmanYor(Urn, BetaSticks):
     """Sticks V_k ~ Beta(1 - discount, concentration + k discount), for k = 1, 2, ...
 
     A positive discount gives cluster sizes a power law. A distribution in place of either number
@@ -45,7 +34,7 @@ class PitmanYor(Urn):
     may_be_zero: ClassVar = ("discount",)
 
     def requirements(self) -> Iterable[Requirement]:
-        yield from super().requirements()
+        yield from Urn.requirements(self)
         settings = self.concentration, self.discount
         least = sum(each.bounds[0] if isinstance(each, Distribution) else each for each in settings)
         yield least >= 0 if self.priors else least > 0, "concentration must be above -discount"
@@ -55,13 +44,6 @@ class PitmanYor(Urn):
         self._require_fixed()
         steps, discount = jnp.arange(1, num_sticks + 1), real(self.discount)
         return jnp.full(num_sticks, 1 - discount), self.concentration + steps * discount
-
-    def sample_log_weights(self, key: Array, capacity: int) -> Array:
-        """Log weights [capacity] from the prior; the last is all the mass beyond the others."""
-        value_key, stick_key = jax.random.split(key)
-        given = self.given(self.draw_values(value_key))
-        shapes = jnp.stack(given.stick_parameters(require_size("capacity", capacity, low=2) - 1))
-        return log_stick_weights(*split_logs(*log_gamma(stick_key, shapes)))
 
     def expected_clusters(self, num_rows: int) -> float:
         """The prior mean of the number of clusters among so many rows."""
@@ -88,15 +70,6 @@ class PitmanYor(Urn):
 
     def _like_pitman_yor(self, num_rows: int) -> tuple[float, float]:
         return float(self.concentration), self.expected_clusters(num_rows)
-
-    def _openings(self, uniforms: Array) -> tuple[Array, Array]:
-        def seat(counts: tuple[Array, Array], uniform: Array) -> tuple[Any, Array]:
-            rows, clusters = counts
-            chance = (self.concentration + self.discount * clusters) / (self.concentration + rows)
-            opens = (rows == 0) | (uniform < chance)
-            return (rows + 1, clusters + opens), opens
-
-        return jax.lax.scan(seat, (jnp.int32(0), jnp.int32(0)), uniforms[:, 0])[1], real(0)
 
     def log_count_factor(self, sizes: Array, latent: Array) -> Array:
         steps = jnp.arange(1, len(sizes))

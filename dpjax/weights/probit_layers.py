@@ -6,7 +6,6 @@ numbers in a stick.
 """
 
 import math
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +14,7 @@ from jax.scipy.special import erfc, ndtri
 
 from dpjax.core.fields import JITTER
 from dpjax.core.numerics import epsilon
-from dpjax.core.triangles import cholesky, packing, solve_lower
-from dpjax.weights.dependent import draw_sticks
+from dpjax.core.sticks import draw_sticks
 
 
 def normal_cdf(value: Array) -> Array:
@@ -26,9 +24,9 @@ def normal_cdf(value: Array) -> Array:
 
 def log_normal_tails(value: Array) -> tuple[Array, Array]:
     """log Phi(value) and log Phi(-value), in far less code than two calls of `log_ndtr`."""
-    tail, square = normal_cdf(-jnp.abs(value)), jnp.maximum(value**2, _far() ** 2)
+    tail, square = normal_cdf(-jnp.abs(value)), jnp.maximum(value**2, far_tail() ** 2)
     series = -(square + jnp.log(2 * math.pi * square)) / 2 - (1 - 2.5 / square) / square
-    near = jnp.abs(value) < _far()
+    near = jnp.abs(value) < far_tail()
     # The inner choice keeps gradients finite where the tail underflows.
     small, large = jnp.where(near, jnp.log(jnp.where(near, tail, 1)), series), jnp.log1p(-tail)
     return jnp.where(value < 0, small, large), jnp.where(value < 0, large, small)
@@ -41,7 +39,7 @@ def sample_thresholds(key: Array, taken: Array, passed: Array) -> Array:
     square = leading = -2 * log_tail
     for _ in range(3):
         square = leading - jnp.log(2 * math.pi * square) - 2 / square
-    size = jnp.where(leading < _far() ** 2, -ndtri(jnp.exp(log_tail)), jnp.sqrt(square))
+    size = jnp.where(leading < far_tail() ** 2, -ndtri(jnp.exp(log_tail)), jnp.sqrt(square))
     return jnp.sign(logits) * size
 
 
@@ -75,66 +73,6 @@ def mean_margins(sticks: Array, design: Array) -> Array:
     return jnp.matmul(sticks, design, precision="highest")
 
 
-def positive_normal(uniforms: Array, mean: Array) -> Array:
-    """Draws of N(mean, 1) given that they are positive, from open uniforms, for any mean."""
-    near = mean - ndtri(uniforms * normal_cdf(jnp.maximum(mean, -_far())))
-    # Far out, the hazard is linear in the draw to within mean ** -4.
-    hazard, exponential = -mean - 1 / mean, -jnp.log(uniforms)
-    far = 2 * exponential / (jnp.sqrt(hazard**2 + 2 * exponential) + hazard)
-    return jnp.maximum(jnp.where(mean > -_far(), near, far), 0)
-
-
-class Regression(NamedTuple):
-    """Each layer's stick given its margins, as if its whole prior were unit normal.
-
-    Attributes:
-        root: the precision's Cholesky factor [L, S, S], in reverse so that the threshold is last.
-        mean: shape [L, S].
-        misfit: -2 log p(margins), less a constant and the log determinant, shape [L].
-    """
-
-    root: Array
-    mean: Array
-    misfit: Array
-
-    @classmethod
-    def of(cls, design: Array, margins: Array, reached: Array) -> "Regression":
-        """From a design [S, N], and margins [L, N] that count only where `reached`."""
-        size, backward = len(design), design[::-1]
-        margins = jnp.where(reached, margins, 0)
-        first, second, places = packing(size)
-        pairs = backward[first] * backward[second]
-        gram = jnp.matmul(pairs, reached.T.astype(float), precision="highest").T[:, places]
-        # A smooth field is collinear with the threshold, and rounding must not outweigh the prior.
-        root = cholesky(gram + jnp.eye(size) * (1 + 4 * epsilon() * gram))
-        cross = jnp.matmul(margins, backward.T, precision="highest")
-        mean = _unwhiten(root, solve_lower(root, cross))
-        # Residuals keep the digits that a difference of sums of squares would lose.
-        residuals = jnp.where(reached, margins - mean_margins(mean, design), 0)
-        return cls(root, mean, jnp.sum(residuals**2, axis=1) + jnp.sum(mean**2, axis=1))
-
-    @property
-    def log_evidence(self) -> Array:
-        return -self.misfit / 2 - jnp.log(jnp.diagonal(self.root, axis1=1, axis2=2)).sum(1)
-
-    @property
-    def spread(self) -> Array:
-        """The thresholds' standard deviations [L], with the normals integrated out."""
-        return 1 / self.root[:, -1, -1]
-
-    def scores(self, sticks: Array) -> Array:
-        """The inverse of `mean + deviations(scores)`."""
-        return jnp.sum(self.root * (sticks - self.mean)[:, ::-1, None], axis=1)[:, ::-1]
-
-    def deviations(self, scores: Array) -> Array:
-        """From the mean, for unit normal scores [L, S]; the first alone sets the threshold."""
-        return _unwhiten(self.root, scores[:, ::-1])
-
-
-def _unwhiten(root: Array, values: Array) -> Array:
-    return solve_lower(root, values, transposed=True)[:, ::-1]
-
-
-def _far() -> float:
+def far_tail() -> float:
     """Beyond this many standard deviations, a small part of the normal's tail would underflow."""
     return 11.0 if epsilon() > 1e-10 else 36.0

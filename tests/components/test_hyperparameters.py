@@ -11,8 +11,8 @@ from scipy import stats
 
 import dpjax as dp
 from dpjax import components, distributions, inference, weights
-from dpjax.components import hyperparameters
 from dpjax.data.reading import read_rows
+from dpjax.moves import hyperparameters
 from tests.posterior.small import assert_near, error
 
 pytestmark = pytest.mark.filterwarnings("ignore::dpjax.ConvergenceWarning")

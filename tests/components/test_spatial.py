@@ -14,6 +14,7 @@ from dpjax.components.spatial import SpatialField
 from dpjax.core.fields import JITTER
 from dpjax.distributions import Gamma, LogNormal, Normal
 from dpjax.inference import Blocked, Collapsed
+from dpjax.moves.missing import completed
 from dpjax.posterior.kriging import krige
 from dpjax.presets import single_p
 
@@ -95,9 +96,11 @@ def test_bad_input_is_refused(build, message):
 class Hiding(SpatialField):
     """Sees only the entries that are `PRESENT`."""
 
-    def _completed(self, key, values, atoms, rows, labels):
-        rows = rows.replace(y=jnp.where(PRESENT, rows.y, jnp.nan))
-        return super()._completed(key, values, atoms, rows, labels)
+
+@completed.register(Hiding)
+def _(part, key, values, atoms, rows, labels):
+    rows = rows.replace(y=jnp.where(PRESENT, rows.y, jnp.nan))
+    return completed.dispatch(SpatialField)(part, key, values, atoms, rows, labels)
 
 
 @long
@@ -118,11 +121,13 @@ class Gappy(SpatialField):
         lost = jax.random.bernoulli(jax.random.fold_in(key, 1), np.array([0.0, 0.7, 0.3, 0.0]))
         return jnp.where(lost, jnp.nan, super().sample(key, atom, x))
 
-    def _completed(self, key, values, atoms, rows, labels):
-        atoms, whole = super()._completed(key, values, atoms, rows, labels)
-        means = self.replace(**values)._trend + atoms["field"][labels]
-        wrong = jnp.isnan(rows.y) & (self.slip > 0)
-        return atoms, whole.replace(y=jnp.where(wrong, means, whole.y))
+
+@completed.register(Gappy)
+def _(part, key, values, atoms, rows, labels):
+    atoms, whole = completed.dispatch(SpatialField)(part, key, values, atoms, rows, labels)
+    means = part.replace(**values)._trend + atoms["field"][labels]
+    wrong = jnp.isnan(rows.y) & (part.slip > 0)
+    return atoms, whole.replace(y=jnp.where(wrong, means, whole.y))
 
 
 def test_sweeps_preserve_the_joint_distribution_unless_a_bug_is_planted(planting):

@@ -8,12 +8,13 @@ from scipy import stats
 
 import dpjax as dp
 from dpjax import components, testing, weights
-from dpjax.components import multivariate, normal, regression
 from dpjax.data.reading import read_rows
 from dpjax.distributions import Gamma, LogNormal, Normal
 from dpjax.distributions.power_law import PowerLaw
-from dpjax.distributions.scales import update_scale
 from dpjax.inference import Blocked, Collapsed
+from dpjax.moves.base_measure import update_from_statistics
+from dpjax.moves.for_components import multivariate, normal, regression
+from dpjax.moves.scales import update_scale
 
 KEY, long = jax.random.key(0), pytest.mark.long
 X = np.column_stack([np.linspace(-1.0, 2.0, 5), [0.3, -1.0, 0.8, 0.0, 1.5]])
@@ -148,7 +149,7 @@ def test_statistics_follow_a_mean_that_moves(name, float64):
     def both():
         old = part.central_values()
         before = jax.vmap(part.given(old).unpack_statistics)(tallies(old))
-        new, after = part._update_hyperparameters(KEY, old, before, None, jnp.ones(1, bool))
+        new, after, _ = update_from_statistics(part, KEY, old, before, None, jnp.ones(1, bool))
         return jax.vmap(part.pack_statistics)(jnp.full(1, 5.0), after), tallies(new), tallies(old)
 
     found, expected, unmoved = both()

@@ -66,7 +66,7 @@ def refusal(urn, part, method):
     if part == "custom" and method in ("collapsed", "variational"):
         return 'Custom components do not allow; use method="blocked"'
     if urn == "normalized" and method == "variational":
-        return 'needs Dirichlet or PitmanYor weights; use method="blocked"'
+        return 'needs Dirichlet, PitmanYor or BetaSticks weights; use method="blocked"'
     return None
 
 

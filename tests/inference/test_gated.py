@@ -13,6 +13,8 @@ from dpjax import components, weights
 from dpjax.data.reading import read_rows
 from dpjax.distributions import Discrete, Gamma, LogNormal, Normal, Uniform
 from dpjax.distributions.blurred import Blurred
+from dpjax.moves.for_weights import gated
+from dpjax.moves.sticks import StickMoves, stick_proposals
 from tests.inference.checks import KEY, matches_enumeration, preserves_the_joint
 
 long = pytest.mark.long
@@ -180,8 +182,10 @@ class EveryGateOpen(weights.KernelSticks):
 
     slip: Any = 0.0
 
-    def _found_open(self, key, refused, shut):
-        return super()._found_open(key, refused, shut) | (self.slip > 0)
+
+@gated.found_open.register(EveryGateOpen)
+def _(prior, *arguments):
+    return gated.found_open.dispatch(weights.KernelSticks)(prior, *arguments) | (prior.slip > 0)
 
 
 @long
@@ -195,30 +199,32 @@ def test_locations_on_a_grid_do_not_stretch_with_the_bandwidth():
     prior = weights.KernelSticks(Discrete(LINE, np.ones(5)))
     sticks = jnp.column_stack([np.zeros(5), LINE])
     for key in jax.random.split(KEY, 4):
-        carried, log_jacobian = prior._carrying(key, sticks, LINE)(prior.replace(bandwidth=2.0))
+        carried, log_jacobian = gated.KernelProposals(prior).carrying(key, sticks, LINE)(
+            prior.replace(bandwidth=2.0)
+        )
         np.testing.assert_array_equal(carried, sticks)
         assert log_jacobian == 0
 
 
-class Walking(weights.KernelSticks):
+class Walking(gated.KernelProposals):
     """So many walks that they, not the draws from the prior, settle the sticks."""
 
-    _num_moves: ClassVar = 48
+    num_moves: ClassVar = 48
 
 
 class LostStretch(Walking):
     """Locations that stretch with the bandwidth lose their Jacobian."""
 
-    def _carrying(self, key, sticks, x):
-        carried = super()._carrying(key, sticks, x)
+    def carrying(self, key, sticks, x):
+        carried = super().carrying(key, sticks, x)
         return lambda other: (carried(other)[0], 0.0)
 
 
 class LostBalance(Walking):
     """So does a stick that is resized to suit its new location."""
 
-    def _balanced(self, sticks, shares, reach):
-        stick, share, log_jacobian = super()._balanced(sticks, shares, reach)
+    def balanced(self, sticks, shares, reach):
+        stick, share, log_jacobian = super().balanced(sticks, shares, reach)
         return stick, share, jnp.where(jnp.isfinite(log_jacobian), 0, -jnp.inf)
 
 
@@ -227,12 +233,18 @@ class LostBalance(Walking):
     ("kind", "sound"), [(Walking, True), (LostStretch, False), (LostBalance, False)]
 )
 def test_moves_with_no_data_keep_the_prior_unless_a_jacobian_is_lost(kind, sound):
-    prior = kind(Normal(0.5, 0.5), bandwidth=SPREAD, gate="gaussian")
+    class Proposed(weights.KernelSticks):
+        """Moved by this kind of proposals."""
+
+    stick_proposals.register(Proposed, lambda _: kind)
+    prior = Proposed(Normal(0.5, 0.5), bandwidth=SPREAD, gate="gaussian")
     rows, _ = read_rows(dp.Mixture(prior, components.Normal()), LINE, LINE, None)
 
     def change(key):
         def sweep(state, key):
-            return prior._explore(key, state, jnp.zeros((4, len(LINE))), rows)[0], None
+            return StickMoves()._explored(key, prior, state, jnp.zeros((4, len(LINE))), rows)[
+                0
+            ], None
 
         def measure(state):
             sizes, gaps = jax.nn.sigmoid(state.sticks[:, 0]), jnp.abs(state.sticks[:, 1] - 0.36)

@@ -33,7 +33,7 @@ def test_samplers_that_truncate_grow_until_the_clusters_fit(method):
 def test_the_default_turns_to_collapsed_sweeps_once_blocked_ones_need_too_many_slots(monkeypatch):
     y = np.random.default_rng(0).normal(20.0 * (np.arange(240) % 30), 0.5)
     model = dp.Mixture(weights.Dirichlet(0.3), components.Normal(300.0, 1e-5, 4.0, 1.0))
-    monkeypatch.setattr(chains, "MOST_BLOCKED_SLOTS", 16)
+    monkeypatch.setattr(chains, "MOST_BLOCKED_CAPACITY", 16)
     fit = dp.infer(jax.random.key(0), model, y, None, 1, 1000, 100)
     assert isinstance(fit.method, inference.Collapsed)
     assert not fit.draws.overflow.any()

@@ -14,6 +14,7 @@ from dpjax import Mixture, components, testing
 from dpjax.core.threefry import unrolled
 from dpjax.distributions import Gamma, Uniform
 from dpjax.inference import Blocked
+from dpjax.moves.for_weights import hierarchy
 from dpjax.weights import Dirichlet
 from dpjax.weights.hierarchical import base as hierarchical
 from dpjax.weights.hierarchical.dirichlet import HierarchicalDirichlet
@@ -174,27 +175,28 @@ def test_the_sampler_matches_enumeration(weights):
 
 def test_packed_and_held_weights_match_enumeration(monkeypatch):
     monkeypatch.setattr(hierarchical, "_UNPACKED_GROUPS", 1)
-    monkeypatch.setattr(hierarchical, "_REDRAWN_GROUPS", 1)
+    monkeypatch.setattr(hierarchy, "_REDRAWN_GROUPS", 1)
     y, x = np.array([-1.0, 0.0, 2.5, 0.4]), np.array([0.0, 0.0, 1.0, 1.0])
     model, exact = Mixture(HierarchicalDirichlet(2, 0.8, 1.0), ATOMS), franchise(x, 0.8, 1.0)
     scores = testing.check_enumeration(KEY, model, Blocked(17), y, x, exact=posterior(exact, y))
     assert len(scores) == 15
 
 
-class Slipping:
+def slipping(part, *arguments):
     """With a `slip` of 1, every cluster has just one table in each group."""
-
-    def _draw_tables(self, key, log_priors, counts, most):
-        tables = super()._draw_tables(key, log_priors, counts, most)
-        return jnp.where(self.slip > 0, jnp.minimum(tables, 1), tables)
+    tables = hierarchy.draw_cell_tables.dispatch(type(part).__base__)(part, *arguments)
+    return jnp.where(part.slip > 0, jnp.minimum(tables, 1), tables)
 
 
-class SlippingDirichlet(Slipping, HierarchicalDirichlet):
+class SlippingDirichlet(HierarchicalDirichlet):
     slip: Any = 0.0
 
 
-class SlippingPitmanYor(Slipping, HierarchicalPitmanYor):
+class SlippingPitmanYor(HierarchicalPitmanYor):
     slip: Any = 0.0
+
+
+hierarchy.draw_cell_tables.register(SlippingDirichlet | SlippingPitmanYor, slipping)
 
 
 @long

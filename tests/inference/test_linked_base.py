@@ -14,6 +14,7 @@ from dpjax.components.linked import LinkedNormal
 from dpjax.core.groups import Groups
 from dpjax.distributions import Gamma, LogNormal, Normal
 from dpjax.inference import Blocked
+from dpjax.moves.for_components import linked
 from dpjax.presets import linked_base
 from dpjax.weights.grouped import GroupedDirichlet
 
@@ -112,12 +113,13 @@ class Overcounting(LinkedNormal):
 
     slip: float = 0.0
 
-    def _regress(self, rows, cells, counts, variances):
-        spreads = self.spread / jnp.maximum(counts, 1) ** (self.slip / 2)
-        return LinkedNormal._regress(self.replace(spread=spreads), rows, cells, counts, variances)
 
+def test_the_joint_distribution_and_a_planted_bug(planting, monkeypatch):
+    def slipping(part, rows, cells, counts, variances, sound=linked._regress):
+        spreads = part.spread / jnp.maximum(counts, 1) ** (part.slip / 2)
+        return sound(part.replace(spread=spreads), rows, cells, counts, variances)
 
-def test_the_joint_distribution_and_a_planted_bug(planting):
+    monkeypatch.setattr(linked, "_regress", slipping)
     # Slots' numbers mean nothing across groups, so the rows that "tie" compares share one.
     groups, x = Groups([-1.0, 1.0], 1.0), np.array([-1.0, -0.4, 0.7, 1.5, 1.0, -1.6, -1.0])
     positive = Gamma(6.0, 6.0)

@@ -13,10 +13,11 @@ from dpjax import Mixture, components
 from dpjax.core.threefry import unrolled
 from dpjax.distributions import Gamma
 from dpjax.inference import Blocked
+from dpjax.moves import for_weights, ordered
 from dpjax.presets import order_based
-from dpjax.weights.ordered.moves import OrderedState
 from dpjax.weights.ordered.priors import BetaOdds, UniformCorrelation
 from dpjax.weights.ordered.process import OrderBased
+from dpjax.weights.ordered.ranks import OrderedState
 from tests.inference.checks import matches_enumeration, preserves_the_joint
 
 KEY = jax.random.key(0)
@@ -180,8 +181,14 @@ class EagerBirths(OrderBased):
 
     slip: Any = 0.0
 
-    def _log_birth_odds(self, spare):
-        return super()._log_birth_odds(spare) + self.slip
+
+@pytest.fixture
+def eager_births(monkeypatch):
+    def slipping(part, spare, sound=ordered.log_birth_odds):
+        return sound(part, spare) + part.slip
+
+    for module in ordered, for_weights.ordered:
+        monkeypatch.setattr(module, "log_birth_odds", slipping)
 
 
 def learned(ordering, slip=0.0):
@@ -196,7 +203,9 @@ def test_the_sampler_matches_enumeration(ordering):
 
 
 @pytest.mark.parametrize("ordering", ["permutations", pytest.param("arrivals", marks=long)])
-def test_sweeps_preserve_the_joint_distribution_unless_a_bug_is_planted(ordering, planting):
+def test_sweeps_preserve_the_joint_distribution_unless_a_bug_is_planted(
+    ordering, planting, eager_births
+):
     x = np.array([0.9, 0.0, 0.9, 2.0, 1.4])
     preserves_the_joint(learned(ordering), x, 6)
     if planting:

@@ -16,6 +16,9 @@ from dpjax.core.threefry import unrolled
 from dpjax.data.rows import Rows
 from dpjax.distributions import Gamma, LogNormal, Uniform
 from dpjax.inference import Blocked
+from dpjax.moves import StickMoves
+from dpjax.moves.for_weights import probit
+from dpjax.moves.for_weights.probit_regression import Regression, positive_normal
 from dpjax.posterior.diagnostics import ConvergenceWarning
 from dpjax.presets import probit_sticks
 from dpjax.weights import probit_layers as layers
@@ -98,7 +101,7 @@ def test_the_threshold_prior_has_the_beta_density(precision):
 def test_truncated_normals_are_right_in_the_tails(precision):
     means = np.array([-1e4, -40.0, -11.1, -10.9, -3.0, 0.0, 8.0])[:, None]
     uniforms = np.array([1e-7, 0.01, 0.5, 0.9])
-    draws = np.asarray(jax.jit(layers.positive_normal)(uniforms, means), float)
+    draws = np.asarray(jax.jit(positive_normal)(uniforms, means), float)
     log_beyond = special.log_ndtr(means - draws) - special.log_ndtr(means)
     np.testing.assert_allclose(log_beyond, np.log(uniforms) + 0 * means, rtol=1e-3)
 
@@ -108,7 +111,7 @@ def test_a_layer_is_a_linear_regression(float64):
     design, margins = rng.normal(size=(3, 6)), rng.normal(size=(2, 6))
     reached = np.asarray(layers.layer_signs(np.array([0, 2, 1, -1, 0, 1]), 2)) != 0
     assert reached.sum(1).tolist() == [5, 3]
-    fit = jax.jit(layers.Regression.of)(design, margins, reached)
+    fit = jax.jit(Regression.of)(design, margins, reached)
     scores = rng.normal(size=(2, 3))
     np.testing.assert_allclose(fit.scores(fit.mean + fit.deviations(scores)), scores)
     for layer, kept in enumerate(reached):
@@ -180,7 +183,7 @@ def test_without_data_each_place_keeps_its_own_prior():
 
     def chain(key):
         def sweep(state, key):
-            return weights._explore(key, state, jnp.zeros((6, 1)), rows)[0], None
+            return StickMoves()._explored(key, weights, state, jnp.zeros((6, 1)), rows)[0], None
 
         keys = jax.random.split(unrolled(key), 11)
         return jax.lax.scan(sweep, weights.sample_state(keys[0], 6), keys[1:])[0].sticks[:, 0]
@@ -206,11 +209,12 @@ class LostJacobian(ProbitSticks):
 
     slip: Any = 0.0
 
-    def _redraw_sticks(self, key, fit, scores, counts):
-        return super()._redraw_sticks(key, fit, scores, counts + self.slip * (counts > 0))
 
+def test_the_joint_test_passes_and_catches_a_planted_bug(planting, monkeypatch):
+    def slipping(part, key, fit, scores, counts, sound=probit._redraw_sticks):
+        return sound(part, key, fit, scores, counts + part.slip * (counts > 0))
 
-def test_the_joint_test_passes_and_catches_a_planted_bug(planting):
+    monkeypatch.setattr(probit, "_redraw_sticks", slipping)
     x = np.array([[0.0, 0.1], [1.5, -1.0], [0.4, 0.9], [0.4, 0.9], [0.2, 0.0]])
     priors = Gamma(3.0, 3.0), LogNormal(np.zeros(2), 0.5), Uniform(0.0, 1.0), Uniform(0.0, 0.6)
     assert "discount" in preserves_the_joint(LostJacobian(x[:3], *priors, slip=0.0), x, 5)

@@ -10,7 +10,8 @@ from jax.scipy.stats import norm
 
 from dpjax import Mixture, components, distributions, testing, weights
 from dpjax.distributions import Gamma, Uniform
-from dpjax.inference import Blocked, Collapsed, Slice, Variational
+from dpjax.inference import Blocked, Collapsed, Slice, Sweep, Variational
+from dpjax.moves import AtomUpdate, SplitMerge
 
 KEY = jax.random.key(0)
 long = pytest.mark.long
@@ -58,15 +59,6 @@ class KnownVariance(components.Conjugate):
 CUSTOM = components.Custom(
     {"mean": distributions.Normal(0.0, 1.0)}, lambda atom, y: norm.logpdf(y, atom["mean"])
 )
-
-
-class SplitMergeAlone(Collapsed):
-    def _seat(self, key, state, model, rows):
-        return state, jnp.int32(0)
-
-
-class Stuck(SplitMergeAlone):
-    """With no split-merge moves, it never changes the partition."""
 
 
 class EagerUrn(weights.PitmanYor):
@@ -140,7 +132,7 @@ def test_custom_components_match_the_reference_table(kind, name):
 @pytest.mark.parametrize("urn", [weights.PitmanYor(-0.2, 0.4), weights.Normalized(1.0, 0.3, 0.0)])
 def test_split_merge_alone_matches_enumeration(urn):
     model, y = Mixture(urn, KnownVariance()), np.array([-1.0, 0.0, 2.5, 1.0, -0.5])
-    testing.check_enumeration(KEY, model, SplitMergeAlone(8, 1), y, num_sweeps=1000)
+    testing.check_enumeration(KEY, model, Sweep([SplitMerge()], 8), y, num_sweeps=1000)
 
 
 def test_enumeration_catches_a_planted_bug():
@@ -156,7 +148,9 @@ def test_enumeration_catches_a_planted_bug():
 @long
 def test_enumeration_catches_a_chain_that_never_moves():
     with pytest.raises(AssertionError, match="wrong about partition frequencies"):
-        testing.check_enumeration(KEY, Mixture(weights.Dirichlet(), KnownVariance()), Stuck(8), Y)
+        testing.check_enumeration(
+            KEY, Mixture(weights.Dirichlet(), KnownVariance()), Sweep([AtomUpdate()], 8), Y
+        )
 
 
 @long
@@ -220,7 +214,7 @@ def test_sweeps_preserve_the_joint_distribution(kind, every, urn, family):
 def test_split_merge_alone_preserves_the_joint_distribution_in_blocks():
     def check(slip):
         model = Mixture(EagerUrn(0.5, 0.1, slip), components.Normal(0.0, 0.5, 3.0, 2.0))
-        return testing.check_joint(KEY, model, SplitMergeAlone(24, 1), 32, num_sweeps=100)
+        return testing.check_joint(KEY, model, Sweep([SplitMerge()], 24), 32, num_sweeps=100)
 
     check(0.0)
     with pytest.raises(AssertionError, match="clusters"):

@@ -11,10 +11,11 @@ import pytest
 from scipy import special, stats
 
 import dpjax as dp
-from dpjax import components, inference, weights
+from dpjax import components, inference, moves, weights
 from dpjax.core.variates import choose
 from dpjax.data.reading import read_rows
-from dpjax.inference.mixtures import blocked, chains, gibbs, restricted
+from dpjax.inference.mixtures import chains
+from dpjax.moves import birth_death, defaults, restricted, split_merge
 from dpjax.posterior import fit as fits
 from dpjax.posterior import prediction
 from tests.posterior import small
@@ -31,12 +32,12 @@ def crossing_lines(count):
     return random.normal(signs * x, 0.1), x
 
 
-def test_threads_and_renewals_in_float64(float64):
+def test_threads_and_births_in_float64(float64):
     """From 1,000 rows, each chain has a thread and small clusters are renewed."""
     y, x = crossing_lines(1100)
     fit = dp.infer(KEY, LINES, y, x, 2, 60, 40, method=inference.Blocked(16))
     assert chains._run_apart(fit.method, fit.rows)
-    assert fit.method._renewals(LINES, 1100)
+    assert 0 < fit.acceptance["BirthDeath"] < 1
     assert fit.draws.atoms["variance"].dtype == np.float64
     truth = special.logsumexp(stats.norm.logpdf(y, [x, -x], 0.1), axis=0) - np.log(2)
     # In sample, the gain over the truth is about half of the 7 parameters.
@@ -44,15 +45,17 @@ def test_threads_and_renewals_in_float64(float64):
 
 
 def test_which_moves_each_size_gets():
-    method, plain = inference.Blocked(16), LINES.replace(components=components.Normal())
-    assert [bool(method._trades(plain, n)) for n in (999, 1000, 2**21, 2**21 + 1)] == [0, 1, 1, 0]
-    most = blocked._MOST_RENEWING_ROWS
-    assert [bool(method._renewals(LINES, n)) for n in (999, 1000, most, most + 1)] == [0, 1, 1, 0]
+    def leads(kind, model, count, x=None):
+        rows, _ = read_rows(model, np.zeros(count), x, None)
+        return type(defaults.blocked_moves(model, rows, 16)[0]) is kind
+
+    plain, most = LINES.replace(components=components.Normal()), birth_death._MOST_ROWS
+    assert [leads(moves.PairMoves, plain, n) for n in (999, 1000, 2**21, 2**21 + 1)] == [0, 1, 1, 0]
+    births = [leads(moves.BirthDeath, LINES, n, np.zeros(n)) for n in (999, 1000, most, most + 1)]
+    assert births == [0, 1, 1, 0]
     for shape, every in ((200,), 0), ((201,), 4), ((200, 2), 0), ((200, 3), 1), ((201, 3), 4):
         model = plain.replace(components=components.Normal(np.zeros(shape[1:])))
-        assert (
-            gibbs._default_splits(model, read_rows(model, np.ones(shape), None, None)[0]) == every
-        )
+        assert defaults.split_merge_every(model, shape[0]) == every
 
 
 def test_restricted_rounds_agree_whether_or_not_they_hold_every_rows_statistics(monkeypatch):
@@ -61,23 +64,22 @@ def test_restricted_rounds_agree_whether_or_not_they_hold_every_rows_statistics(
     state = state.replace(labels=np.arange(100, dtype="int32") % 3)
 
     def labels():
-        refine = jax.jit(functools.partial(restricted.refine))
-        return refine(KEY, state, LINES.weights, LINES.components, rows).labels
+        refine = jax.jit(functools.partial(moves.RestrictedScans().step))
+        return refine(KEY, state, LINES, rows)[0].labels
 
     held = labels()
-    monkeypatch.setattr(restricted, "_MOST_TALLIES", 0)
+    monkeypatch.setattr(restricted, "_MOST_STATISTICS", 0)
     assert np.any(held != state.labels)
     np.testing.assert_array_equal(labels(), held)
 
 
 def test_beyond_float32s_rows_clusters_split_only_in_warm_up(monkeypatch):
-    class OnlySplits(inference.Collapsed):
-        def _seat(self, key, state, model, rows):
-            return state, np.int32(0)
+    class Afresh(moves.SplitMerge):
+        """A new class, so that the patch is not hidden by compiled code."""
 
-    monkeypatch.setattr(gibbs, "_FLOAT32_ROWS", 7)
+    monkeypatch.setattr(split_merge, "_FLOAT32_ROWS", 7)
     model, y = LINES.replace(components=components.Normal(0.0, 0.01)), np.tile([-9.0, 9.0], 4)
-    method = OnlySplits(8, 1)
+    method = inference.Sweep([Afresh()], 8)
     start = method.init(KEY, model, y).replace(labels=np.zeros(8, "int32"))
 
     def has_split(num_rows, num_warmup):

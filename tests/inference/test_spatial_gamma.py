@@ -14,9 +14,12 @@ from matplotlib.figure import Figure
 from scipy import special
 
 import dpjax as dp
-from dpjax import Mixture, components, testing
+from dpjax import Mixture, components, moves, testing
 from dpjax.distributions import Gamma, LogNormal, Normal, Uniform
-from dpjax.inference import Blocked, Collapsed, Slice
+from dpjax.inference import Blocked, Collapsed, Slice, Sweep
+from dpjax.moves import spatial
+from dpjax.moves.for_weights import spatial_partition
+from dpjax.moves.for_weights.spatial_partition import SpatialPartition
 from dpjax.plot.timeline import cluster_weights
 from dpjax.weights.spatial.layouts import Cover, Lifetimes, Windows
 from dpjax.weights.spatial.process import SpatialGamma
@@ -35,15 +38,24 @@ class Slipping(SpatialGamma):
 
     slip: Any = 0.0
 
-    def _counts(self, labels, x):
-        counts = super()._counts(labels, x)
-        return counts + self.slip * (counts > 0)
+
+@pytest.fixture(autouse=True)
+def slipping(monkeypatch):
+    def wrong(key, part, state, counts, sound=spatial.with_new_latents):
+        return sound(key, part, state, counts + getattr(part, "slip", 0) * (counts > 0))
+
+    for module in spatial, spatial_partition:
+        monkeypatch.setattr(module, "with_new_latents", wrong)
 
 
-class SplitMergeAlone(Collapsed):
-    def _seat(self, key, state, model, rows):
-        weights = model.weights._redraw_latents(key, state.weights, state.labels, rows.x)
-        return state.replace(weights=weights), jax.numpy.int32(0)
+class NewLatents(moves.Move):
+    integrates_out = ("weights",)
+
+    def step(self, key, state, model, data):
+        latents = SpatialPartition.with_new_latents(
+            key, model.weights, state.weights, state.labels, data.x
+        )
+        return state.replace(weights=latents), moves.MoveInfo()
 
 
 def plain_regions(weights, places):
@@ -161,7 +173,7 @@ def test_windows_and_covers_predict_exactly_from_collapsed_chains(weights, place
     [
         (Blocked(32, 0), Lifetimes(TIMES)),
         pytest.param(Collapsed(16), Windows(TIMES), marks=long),
-        pytest.param(SplitMergeAlone(16, 1), Lifetimes(TIMES), marks=long),
+        pytest.param(Sweep([NewLatents(), moves.SplitMerge()], 16), Lifetimes(TIMES), marks=long),
     ],
 )
 def test_partitions_match_quadrature_unless_a_bug_is_planted(method, layout):
@@ -209,9 +221,9 @@ def test_sweeps_preserve_the_joint_distribution_unless_a_bug_is_planted(method, 
 def test_every_index_can_open_a_cluster_however_far_apart_the_tilts():
     weights = SpatialGamma(Cover(np.eye(2)), 0.01)
     state = weights.start(KEY, np.array([8, 9]), np.arange(2.0), 16)
-    seating = weights._seating(state.replace(log_latents=jax.numpy.array([0.0, 200.0])))
+    prior = SpatialPartition(weights, state.replace(log_latents=jax.numpy.array([0.0, 200.0])))
     expected = np.log(0.01) - np.logaddexp(0, [0.0, 200.0])
-    np.testing.assert_allclose(seating.describe(jax.numpy.zeros(2)), expected, rtol=1e-5)
+    np.testing.assert_allclose(prior.describe(jax.numpy.zeros(2)), expected, rtol=1e-5)
 
 
 @long

@@ -10,9 +10,9 @@ import dpjax as dp
 from dpjax import components
 from dpjax.distributions import Gamma
 from dpjax.inference import Blocked
+from dpjax.moves import spatial as spatial_moves
 from dpjax.presets.spatial import spatial_gamma
 from dpjax.weights.spatial import measure as spatial_measure
-from dpjax.weights.spatial import moves as spatial_moves
 from dpjax.weights.spatial.layouts import Cover, Lifetimes, Windows
 from dpjax.weights.spatial.process import SpatialGamma
 
@@ -106,7 +106,7 @@ def test_seating_among_the_living_matches_a_dense_softmax():
     alive[:, 3] = False
     index = jnp.arange(40_000, dtype=jnp.int32) % 4
     seat = jax.jit(
-        lambda key: spatial_moves._seat_among(
+        lambda key: spatial_moves._assign_among(
             key, alive, index, lambda own: jnp.asarray(log_weights)[own, index]
         )
     )

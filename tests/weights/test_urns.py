@@ -1,5 +1,6 @@
 """Pitman-Yor and normalized weights against closed forms and quadrature."""
 
+import functools
 import itertools
 from collections import Counter
 
@@ -9,6 +10,7 @@ import pytest
 from scipy import integrate, special, stats
 
 from dpjax.distributions import Gamma, Uniform
+from dpjax.moves.slices import draw_for_slices
 from dpjax.weights import Dirichlet, Normalized, PitmanYor, with_expected_clusters
 
 DRAWS = 20_000
@@ -164,7 +166,7 @@ def test_normalized_weights_given_a_partition(discount):
 @pytest.mark.long
 def test_jumps_for_slices_are_a_poisson_process(discount):
     sizes, opening = np.pad(SIZES, (0, 32)), 1.5 + 2 * discount
-    draw = jax.vmap(Normalized(1.5, discount)._draw_for_slices, (0, None, None))
+    draw = jax.vmap(functools.partial(draw_for_slices, Normalized(1.5, discount)), (0, None, None))
     log_jumps, log_bound = jax.device_get(jax.jit(draw)(KEYS, sizes, np.log(2.0)))
     assert stats.kstest(np.exp(log_jumps[:, 0]), stats.gamma(3 - discount).cdf).pvalue > 1e-4
     assert np.all((log_jumps[:, 2:] >= log_bound[:, None]) | np.isneginf(log_jumps[:, 2:]))

@@ -14,11 +14,11 @@ from jax import Array
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, as_real, require
 from dpjax.core.variates import choose, log_gamma, open_uniform
+from dpjax.moves.for_weights.spatial_walk import update_hyperparameters
 from dpjax.weights.pitman_yor import PitmanYor
 from dpjax.weights.spatial.layouts import Timeline
 from dpjax.weights.spatial.measure import FRESH_SLOTS
 from dpjax.weights.spatial.process import SpatialGamma
-from dpjax.weights.spatial.settings import update_settings
 
 TopLevel = PitmanYor | SpatialGamma
 
@@ -145,7 +145,7 @@ def read_times(weights: TopLevel, x: Any, num_rows: int, fitted: bool) -> Any:
 def _update_spatial(
     weights: SpatialGamma, key: Array, top: Any, tables: Array
 ) -> tuple[Any, Array]:
-    """`SpatialGamma._redraw_latents` and then `update`, from counts in place of rows."""
+    """The latents and then `SpatialGamma.update`, from counts in place of rows."""
     latent_key, value_key, jump_key, home_key = jax.random.split(key, 4)
     part, spare = weights.given(top.values), tables[:, -1]
     before = part._regions()
@@ -156,7 +156,9 @@ def _update_spatial(
     holds = before.holds(jnp.arange(len(log_terms))[None], spare[None] > 0)[0]
     home = choose(open_uniform(home_key, ()), jnp.where(holds, log_terms, -jnp.inf))
     top = top.replace(log_latents=log_latents, regions=top.regions.at[-1].set(home.clip(0)))
-    values, log_latents, log_sums, regions = update_settings(value_key, weights, top, tables.T)
+    values, log_latents, log_sums, regions, _ = update_hyperparameters(
+        value_key, weights, top, tables.T
+    )
     sizes = tables.sum(0)
     order = jnp.roll(jnp.argsort(-sizes), FRESH_SLOTS)
     top = weights._drawn(jump_key, values, log_latents, log_sums, regions[order], sizes[order])

@@ -11,7 +11,7 @@ from dpjax.core.lanes import when
 from dpjax.core.numerics import real
 from dpjax.core.special import log_rising
 from dpjax.distributions.learnable import Values, constrain, lattice_update, unconstrain
-from dpjax.distributions.walking import walk
+from dpjax.moves.walking import walk
 from dpjax.families.urn import moves, paths
 from dpjax.families.urn.chains import UrnChain
 from dpjax.families.urn.model import PolyaUrn

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from dpjax.components.statistics import posterior_atoms
 from dpjax.core.compiling import tuned_jit
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, Requirement, is_concrete, require, require_size, static
@@ -148,7 +149,7 @@ def _forecast(key: Array, state: ParticleState, model: PolyaUrn, count: int) -> 
         values = jax.tree.map(lambda leaf: leaf[pick], (state.values, state.component_values))
         components, counts = model.components.given(values[1]), state.counts[None, :, pick]
         statistics = jax.vmap(components.unpack_statistics)(state.statistics[:, pick])
-        atoms = components._sample_posteriors(atom_key, statistics)
+        atoms = posterior_atoms(atom_key, components, statistics)
         cells = jax.tree.map(lambda leaf: leaf[None], atoms)
         history = cells, state.time[None], counts, 0 * counts
         return UrnDraws.of(rest_key, model, values[0], values[1], *history)

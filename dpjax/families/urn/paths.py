@@ -8,6 +8,7 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from dpjax.components import Conjugate
+from dpjax.components.statistics import posterior_atoms
 from dpjax.core.lanes import select
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree
@@ -199,7 +200,7 @@ def sample_atoms(key: Array, components: Conjugate, series: Series, path: UrnPat
     flat = jax.vmap(components.unpack_statistics)(ahead.reshape(-1, ahead.shape[-1]))
     statistics, fresh = jax.tree.map(
         lambda leaf: leaf.reshape(*shape, *leaf.shape[1:]),
-        (flat, components._sample_posteriors(birth_key, flat)),
+        (flat, posterior_atoms(birth_key, components, flat)),
     )
 
     def forward(atoms: Any, cell: Any) -> tuple[Any, Any]:

@@ -1,8 +1,8 @@
 """Inference for `Mixture`: three Markov chains that share one sweep, and variational Bayes."""
 
-from dpjax.inference.mixtures import fits
-from dpjax.inference.mixtures.blocked import Blocked, Slice
-from dpjax.inference.mixtures.collapsed import Collapsed
+from dpjax.inference.mixtures.fits import default_sweep
+from dpjax.inference.mixtures.named import Blocked, Collapsed, Slice
+from dpjax.inference.mixtures.sweep import Sweep
 from dpjax.inference.mixtures.variational import Variational
 
-__all__ = ["Blocked", "Collapsed", "Slice", "Variational", "fits"]
+__all__ = ["Blocked", "Collapsed", "Slice", "Sweep", "Variational", "default_sweep"]

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from dpjax.components.statistics import posterior_atoms
 from dpjax.core.compiling import compiling, hasty_jit
 from dpjax.core.numerics import real
 from dpjax.core.progress import progress_bar
@@ -22,8 +23,8 @@ from dpjax.inference.mixtures.variational import (
     as_fitted,
     counted_rows,
     log_expected,
-    stick_counts,
 )
+from dpjax.moves.for_weights.beta_sticks import stick_counts
 from dpjax.posterior.draws import Draws
 from dpjax.weights.base import UrnState
 
@@ -93,7 +94,7 @@ def _draws(
     def draw(key: Array) -> Draws:
         stick_key, atom_key = jax.random.split(key)
         log_weights = log_stick_weights(*split_logs(*log_gamma(stick_key, shapes)))
-        atoms = model.components._sample_posteriors(atom_key, statistics)
+        atoms = posterior_atoms(atom_key, model.components, statistics)
         weights = UrnState(state.values, real(0), log_weights)
         return Draws(sizes, atoms, weights, state.component_values, overflow)
 

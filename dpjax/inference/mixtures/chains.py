@@ -9,19 +9,16 @@ import numpy as np
 from jax import Array
 
 from dpjax.core.status import StatusError
-from dpjax.data.rows import Rows, cluster_sizes
+from dpjax.data.rows import Rows
 from dpjax.inference.driver import Chains, Kernel, Layout, next_capacity
 from dpjax.inference.mixtures import growth
-from dpjax.inference.mixtures.blocked import Blocked
-from dpjax.inference.mixtures.collapsed import Collapsed
-from dpjax.inference.mixtures.gibbs import ChainState, grown, integrates_out
+from dpjax.inference.mixtures.gibbs import grown
 from dpjax.inference.mixtures.method import start
+from dpjax.inference.mixtures.named import MOST_BLOCKED_CAPACITY, Collapsed
 from dpjax.mixture import Mixture
+from dpjax.moves.defaults import collapses
+from dpjax.moves.state import ChainState
 from dpjax.posterior.draws import Draws
-from dpjax.weights import Dependent
-
-MOST_BLOCKED_SLOTS = 512
-"""Beyond this, assigning one row at a time among the occupied components is the cheaper way."""
 
 _MOST_LABELS = 2**24
 
@@ -50,8 +47,8 @@ class MixtureKernel(Kernel):
         return state, info.overflow
 
     def record(self, key: Array, state: ChainState, report: Array) -> tuple[Draws, Array]:
-        sizes, atoms = cluster_sizes(state.labels, state.capacity), state.atoms
-        if isinstance(self.model.weights, Dependent):
+        sizes, atoms = state.sizes, state.atoms
+        if self.model.weights.varies_with_x:
             # Far from the data the last atom has all the weight, which its few rows must not steer.
             fresh = self.model.components.given(state.component_values).sample_atom(key)
             atoms = jax.tree.map(lambda old, new: old.at[-1].set(new), atoms, fresh)
@@ -66,7 +63,7 @@ class MixtureKernel(Kernel):
     def layout(self) -> Layout:
         # A `vmap` uses one core, but shares the cost of small steps.
         size = len(self.data) * self.method.capacity
-        is_large = isinstance(self.method, Blocked) and size >= 2**14
+        is_large = not self.method._is_sequential and size >= 2**14
         return "threads" if is_large and jax.default_backend() == "cpu" else "vmap"
 
     @property
@@ -103,13 +100,14 @@ class MixtureKernel(Kernel):
         return None
 
     def resized(self, capacity: int) -> Self:
-        switch = self.automatic and isinstance(self.method, Blocked) and integrates_out(self.model)
-        if switch and capacity > MOST_BLOCKED_SLOTS:
+        switch = self.automatic and not self.method._is_sequential and collapses(self.model)
+        if switch and capacity > MOST_BLOCKED_CAPACITY:
             return self.replace(method=Collapsed(capacity))
         return self.replace(method=self.method.replace(capacity=capacity))
 
     def grown(self, keys: Array, state: ChainState) -> ChainState:
-        return _grown(keys, state, self.model, self.method.capacity)
+        state = _grown(keys, state, self.model, self.method.capacity)
+        return self.method._counting(state, self.model, self.data)
 
     def padded(self, kept: tuple[Draws, Any], old: Self) -> tuple[Draws, Any]:
         (draws, labels), capacity = kept, self.method.capacity

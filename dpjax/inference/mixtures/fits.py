@@ -9,15 +9,16 @@ from jax import Array
 
 from dpjax.core.pytree import is_concrete, require
 from dpjax.core.status import Status, flag
+from dpjax.core.warning import warn
 from dpjax.data.reading import read_rows
 from dpjax.inference.driver import Chains, extend_chains, run_chains
 from dpjax.inference.fitting import Options, extend_fit, fit_model
 from dpjax.inference.mixtures.approximating import approximate
-from dpjax.inference.mixtures.blocked import Blocked, Slice
-from dpjax.inference.mixtures.chains import MOST_BLOCKED_SLOTS, MixtureKernel
-from dpjax.inference.mixtures.collapsed import Collapsed
-from dpjax.inference.mixtures.gibbs import FEW_ROWS, Gibbs, integrates_out, seats_quickly
+from dpjax.inference.mixtures.chains import MixtureKernel
+from dpjax.inference.mixtures.gibbs import Gibbs
 from dpjax.inference.mixtures.method import Method
+from dpjax.inference.mixtures.named import Blocked, Collapsed, Slice, default_method
+from dpjax.inference.mixtures.sweep import Sweep
 from dpjax.inference.mixtures.variational import Variational
 from dpjax.mixture import Mixture
 from dpjax.posterior.fit import Fit
@@ -29,10 +30,12 @@ _METHODS = {"blocked": Blocked, "collapsed": Collapsed, "slice": Slice, "variati
 def _fit_mixture(model: Mixture, key: Array, y: Any, x: Any, options: Options) -> Fit:
     model, method, progress = model._labelled(y, x), options.method, options.progress
     rows, status = read_rows(model, y, x, options.mask)
-    thin = model.weights._default_thin(len(rows))
-    _, num_warmup, num_draws, _ = sizes = options.sizes(4, 500, 1000, thin)
     require(model.weights.fit_requirements(rows.x))
     chosen = _choose(method, model, len(rows))._prepared(model, len(rows))
+    thin = chosen._thin(model, len(rows))
+    _, num_warmup, num_draws, _ = sizes = options.sizes(4, 500, 1000, thin)
+    if omission := chosen._omission(model):
+        warn(omission)
     model._warn_of_regressed_codes(rows)
     bare = model._for_compiling(rows.x, rows.y)
     if not is_concrete(key, model, rows):
@@ -55,9 +58,8 @@ def _extend_mixture(fit: Fit, num_draws: int, options: Options) -> Fit:
         raise ValueError("extend takes one fit by a Markov chain; vmap it over several")
     bare = fit.model._for_compiling(fit.rows.x, fit.rows.y)
     kernel, kept = MixtureKernel(fit.method, bare, fit.rows, fit.automatic), (fit.draws, fit.labels)
-    chains = Chains(
-        kernel, fit.keys, fit.state, fit.thin, fit.state.sweep[0], (kept,), fit.label_stride
-    )
+    state = fit.method._counting(fit.state, bare, fit.rows)
+    chains = Chains(kernel, fit.keys, state, fit.thin, state.sweep[0], (kept,), fit.label_stride)
     return _finished(fit.model, extend_chains(chains, num_draws, options, fit), fit.status)
 
 
@@ -70,12 +72,33 @@ def _choose(method: str | Method | None, model: Mixture, num_rows: int) -> Metho
                 f"method must be one of {list(_METHODS)}, or from dpjax.inference; got {method!r}"
             )
         return _METHODS[method]()
-    blocked = Blocked()._prepared(model, num_rows)
-    assert blocked.capacity is not None
-    few = num_rows <= FEW_ROWS and seats_quickly(model)
-    if few or (integrates_out(model) and blocked.capacity > MOST_BLOCKED_SLOTS):
-        return Collapsed()
-    return blocked
+    return default_method(model, num_rows)
+
+
+def default_sweep(model: Mixture, y: Any, x: Any = None, *, mask: Any = None) -> Sweep:
+    """The moves that `infer` would make for this model and these rows, to print or to edit.
+
+    Args:
+        y, x, mask: as for `infer`. Their sizes matter, since some moves pay only on many rows.
+
+    Returns:
+        A method for `infer`. Its `moves` are a tuple, from which to make another `Sweep`.
+
+    Example:
+        >>> import numpy as np
+        >>> import dpjax as dp
+        >>> model = dp.Mixture(dp.weights.Dirichlet(), dp.components.Poisson())
+        >>> sweep = dp.inference.default_sweep(model, np.arange(300) % 7)
+        >>> [type(move).__name__ for move in sweep.moves]
+        ['Assignment', 'SplitMerge', 'WeightUpdate', 'AtomUpdate']
+    """
+    if fit_model.dispatch(type(model)) is not _fit_mixture:
+        raise TypeError(
+            f"moves serve a dpjax.Mixture; a {type(model).__name__} has its own methods"
+        )
+    rows, _ = read_rows(model._labelled(y, x), y, x, mask)
+    method = default_method(model, len(rows))._prepared(model, len(rows))
+    return Sweep(method._moves(model._for_compiling(rows.x, rows.y), rows))
 
 
 def _finished(model: Mixture, chains: Chains, status: Array) -> Fit:

@@ -1,183 +1,148 @@
-"""The sweep that every Markov chain here shares. Methods differ only in how they seat rows.
+"""A mixture's Markov chain: some moves, made in turn."""
 
-A sweep seats the rows, perhaps splits or merges a cluster with the atoms and weights integrated
-out, and then draws weights, atoms and learned settings. So every state is a whole posterior draw.
-"""
-
-import math
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from dpjax.components import Conjugate
 from dpjax.core.lanes import when
-from dpjax.core.numerics import epsilon
-from dpjax.core.problems import Option, Problem
-from dpjax.core.pytree import require_size, static
+from dpjax.core.numerics import real
+from dpjax.core.pytree import require, require_size
 from dpjax.core.status import Status, flag
 from dpjax.core.threefry import unrolled
-from dpjax.core.variates import open_uniform
-from dpjax.data.rows import Rows, cluster_sizes
+from dpjax.data.rows import Rows
 from dpjax.inference.mixtures.method import Info, Method
-from dpjax.inference.mixtures.seeding import MOST_SEEDS, seed_labels, seed_values
-from dpjax.inference.mixtures.split_merge import split_or_merge
-from dpjax.mixture import Latent, Mixture
-from dpjax.weights import Urn
-from dpjax.weights.base import Integrable
-
-FEW_ROWS = 200
-"""Up to here, moving one row at a time is quick and crosses between modes unaided."""
-
-_FLOAT32_ROWS = 50_000
-
-
-class ChainState(Latent):
-    """A chain's current draw, with the count of sweeps made and of those that are warm-up."""
-
-    sweep: Array
-    num_warmup: Array
-
-    @classmethod
-    def at(cls, latent: Latent) -> Self:
-        return cls(**vars(latent), sweep=jnp.int32(0), num_warmup=jnp.int32(0))
-
-    @property
-    def capacity(self) -> int:
-        return jax.tree.leaves(self.atoms)[0].shape[self.sweep.ndim]
+from dpjax.inference.mixtures.starting import first_state
+from dpjax.mixture import Mixture
+from dpjax.moves.base import Move, MoveInfo, pooled
+from dpjax.moves.defaults import FEW_ROWS
+from dpjax.moves.missing import with_whole_rows
+from dpjax.moves.seeding import least_capacity
+from dpjax.moves.state import Acceptances, ChainState
 
 
 class Gibbs(Method):
-    """A Markov chain on labels, atoms, weights and learned settings.
+    """A Markov chain on labels, atoms, weights and hyperparameters."""
 
-    Args:
-        split_merge_every: the sweeps between split-merge moves, or 0 for none. The default is 4
-            for conjugate components on over 200 rows; on fewer, 1 if they have over two columns.
-            In float32 the move's acceptance ratio is too coarse beyond 50,000 rows, so there it is
-            made only during `infer`'s warm-up.
-    """
+    def _moves(self, model: Mixture, rows: Rows) -> tuple[Move, ...]:
+        raise NotImplementedError
 
-    split_merge_every: int | None = static(default=None)
+    def _leading_moves(self, model: Mixture) -> tuple[Move, ...]:
+        """Those that decide what the chain needs, whatever the rows."""
+        raise NotImplementedError
 
-    def __post_init__(self) -> None:
-        if self.split_merge_every is not None:
-            require_size("split_merge_every", self.split_merge_every, low=0)
-        super().__post_init__()
+    @property
+    def _is_sequential(self) -> bool:
+        """Whether a sweep takes the rows one at a time."""
+        raise NotImplementedError
 
     def _require_support(self, model: Mixture) -> None:
         super()._require_support(model)
-        if self.split_merge_every and not splits(model):
-            raise ValueError(
-                "split-merge moves need urn weights and conjugate components; "
-                "SpatialGamma weights serve too"
-            )
+        for move in self._leading_moves(model):
+            require(move.requirements_on(model))
 
     def _prepared(self, model: Mixture, num_rows: int) -> Self:
         method = super()._prepared(model, num_rows)
         if self.capacity is not None:
-            require_size("capacity", self.capacity, low=model.weights._fewest_slots())
+            require_size("capacity", self.capacity, low=least_capacity(model.weights))
         return method
 
-    def _integrable(self, model: Mixture) -> Integrable:
-        if not isinstance(model.weights, Integrable):
-            raise ValueError(
-                Problem(
-                    f"{type(self).__name__} needs urn weights or SpatialGamma",
-                    "use ",
-                    Option("method", "blocked"),
-                )
-            )
-        return model.weights
+    def _slots_wanted(self, model: Mixture, num_rows: int) -> int:
+        return max(move.capacity(model, num_rows) for move in self._leading_moves(model))
 
-    def _seat(
-        self, key: Array, state: ChainState, model: Mixture, rows: Rows
-    ) -> tuple[ChainState, Array]:
-        """The state with new labels, and the step's `overflow`."""
-        raise NotImplementedError
+    def _tolerance(self, model: Mixture, num_rows: int) -> float:
+        return max(move.tolerance(model, num_rows) for move in self._leading_moves(model))
+
+    def _thin(self, model: Mixture, num_rows: int) -> int:
+        return max(move.thin(model, num_rows) for move in self._leading_moves(model))
 
     def _start(self, key: Array, model: Mixture, rows: Rows) -> ChainState:
-        """Labels from seeds, and atoms that mean nothing until they are first updated."""
         assert self.capacity is not None
-        values = model.components.central_values()
-        atom = jax.eval_shape(model.components.given(values).sample_atom, key)
-        atoms = jax.tree.map(lambda leaf: jnp.zeros((self.capacity, *leaf.shape), leaf.dtype), atom)
-        labels = seed_labels(open_uniform(key, (min(self.capacity // 2, MOST_SEEDS),)), rows)
-        values, labels = seed_values(
-            jax.random.fold_in(key, 2), model.components, values, rows, labels
-        )
-        labels = model.weights._first_labels(labels, rows.x, self.capacity)
-        weights = model.weights.start(jax.random.fold_in(key, 1), labels, rows.x, self.capacity)
-        return ChainState.at(Latent(labels, atoms, weights, values, jnp.int32(0)))
+        state = first_state(key, self._moves(model, rows)[0], model, rows, self.capacity)
+        return self._counting(state, model, rows)
+
+    def _counting(self, state: ChainState, model: Mixture, rows: Rows) -> ChainState:
+        """Chains' state, ready to count these moves' proposals; afresh, if it counted others."""
+        names = _names(self._moves(model, rows))
+        if state._acceptances is not None and state._acceptances.names == names:
+            return state
+        counts = jnp.zeros((*state.sweep.shape, len(names), 2), float)
+        return state.replace(_acceptances=Acceptances(counts, names))
 
     def _step(self, key: Array, state: ChainState, model: Mixture, rows: Rows) -> tuple[Any, Info]:
-        seat_key, split_key, refresh_key = jax.random.split(unrolled(key), 3)
-        state, rows = completed(jax.random.fold_in(unrolled(key), 3), state, model, rows)
-        state, overflow = self._seat(seat_key, state, model, rows)
-        every = self.split_merge_every
-        if every := _default_splits(model, rows) if every is None else every:
-            due = state.sweep % every == 0
-            if epsilon() > 1e-10:
-                due &= (rows.count <= _FLOAT32_ROWS) | (state.sweep < state.num_warmup)
-            state = when(due, lambda old: split_or_merge(split_key, old, model, rows), state)
-        state = refresh(refresh_key, state, model, rows)
-        finite = jnp.all(
-            jnp.array([~jnp.isnan(leaf).any() for leaf in jax.tree.leaves(state.atoms)])
-        )
-        state = state.replace(
-            sweep=state.sweep + 1, status=state.status | flag(~finite, Status.NUMERICAL)
-        )
-        return state, Info(
-            jnp.sum(cluster_sizes(state.labels, state.capacity) > 0), overflow.astype(jnp.int32)
-        )
+        moves = self._moves(model, rows)
+        fill_key, *keys = jax.random.split(unrolled(key), 1 + len(moves))
+        state, rows = with_whole_rows(fill_key, state, model, rows)
+        is_gradual, reports = any(move.gradual for move in moves), []
+        share = _share_admitted(state, len(rows)) if is_gradual else 1.0
+        for key, move in zip(keys, moves, strict=True):
+            data = rows
+            if is_gradual:
+                # A row joins the chain when it is first assigned.
+                admitted = rows.mask & (_scatter(len(rows)) <= share)
+                data = rows.replace(mask=state.labels >= 0 if "labels" in move.reads else admitted)
+            state, report = _made(move, key, state, model, data)
+            reports.append(report)
+
+        counts, overflows = jnp.split(jnp.stack(reports), [2], axis=1)
+        if (old := state._acceptances) is not None and old.names == _names(moves):
+            counts = old.counts + jnp.where(state.sweep < state.num_warmup, 0, counts)
+            state = state.replace(_acceptances=old.replace(counts=counts))
+        is_nan = jnp.array([jnp.isnan(leaf).any() for leaf in jax.tree.leaves(state.atoms)]).any()
+        status = state.status | flag(is_nan, Status.NUMERICAL)
+        overflow = jnp.where(share < 1, 0, overflows.max()).astype(jnp.int32)
+        info = Info(jnp.sum(state.sizes > 0), overflow)
+        return state.replace(sweep=state.sweep + 1, status=status), info
 
 
-def _default_splits(model: Mixture, rows: Rows) -> int:
-    """The sweeps between split-merge moves, or 0."""
-    if not splits(model):
-        return 0
-    if len(rows) > FEW_ROWS or not integrates_out(model):
-        return 4
-    # In many columns a lone row cannot start a cluster, however few the rows are.
-    if math.prod(model.components.row_shape or ()) > 2:
-        return 1
-    return 0 if seats_quickly(model) else 4
+def _made(
+    move: Move, key: Array, state: ChainState, model: Mixture, data: Rows
+) -> tuple[ChainState, Array]:
+    """The state after a move, if it is due, and its `MoveInfo` as a vector."""
+
+    def step(old: tuple[ChainState, Array]) -> tuple[ChainState, Array]:
+        result = move.step(key, old[0], model, data)
+        _require_result(move, old[0], result)
+        return result[0], jnp.stack([real(each) for each in pooled(result[1])])
+
+    nothing = state, jnp.zeros(len(MoveInfo._fields), float)
+    return step(nothing) if move.every == 1 else when(state.sweep % move.every == 0, step, nothing)
 
 
-def integrates_out(model: Mixture) -> bool:
-    return isinstance(model.weights, Urn) and isinstance(model.components, Conjugate)
-
-
-def splits(model: Mixture) -> bool:
-    """Whether the partition's posterior is known well enough for split-merge moves."""
-    return isinstance(model.weights, Integrable) and isinstance(model.components, Conjugate)
-
-
-def seats_quickly(model: Any) -> bool:
-    """Whether moving one row at a time is both possible and cheap."""
-    return integrates_out(model) and model.components.quick_posterior
-
-
-def completed(key: Array, state: ChainState, model: Mixture, rows: Rows) -> tuple[ChainState, Rows]:
-    """With draws for the missing entries, if the components need whole rows."""
-    values = state.component_values
-    atoms, rows = model.components._completed(key, values, state.atoms, rows, state.labels)
-    return state.replace(atoms=atoms), rows
-
-
-def refresh(key: Array, state: ChainState, model: Mixture, rows: Rows) -> ChainState:
-    """Update everything but the partition."""
-    weight_key, atom_key = jax.random.split(key)
-    sizes = cluster_sizes(state.labels, state.capacity)
-    weights, order = model.weights.update(weight_key, state.weights, state.labels, sizes, rows.x)
-    places = jnp.zeros_like(order).at[order].set(jnp.arange(len(order), dtype=order.dtype))
-    labels, sizes = jnp.where(rows.mask, places[state.labels], -1), sizes[order]
-
-    atoms = jax.tree.map(lambda leaf: leaf[order], state.atoms)
-    values, atoms = model.components._update_all(
-        atom_key, state.component_values, atoms, rows, labels, sizes
+def _require_result(move: Move, old: ChainState, result: Any) -> None:
+    name = f"{type(move).__name__}.step"
+    if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[1], MoveInfo):
+        raise TypeError(f"{name} must return the state and a moves.MoveInfo(accepted, proposed)")
+    before, after = (
+        {jax.tree_util.keystr(path): leaf.shape for path, leaf in jax.tree.leaves_with_path(each)}
+        for each in (old, result[0])
     )
-    return state.replace(labels=labels, atoms=atoms, weights=weights, component_values=values)
+    if changed := sorted(before.items() ^ after.items()):
+        place = changed[0][0]
+        raise TypeError(
+            f"{name} must keep the state's shapes, but state{place} went from "
+            f"{before.get(place)} to {after.get(place)}"
+        )
+
+
+def _names(moves: tuple[Move, ...]) -> tuple[str, ...]:
+    """Their classes' names, numbered from the second of a kind."""
+    kinds = [type(move).__name__ for move in moves]
+    ranks = [kinds[: place + 1].count(kind) for place, kind in enumerate(kinds)]
+    return tuple(kind + f" {rank}" * (rank > 1) for kind, rank in zip(kinds, ranks, strict=True))
+
+
+def _share_admitted(state: ChainState, num_rows: int) -> Array:
+    """The share of the rows that a sweep sees. It rises to 1 over the first half of warm-up."""
+    remaining = 1 - (2 * state.sweep + 1) / jnp.maximum(state.num_warmup, 1)
+    return min(FEW_ROWS / num_rows, 1.0) ** jnp.maximum(remaining, 0)
+
+
+def _scatter(count: int) -> np.ndarray:
+    """Numbers in [0, 1) that spread evenly over any run of rows."""
+    return np.arange(count) * (5**0.5 - 1) / 2 % 1
 
 
 @jax.jit(static_argnums=3)

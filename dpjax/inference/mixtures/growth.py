@@ -1,5 +1,8 @@
 """How far a mixture's slots may grow, and what to say when they grow far."""
 
+import functools
+from typing import Any
+
 import jax
 import numpy as np
 
@@ -20,10 +23,12 @@ def most_slots(
     """The bound on slots that ran out in `draws`, and what sets it, for chains of `num_draws`."""
     num_chains, _, capacity = draws.sizes.shape
     count, clusters = len(rows), _most_clusters(draws)
-    # At equilibrium this bounds how often rows choose the last slot, or their slices reach it.
-    reach = np.exp(np.max(model.weights._log_unassigned(draws.weights)), dtype=float) * count**2
     has_spare = capacity > min(count + 8, 2 * clusters + 256)
-    if has_spare and reach < 1e-6:
+    # At equilibrium this bounds how often rows choose the last component, or their slices reach it.
+    if (
+        has_spare
+        and float(_most_unassigned(model.weights, draws.weights, rows.x)) * count**2 < 1e-6
+    ):
         return capacity, (
             f"only {clusters:,} hold rows, so more would not help; some rows fit no cluster, and "
             f"take any slot at random. {TOO_SHARP}"
@@ -54,6 +59,17 @@ def doubt(rows: Rows, draws: Draws, capacity: int) -> str:
         f"{count:,} rows have formed {clusters:,} clusters, and the slots have grown to "
         f"{capacity:,}. If you expect so many, pass a method with a larger capacity. {TOO_SHARP}"
     )
+
+
+@jax.jit
+def _most_unassigned(weights: Any, states: Any, x: Any) -> jax.Array:
+    """Over all the rows, and states with the leading axes [chains, draws]."""
+
+    def most(state: Any) -> jax.Array:
+        at = functools.partial(weights.unassigned_mass, state)
+        return at(None) if x is None else jax.vmap(at)(x).max()
+
+    return jax.lax.map(lambda chain: jax.lax.map(most, chain), states).max()
 
 
 def _most_clusters(draws: Draws) -> int:

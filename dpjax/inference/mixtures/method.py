@@ -5,8 +5,6 @@ from typing import Any, NamedTuple, Self
 import jax
 from jax import Array
 
-from dpjax.components import Conjugate
-from dpjax.core.problems import Option, Problem
 from dpjax.core.pytree import Pytree, require, require_size, static
 from dpjax.core.status import flag_invalid, flag_unmet
 from dpjax.core.threefry import unrolled
@@ -73,20 +71,16 @@ class Method(Pytree):
         """The mean `overflow` of a step above which the capacity counts as binding."""
         return 0.0
 
+    def _thin(self, model: Mixture, num_rows: int) -> int:
+        return 1
+
+    def _omission(self, model: Mixture) -> str:
+        """A warning for `infer`, if some of the posterior would never be explored."""
+        return ""
+
     def _require_support(self, model: Mixture) -> None:
         if not isinstance(model, Mixture):
             raise TypeError(f"the model must be a dpjax.Mixture; got {type(model).__name__}")
-
-    def _require_conjugate(self, model: Mixture) -> None:
-        if not isinstance(model.components, Conjugate):
-            raise ValueError(
-                Problem(
-                    f"{type(self).__name__} integrates the atoms out, which "
-                    f"{type(model.components).__name__} components do not allow",
-                    "use ",
-                    Option("method", "blocked"),
-                )
-            )
 
     def _slots_wanted(self, model: Mixture, num_rows: int) -> int:
         raise NotImplementedError

@@ -7,19 +7,23 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy import special
 
+from dpjax.components.columns import unwrapped
 from dpjax.core.lanes import when
 from dpjax.core.numerics import real
 from dpjax.core.problems import Option, Problem
-from dpjax.core.pytree import Pytree, require_size, static
+from dpjax.core.pytree import Pytree, require, require_size, static
 from dpjax.core.special import log_rising
 from dpjax.core.status import Status, flag
 from dpjax.core.variates import open_uniform
 from dpjax.data.rows import Rows
 from dpjax.distributions.learnable import Values
 from dpjax.inference.mixtures.method import Info, Method
-from dpjax.inference.mixtures.seeding import seed_labels
 from dpjax.mixture import Mixture
-from dpjax.weights import PitmanYor
+from dpjax.moves.base import needs_conjugate
+from dpjax.moves.base_measure import served_by_statistics, update_from_statistics
+from dpjax.moves.for_weights.beta_sticks import stick_counts
+from dpjax.moves.seeding import seed_labels
+from dpjax.weights import BetaSticks
 
 _MERGE_EVERY = 3
 
@@ -47,7 +51,7 @@ class VariationalState(Pytree):
 
 
 class Variational(Method):
-    """Fit Dirichlet or Pitman-Yor weights and conjugate components to large data.
+    """Fit conjugate components to large data, under Dirichlet, Pitman-Yor or other Beta sticks.
 
     It first finds the clusters on one batch, starting from `capacity` seeds and merging any pair
     that raises the bound. Natural-gradient steps on fresh batches then refine them. A cluster too
@@ -71,17 +75,17 @@ class Variational(Method):
 
     def _require_support(self, model: Mixture) -> None:
         super()._require_support(model)
-        self._require_conjugate(model)
-        if not isinstance(model.weights, PitmanYor):
+        require([needs_conjugate(self, model)])
+        if not isinstance(model.weights, BetaSticks):
             raise ValueError(
                 Problem(
-                    "Variational needs Dirichlet or PitmanYor weights",
+                    "Variational needs Dirichlet, PitmanYor or BetaSticks weights",
                     "use ",
                     Option("method", "blocked"),
                 )
             )
-        components: Any = model.components
-        if others := components.priors.keys() - components._learned_from_statistics:
+        components, _ = unwrapped(model.components)
+        if others := components.priors.keys() - served_by_statistics(components):
             raise ValueError(
                 Problem(
                     f"Variational cannot learn the components' {min(others)}",
@@ -138,7 +142,8 @@ class Variational(Method):
             state.values,
         )
         if state.component_values:
-            own, statistics = components._update_hyperparameters(
+            own, statistics, _ = update_from_statistics(
+                components,
                 jax.random.fold_in(key, 1),
                 state.component_values,
                 jax.vmap(model.components.unpack_statistics)(totals),
@@ -184,11 +189,6 @@ def _sorted(totals: Array) -> Array:
 def _log_marginals(model: Any, totals: Array) -> Array:
     components = model.components
     return jax.vmap(components.log_marginal)(jax.vmap(components.unpack_statistics)(totals))
-
-
-def stick_counts(sizes: Array) -> tuple[Array, Array]:
-    """For each stick [K - 1], the rows that it takes and those that pass it by."""
-    return sizes[:-1], jnp.cumsum(sizes[::-1])[::-1][1:]
 
 
 def _log_sticks(urn: Any, sizes: Array) -> Array:

@@ -1,27 +1,23 @@
 """Groups that share their clusters: what the hierarchical processes have in common."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jax.scipy.special import gammaln
+from jax import Array
 
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, Requirement, is_concrete, require_size, static
-from dpjax.core.special import log_rising
-from dpjax.data.rows import cluster_sizes
 from dpjax.distributions.learnable import Values
-from dpjax.weights.base import Restrictable, UrnState
 from dpjax.weights.dependent import Dependent
 from dpjax.weights.pitman_yor import PitmanYor
 
 MOST_GROUPS = 2**13
 
-_UNPACKED_GROUPS, _REDRAWN_GROUPS, _MOST_PASSES = 256, 32, 8
+_UNPACKED_GROUPS = 256
 _STEPS_A_NAT, _NO_WEIGHT = 2**10, 2**16 - 1
 
 
@@ -41,7 +37,7 @@ class HierarchyState(Pytree):
     log_strengths: Array | None
 
 
-class Hierarchical(Dependent, Restrictable):
+class Hierarchical(Dependent):
     """Top weights that all groups share, and each group's own weights scattered around them.
 
     A group's rows sit at tables, and each table draws its cluster from the top weights. Given how
@@ -98,7 +94,7 @@ class Hierarchical(Dependent, Restrictable):
 
     def log_weights(self, state: HierarchyState, x: Any) -> Array:
         group = self._group(x)
-        own = _unpacked(jnp.asarray(state.groups)[jnp.minimum(group, self.num_groups - 1)])
+        own = unpacked(jnp.asarray(state.groups)[jnp.minimum(group, self.num_groups - 1)])
         return jnp.where(group < self.num_groups, own, state.log_top)
 
     def sample_state(self, key: Array, capacity: int) -> HierarchyState:
@@ -107,74 +103,6 @@ class Hierarchical(Dependent, Restrictable):
         nobody = jnp.zeros((self.num_groups, capacity), jnp.int32)
         log_strengths = self.given(values)._draw_strengths(strength_key, nobody)
         return self._draw(group_key, values, log_top, log_strengths, nobody, nobody)
-
-    def start(self, key: Array, labels: Array, x: Any, capacity: int) -> HierarchyState:
-        """Every group begins at the rows' overall shares, so that none starts out on its own."""
-        sizes = cluster_sizes(labels, capacity) + 1 / capacity
-        log_top = jnp.log(real(sizes / sizes.sum()))
-        groups = _packed(jnp.broadcast_to(log_top, (self.num_groups, capacity)))
-        return HierarchyState(self.central_values(), log_top, groups, None)
-
-    def update(
-        self, key: Array, state: HierarchyState, labels: Array, sizes: Array, x: Any
-    ) -> tuple[HierarchyState, Array]:
-        """Tables, settings and top weights with the groups' weights summed out; then those."""
-        counts = self._counts(labels, jax.vmap(self._group)(x), len(sizes))
-        # A row in no known group is a group, and so a table, by itself.
-        strays, urn = sizes - counts.sum(0), self._top()
-
-        def one_pass(index: Array, carry: Any) -> Any:
-            (values, log_top, log_strengths, _), order = carry
-            keys, part = jax.random.split(jax.random.fold_in(key, index), 4), self.given(values)
-            seated, log_priors = counts[:, order], part._log_priors(log_top, log_strengths)
-            tables = part._draw_tables(keys[0], log_priors, seated, len(labels))
-            top = UrnState({name: values[f"top_{name}"] for name in urn.priors}, real(0), log_top)
-            top, moves = urn.update(keys[1], top, labels, tables.sum(0) + strays[order], None)
-            shared = {f"top_{name}": value for name, value in top.values.items()}
-            own = {name: value for name, value in values.items() if name not in shared}
-            own = self.given(shared)._update_settings(keys[2], own, seated, tables, len(labels))
-            log_strengths = self.given(own)._draw_strengths(keys[3], tables)
-            # Moves that pick slots by their place must learn from it nothing but the top weights.
-            ranked = _descending(top.log_weights)
-            drawn = own | shared, top.log_weights[ranked], log_strengths, tables[:, moves[ranked]]
-            return drawn, order[moves[ranked]]
-
-        # Tables and settings hold each other back, and for few groups a pass costs little.
-        passes = min(2 + 4 * len(labels) // counts.size, _MOST_PASSES)
-        start = state.values, state.log_top, state.log_strengths, counts
-        drawn, order = lax.fori_loop(
-            0, passes, one_pass, (start, jnp.arange(len(sizes), dtype="i4"))
-        )
-        values, log_top, log_strengths, tables = drawn
-        group_key = jax.random.fold_in(key, passes)
-        return self._draw(
-            group_key, values, log_top, log_strengths, tables, counts[:, order]
-        ), order
-
-    def _restricted(
-        self, key: Array, state: HierarchyState, slots: Array, labels: Array, x: Any
-    ) -> Callable[[Array, Array], tuple[HierarchyState, Array]]:
-        """Only the groups with the most rows here are redrawn; a small one has no far way to walk.
-
-        The state is left as it is, since `update` does not read the groups' weights.
-        """
-        groups, count = jax.vmap(self._group)(x), min(self.num_groups, _REDRAWN_GROUPS)
-        among = jnp.where((labels == slots[:, None]).any(0), groups, -1)
-        largest = lax.top_k(cluster_sizes(among, self.num_groups), count)[1]
-        ranks = jnp.full(self.num_groups + 1, -1).at[largest].set(jnp.arange(count))[groups]
-        held = jnp.vstack([_unpacked(state.groups), state.log_top])[:, slots].T[:, groups]
-        part = self.given(state.values)
-        log_priors = part._log_priors(state.log_top, state.log_strengths)[largest][:, slots].T
-
-        def redraw(key: Array, places: Array) -> tuple[HierarchyState, Array]:
-            table_key, mass_key = jax.random.split(key)
-            cells = jnp.where((places < 0) | (ranks < 0), -1, places * count + ranks)
-            counts = cluster_sizes(cells, log_priors.size).reshape(log_priors.shape)
-            tables = part._draw_tables(table_key, log_priors, counts, len(places))
-            log_masses = part._draw_masses(mass_key, log_priors, counts, tables)
-            return state, jnp.where(ranks < 0, held, log_masses[:, ranks])
-
-        return redraw
 
     def grown(self, state: HierarchyState, capacity: int) -> HierarchyState:
         def widened(logs: Array) -> Array:
@@ -195,26 +123,12 @@ class Hierarchical(Dependent, Restrictable):
     def tolerated_overflow(self, num_rows: int) -> float:
         return 0.25
 
-    def _log_unassigned(self, state: HierarchyState) -> Array:
-        """The top weight, which is the mean of a group's."""
-        return state.log_top[..., -1]
-
     def _top(self) -> PitmanYor:
         """The urn of tables."""
         raise NotImplementedError
 
     def _within(self) -> PitmanYor:
         """The urn that seats one group's rows at tables."""
-        raise NotImplementedError
-
-    def _draw_tables(self, key: Array, log_priors: Array, counts: Array, most: int) -> Array:
-        """For a matrix of cells, each a group's slot, with at most `most` rows in all."""
-        raise NotImplementedError
-
-    def _update_settings(
-        self, key: Array, values: Values, counts: Array, tables: Array, most: int
-    ) -> Values:
-        """The groups' settings given the tables, where the top's are numbers."""
         raise NotImplementedError
 
     def _draw_masses(self, key: Array, log_priors: Array, counts: Array, tables: Array) -> Array:
@@ -242,13 +156,13 @@ class Hierarchical(Dependent, Restrictable):
     ) -> HierarchyState:
         part = self.given(values)
         masses = part._draw_masses(key, part._log_priors(log_top, log_strengths), counts, tables)
-        return HierarchyState(values, log_top, _packed(jax.nn.log_softmax(masses)), log_strengths)
+        return HierarchyState(values, log_top, packed(jax.nn.log_softmax(masses)), log_strengths)
 
     def _sample_top(self, key: Array, capacity: int) -> tuple[Values, Array]:
         value_key, stick_key = jax.random.split(key)
         values = self.draw_values(value_key)
         log_top = self.given(values)._top().sample_log_weights(stick_key, capacity)
-        return values, log_top[_descending(log_top)]
+        return values, log_top[descending(log_top)]
 
     def _group(self, x: Array) -> Array:
         """One row's group, or `num_groups` for a new one."""
@@ -256,41 +170,19 @@ class Hierarchical(Dependent, Restrictable):
         known = (code >= 0) & (code < self.num_groups) & (code == jnp.floor(code))
         return jnp.where(known, code, self.num_groups).astype(jnp.int32)
 
-    def _counts(self, labels: Array, groups: Array, capacity: int) -> Array:
-        """The rows [G, K] that each known group has in each slot."""
-        cells = jnp.where(labels < 0, -1, groups * capacity + labels)
-        return cluster_sizes(cells, self.num_groups * capacity).reshape(-1, capacity)
 
-
-def distinct(counts: Array, most: int) -> tuple[Array, Array]:
-    """The values among `counts` [G], which add up to at most `most`, and how often each occurs.
-
-    Thousands of groups have few distinct sizes, so a likelihood need not visit them all.
-    """
-    size = min(len(counts), math.isqrt(2 * most) + 1)
-    values, times = jnp.unique(counts, return_counts=True, size=size, fill_value=0)
-    return real(jnp.maximum(values, 1)), real(times)
-
-
-def log_arrivals(concentration: Array, sizes: Array, times: Array) -> Array:
-    """Over groups, the sum of log((a + 1) ... (a + size - 1) / (size - 1)!) at concentration a."""
-    # As in `PitmanYor`: rising from the larger end keeps float32's digits.
-    small, large = jnp.minimum(sizes, concentration + 1), jnp.maximum(sizes, concentration + 1)
-    return jnp.sum(times * (log_rising(large, small - 1) - gammaln(small)))
-
-
-def _descending(log_top: Array) -> Array:
+def descending(log_top: Array) -> Array:
     return jnp.append(jnp.argsort(-log_top[:-1]), len(log_top) - 1).astype(jnp.int32)
 
 
-def _packed(log_weights: Array) -> Array:
+def packed(log_weights: Array) -> Array:
     """Many groups' weights [G, K] are most of a fit's memory, so they are rounded to 0.05%."""
     if len(log_weights) <= _UNPACKED_GROUPS:
         return log_weights
     return jnp.minimum(jnp.round(-_STEPS_A_NAT * log_weights), _NO_WEIGHT).astype(jnp.uint16)
 
 
-def _unpacked(stored: Array) -> Array:
+def unpacked(stored: Array) -> Array:
     if stored.dtype != jnp.uint16:
         return stored
     return jax.nn.log_softmax(

@@ -5,10 +5,9 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from dpjax.core.tables import draw_tables
 from dpjax.core.variates import log_gamma
-from dpjax.distributions.learnable import POSITIVE, Values
-from dpjax.weights.hierarchical.base import Hierarchical, distinct, log_arrivals
+from dpjax.distributions.learnable import POSITIVE
+from dpjax.weights.hierarchical.base import Hierarchical
 from dpjax.weights.pitman_yor import Dirichlet, PitmanYor
 
 
@@ -25,19 +24,6 @@ class HierarchicalDirichlet(Hierarchical):
 
     def _within(self) -> PitmanYor:
         return Dirichlet().replace(concentration=self.concentration)
-
-    def _draw_tables(self, key: Array, log_priors: Array, counts: Array, most: int) -> Array:
-        return draw_tables(key, counts, jnp.exp(log_priors), most)
-
-    def _update_settings(
-        self, key: Array, values: Values, counts: Array, tables: Array, most: int
-    ) -> Values:
-        sizes, extra = distinct(counts.sum(1), most), tables.sum() - counts.any(1).sum()
-
-        def log_likelihood(part: HierarchicalDirichlet) -> Array:
-            return extra * jnp.log(part.concentration) - log_arrivals(part.concentration, *sizes)
-
-        return self.update_values(key, values, log_likelihood)
 
     def _draw_masses(self, key: Array, log_priors: Array, counts: Array, tables: Array) -> Array:
         return log_gamma(key, jnp.exp(log_priors) + counts)

@@ -15,15 +15,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from dpjax.core.discounted_tables import draw_discounted_tables, log_seatings
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement
-from dpjax.core.special import log_rising
 from dpjax.core.tilted_stable import LEAST_INDEX, log_tilted_stable
 from dpjax.core.variates import choose, log_gamma, open_uniform
 from dpjax.distributions.learnable import Values
-from dpjax.distributions.walking import walk
-from dpjax.weights.hierarchical.base import Hierarchical, HierarchyState, distinct, log_arrivals
+from dpjax.weights.hierarchical.base import Hierarchical, HierarchyState
 from dpjax.weights.pitman_yor import PitmanYor
 
 
@@ -49,12 +46,6 @@ class HierarchicalPitmanYor(Hierarchical):
         yield from self._within().requirements()
         for met, _ in self._top().requirements():
             yield met, "top_concentration must be above -top_discount"
-
-    def start(self, key: Array, labels: Array, x: Any, capacity: int) -> HierarchyState:
-        state = super().start(key, labels, x, capacity)
-        part = self.given(state.values)
-        strength = real(part.concentration + part.discount)
-        return state.replace(log_strengths=jnp.full(self.num_groups, jnp.log(strength)))
 
     def simulate(self, key: Array, num_rows: int, x: Any, capacity: int) -> tuple[Array, Any]:
         """By the restaurant franchise, since a group's strength depends on its tables."""
@@ -86,39 +77,6 @@ class HierarchicalPitmanYor(Hierarchical):
     def _within(self) -> PitmanYor:
         return PitmanYor().replace(concentration=self.concentration, discount=self.discount)
 
-    def _draw_tables(self, key: Array, log_priors: Array, counts: Array, most: int) -> Array:
-        cells, sizes = _crowded(counts, most)
-        weights = jnp.exp(log_priors[cells])
-        tables = draw_discounted_tables(key, sizes, weights, real(self.discount), most)
-        return jnp.minimum(counts, 1).at[cells].set(tables, mode="drop")
-
-    def _update_settings(
-        self, key: Array, values: Values, counts: Array, tables: Array, most: int
-    ) -> Values:
-        walk_key, lattice_key = jax.random.split(key)
-        rows, (opened, times) = distinct(counts.sum(1), most), distinct(tables.sum(1), most)
-        cells, sizes = _crowded(counts, most)
-        crowded_tables = tables.at[cells].get(mode="fill", fill_value=0)
-
-        def log_openings(part: HierarchicalPitmanYor) -> Array:
-            step = jnp.maximum(part.discount, LEAST_INDEX)
-            each = log_rising(part.concentration / step + 1, opened - 1)
-            each += (opened - 1) * jnp.log(step)
-            return jnp.sum(times * each) - log_arrivals(part.concentration, *rows)
-
-        def evaluate(discount: Values) -> tuple[Array, None]:
-            part = self.given(values | discount)
-            seatings = log_seatings(sizes, crowded_tables, part.discount, most)
-            return log_openings(part) + seatings.sum(), None
-
-        # Every discount tried needs its own Stirling numbers, so it gets a walk, not a lattice.
-        discount: Values = {}
-        if "discount" in values:
-            prior = {"discount": self.priors["discount"]}
-            discount = walk(walk_key, prior, values, evaluate, (), 0.2, least_steps=3)[0]
-        rest = {name: value for name, value in values.items() if name != "discount"}
-        return discount | self.given(discount).update_values(lattice_key, rest, log_openings)
-
     def _draw_masses(self, key: Array, log_priors: Array, counts: Array, tables: Array) -> Array:
         old_key, new_key = jax.random.split(key)
         old = log_gamma(old_key, counts - self.discount * tables)
@@ -145,10 +103,3 @@ class HierarchicalPitmanYor(Hierarchical):
         return super()._draw(
             mass_key, values, log_top, log_strengths, tables + extra, counts + extra
         )
-
-
-def _crowded(counts: Array, most: int) -> tuple[tuple[Array, ...], Array]:
-    """The cells of `counts` [G, K] that could have several tables, and their counts; then zeros."""
-    size = min(counts.size, most // 2 + 1)
-    cells = jnp.nonzero(counts > 1, size=size, fill_value=counts.shape)
-    return cells, counts.at[cells].get(mode="fill", fill_value=0)

@@ -11,10 +11,10 @@ from jax.typing import ArrayLike
 
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, static
+from dpjax.core.sticks import draw_sticks
 from dpjax.core.variates import open_uniform
 from dpjax.distributions.base import Distribution
 from dpjax.distributions.families import Family
-from dpjax.weights.dependent import draw_sticks
 
 
 class BetaOdds(Family):

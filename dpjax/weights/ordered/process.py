@@ -1,7 +1,7 @@
 """The order-based dependent Dirichlet process."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import jax
@@ -14,19 +14,17 @@ from jax.typing import ArrayLike
 from dpjax.core.fields import distance, needs_points
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, as_real, is_concrete, require, static
+from dpjax.core.sticks import draw_sticks
 from dpjax.core.variates import choose, open_uniform
-from dpjax.data.rows import Rows
 from dpjax.distributions.learnable import POSITIVE, Values
-from dpjax.weights.base import Restrictable
-from dpjax.weights.dependent import Dependent, draw_sticks, relative_fits, update_sticks
-from dpjax.weights.ordered import moves
-from dpjax.weights.ordered.moves import OrderedState
+from dpjax.weights.dependent import Dependent
 from dpjax.weights.ordered.priors import UniformCorrelation, require_ordering
+from dpjax.weights.ordered.ranks import LAST, LATE, TAIL, OrderedState, log_left, sum_ahead
 
 MOST_STICKS = 1024
 
 
-class OrderBased(Dependent, Restrictable):
+class OrderBased(Dependent):
     """Sticks at the points of a Poisson process, in an order set by x (Griffin and Steel 2006).
 
     Each takes V ~ Beta(1, concentration) of what is left, so the measure at every x is a Dirichlet
@@ -48,7 +46,6 @@ class OrderBased(Dependent, Restrictable):
     ordering: str = static(default="permutations")
 
     domains: ClassVar = {"concentration": POSITIVE, "rate": POSITIVE}
-    _shaping: ClassVar = ("rate",)
 
     def __post_init__(self) -> None:
         require_ordering(self.ordering)
@@ -123,17 +120,6 @@ class OrderBased(Dependent, Restrictable):
         logits = draw_sticks(stick_key, jnp.ones(total), given.concentration)
         return OrderedState(values, inside, uniforms[:, 1:], logits)
 
-    def start(self, key: Array, labels: Array, x: Any, capacity: int) -> OrderedState:
-        """Even sticks, with a point for each cluster at one of its rows."""
-        members = labels == jnp.arange(capacity - 1)[:, None]
-        inside, places = members.any(1), self._in_window(x)
-        if self.ordering == "arrivals":
-            own = jnp.where(members, places[:, 0], 1).min(1, keepdims=True) * 0.999
-        else:
-            own = places[jnp.argmax(members, axis=1)]
-        spots = jnp.where(inside[:, None], own, open_uniform(key, own.shape))
-        return OrderedState(self.central_values(), inside, spots, jnp.zeros(capacity - 1))
-
     def log_weights(self, state: OrderedState, x: Any) -> Array:
         given, point = self.given(state.values), jnp.atleast_1d(x)
         log_reach = self._log_reach(state, self._all_ranks(state, point[None])[:, 0])
@@ -143,74 +129,6 @@ class OrderBased(Dependent, Restrictable):
         last = jnp.logaddexp(log_weights[-1], jnp.log(-jnp.expm1(log_kept)))
         return jnp.where(is_last, last, log_weights)
 
-    def _explore(
-        self, key: Array, state: OrderedState, log_fits: Array, rows: Rows
-    ) -> tuple[OrderedState, Array]:
-        fits = relative_fits(log_fits, rows)
-        state = moves.move_unlabelled(key, self.given(state.values), state, fits, rows.x)
-        return state, jnp.arange(len(fits), dtype=jnp.int32)
-
-    def update(
-        self, key: Array, state: OrderedState, labels: Array, sizes: Array, x: Any
-    ) -> tuple[OrderedState, Array]:
-        occupied_key, empty_key, rate_key, stick_key = jax.random.split(key, 4)
-        given, values, total = self.given(state.values), state.values, len(state.inside)
-        state, own, passed = moves.move_occupied(occupied_key, given, state, labels, sizes, x)
-        state, passed = moves.move_empty(empty_key, given, state, labels, sizes, x, own, passed)
-        if "rate" in values:
-            values = values | self._given_concentration(values).update_values(
-                rate_key,
-                {"rate": values["rate"]},
-                lambda part: part._log_count_probabilities(total)[state.inside.sum()],
-            )
-
-        def log_rate_prior(part: OrderBased) -> Any:
-            if not isinstance(self.rate, UniformCorrelation):
-                return 0.0
-            return self.rate.replace(concentration=part.concentration).log_prob(part.rate)
-
-        values, logits = update_sticks(
-            stick_key,
-            self,
-            values,
-            lambda part: (1.0, part.concentration),
-            sizes[:-1],
-            passed,
-            log_rate_prior,
-        )
-        return state.replace(values=values, logits=logits), jnp.arange(total + 1, dtype=jnp.int32)
-
-    def _restricted(
-        self, key: Array, state: OrderedState, slots: Array, labels: Array, x: Any
-    ) -> Callable[[Array, Array], tuple[OrderedState, Array]]:
-        concentration, all_ranks = self.given(state.values).concentration, self._all_ranks(state, x)
-        ranks, is_other = all_ranks[slots], (labels != slots[:, None]).all(0)
-        others_own = moves.own_ranks(all_ranks, jnp.where(is_other, labels, -1))
-        passed_by_others = moves.ahead(ranks, slots[:, None], others_own, labels).sum(1)
-        other_terms = jnp.pad(moves.log_left(state.logits).at[slots].set(0), (0, 1))
-        left_by_others = jax.vmap(lambda row: moves.sum_ahead(row, other_terms, slots), 1, 1)(
-            all_ranks
-        )
-        left_by_others = jnp.where(ranks == moves.LATE, -jnp.inf, left_by_others)
-        behind = [
-            moves.ahead(ranks[i], slot, ranks, slots[:, None]) for i, slot in enumerate(slots)
-        ]
-
-        def redraw(key: Array, places: Array) -> tuple[OrderedState, Array]:
-            taken = real(places == jnp.arange(len(slots))[:, None]).sum(1)
-            passed = moves.count_passed(ranks, moves.own_ranks(ranks, places), places)
-            logits = draw_sticks(key, 1 + taken, concentration + passed_by_others + passed)
-            log_weights = left_by_others + jax.nn.log_sigmoid(logits)[:, None]
-            for is_behind, term in zip(behind, moves.log_left(logits), strict=True):
-                log_weights += jnp.where(is_behind, term, 0)
-            return state.replace(logits=state.logits.at[slots].set(logits)), log_weights
-
-        return redraw
-
-    def _overflow(self, state: OrderedState, num_rows: int) -> Array:
-        """Enough that the capacity counts as binding if points fill it in 1% of sweeps."""
-        return state.inside.all() * math.ceil(100 * self.tolerated_overflow(num_rows))
-
     def grown(self, state: OrderedState, capacity: int) -> OrderedState:
         extra = 0, capacity - 1 - len(state.inside)
         return state.replace(
@@ -218,10 +136,6 @@ class OrderBased(Dependent, Restrictable):
             spots=jnp.pad(state.spots, (extra, (0, 0)), constant_values=1),
             logits=jnp.pad(state.logits, extra, constant_values=-1e4),
         )
-
-    def _default_thin(self, num_rows: int) -> int:
-        # Among many rows, a narrow cluster comes or goes only every few hundred sweeps.
-        return 1 if num_rows <= 1024 else 3
 
     def slots_needed(self, num_rows: int, leftover_rows: float) -> int:
         if (typical := self._typical()) is None:
@@ -244,11 +158,11 @@ class OrderBased(Dependent, Restrictable):
         return 1 + math.ceil(needed)
 
     def _ranks(self, inside: Array, spots: Array, x: Array) -> Array:
-        """Shape [sticks, N], for rows of x; see `ordered_moves`."""
+        """Shape [sticks, N], for rows of x; see `ranks`."""
         places, first = self._in_window(x), spots[:, :1]
         near: Any
         if self.ordering == "arrivals":
-            near = jnp.where(first <= places[:, 0], 1 - first, moves.LATE)
+            near = jnp.where(first <= places[:, 0], 1 - first, LATE)
         else:
             sides = jnp.atleast_1d(real(self.high - self.low))
             sides /= self.dimension * sides.max()
@@ -256,27 +170,23 @@ class OrderBased(Dependent, Restrictable):
                 (side * (spots[:, axis, None] - places[:, axis])) ** 2
                 for axis, side in enumerate(sides)
             )
-        return jnp.where(inside[:, None], near, moves.TAIL + first)
+        return jnp.where(inside[:, None], near, TAIL + first)
 
     def _all_ranks(self, state: OrderedState, x: Array) -> Array:
         """Shape [K, N], with the last slot."""
         inside, spots = jnp.pad(state.inside, (0, 1)), jnp.pad(state.spots, ((0, 1), (0, 0)))
-        return self._ranks(inside, spots.at[-1].set(moves.LAST - moves.TAIL), x)
+        return self._ranks(inside, spots.at[-1].set(LAST - TAIL), x)
 
     def _log_reach(self, state: OrderedState, ranks: Array) -> Array:
         """The log of the mass that is left for each stick, given one row's `ranks` [K]."""
-        terms = jnp.pad(moves.log_left(state.logits), (0, 1))
+        terms = jnp.pad(log_left(state.logits), (0, 1))
         if self.ordering == "permutations":
-            return moves.sum_ahead(ranks, terms)
+            return sum_ahead(ranks, terms)
         # Every row has the order of the window's end, less the points at its front.
         at_end = self._all_ranks(state, jnp.full((1, 1), jnp.inf))[:, 0]
-        late = ranks == moves.LATE
-        reach = moves.sum_ahead(at_end, terms) - jnp.where(late, terms, 0).sum()
+        late = ranks == LATE
+        reach = sum_ahead(at_end, terms) - jnp.where(late, terms, 0).sum()
         return jnp.where(late, -jnp.inf, jnp.minimum(reach, 0))
-
-    def _log_birth_odds(self, spare: Array) -> Array:
-        """That a stick is a point, if the other points leave `spare` slots, its own included."""
-        return self._log_mean_count - jnp.log(real(spare))
 
     @property
     def _log_mean_count(self) -> Array:

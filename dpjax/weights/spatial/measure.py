@@ -5,27 +5,26 @@ independent and each is tilted by 1 + U (Rao and Teh 2009). A jump times its til
 about the number of rows that it can expect. Everything is in logs.
 """
 
-import dataclasses
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import gammaln, logsumexp
 
-from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree
 from dpjax.core.special import log1p_over
-from dpjax.core.variates import choose, log_gamma, open_uniform
+from dpjax.core.variates import log_gamma, open_uniform
 from dpjax.data.rows import cluster_sizes
 from dpjax.distributions.learnable import Values
 from dpjax.weights.normalized import falling_jumps
-from dpjax.weights.seating import Seating
-from dpjax.weights.spatial.layouts import Layout
 from dpjax.weights.spatial.regions import Regions, log_segment_sums
 
 FRESH_SLOTS, FRESH_JUMPS = 8, 32
 """The first slots serve only an x that is not an index, for the jumps that no index sees."""
+
+LEAST_SCALED = 0.25
+"""Rows move among the scaled jumps above this. Without a discount, 78% of singletons are."""
 
 
 class SpatialState(Pytree):
@@ -162,69 +161,6 @@ def count_table(labels: Array, index: Array, capacity: int, count: int) -> Array
     """The rows [K, T] that each slot has at each index."""
     cells = jnp.where(labels < 0, -1, labels * count + index)
     return cluster_sizes(cells, capacity * count).reshape(capacity, count)
-
-
-@dataclasses.dataclass
-class SpatialSeating(Seating):
-    """Given u, a cluster of n rows weighs the sum of mass * tilt ** (discount - n) over regions."""
-
-    layout: Layout
-    regions: Regions
-    log_tilts: Array
-
-    reserved: ClassVar[int] = FRESH_SLOTS
-
-    def __post_init__(self) -> None:
-        # Built here, it stays out of the loop over rows; XLA drops it if that loop is absent.
-        self._cover = real(self.regions.cover)
-        # At a small mass the tilts span too many orders of magnitude for one common scale.
-        self._log_opening = self.regions.log_sum_by_index(
-            jnp.log(self.regions.masses) + (self.discount - 1) * self.log_tilts
-        )
-
-    def tally(self, x: Array) -> Array:
-        return real(self.layout.index(x.reshape(())) == jnp.arange(self.layout.count))
-
-    def describe(self, tally: Array) -> Array:
-        log_terms = self._log_terms(tally)
-        log_joined = log_terms - self.log_tilts
-        shares = jnp.exp(log_joined - log_joined.max())
-        log_sums = jnp.log(jnp.matmul(shares, self._cover, precision="highest")) + log_joined.max()
-        return jnp.where(tally.sum() > 0, log_sums - logsumexp(log_terms), self._log_opening)
-
-    def log_reach(self, descriptions: Array, x: Array) -> Array:
-        return descriptions[:, self.layout.index(x.reshape(()))]
-
-    def log_split(self, sides: Array, x: Array) -> Array:
-        labels = jnp.where(sides.any(0), sides[1].astype(jnp.int32), -1)
-        tallies = count_table(labels, self.layout.index(x.ravel()), 2, self.layout.count)
-        tallies = jnp.concatenate([tallies, tallies.sum(0, keepdims=True)])
-        first, second, both = logsumexp(jax.vmap(self._log_terms)(tallies), axis=1)
-        return first + second - both
-
-    def log_affinity(self, x: Array, others: Array) -> Array:
-        """The log of the mass that they share, kept finite."""
-        covering = self.regions.covering(self.layout.index(x.reshape(())))
-        log_masses = jnp.where(covering, jnp.log(self.regions.masses), -jnp.inf)
-        log_shared = jnp.maximum(self.regions.log_sum_by_index(log_masses), -50)
-        return log_shared[self.layout.index(others.ravel())]
-
-    def settled(
-        self, key: Array, state: SpatialState, labels: Array, x: Array, slots: Array
-    ) -> SpatialState:
-        """With those clusters' regions drawn afresh."""
-        index = self.layout.index(x.ravel())
-        tallies = count_table(labels, index, len(state.regions), self.layout.count)[slots]
-        drawn = lax.map(
-            lambda each: choose(each[0], self._log_terms(each[1])),
-            (open_uniform(key, slots.shape), tallies),
-        )
-        return state.replace(regions=state.regions.at[slots].set(jnp.maximum(drawn, 0)))
-
-    def _log_terms(self, tally: Array) -> Array:
-        everywhere = jnp.arange(len(self.log_tilts))[None]
-        log_terms = jnp.log(self.regions.masses) + (self.discount - tally.sum()) * self.log_tilts
-        return jnp.where(self.regions.holds(everywhere, tally[None] > 0)[0], log_terms, -jnp.inf)
 
 
 def _log_mean_below(log_size: Array, discount: Array) -> Array:

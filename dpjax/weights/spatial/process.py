@@ -14,27 +14,26 @@ from dpjax.core.fields import needs_points
 from dpjax.core.numerics import real
 from dpjax.core.problems import Option, Problem
 from dpjax.core.pytree import Requirement, is_concrete
-from dpjax.core.variates import log_gamma, open_uniform
+from dpjax.core.variates import open_uniform
 from dpjax.data.rows import cluster_sizes
 from dpjax.distributions.learnable import POSITIVE, Values
-from dpjax.weights.localized import Localized, LogFit
-from dpjax.weights.pitman_yor import expected_clusters
-from dpjax.weights.spatial import measure, moves
+from dpjax.weights.base import Weights
+from dpjax.weights.spatial import measure
 from dpjax.weights.spatial.layouts import Cover, Layout
-from dpjax.weights.spatial.measure import FRESH_JUMPS, FRESH_SLOTS, SpatialSeating, SpatialState
+from dpjax.weights.spatial.measure import FRESH_SLOTS, LEAST_SCALED, SpatialState
 from dpjax.weights.spatial.regions import Regions, by_scale
-from dpjax.weights.spatial.settings import update_settings
+from dpjax.weights.urn import expected_clusters
 
 MOST_SCALES = 8
-_MOST_CELLS_IN_TURN = 2**20
 
 
-class SpatialGamma(Localized):
+class SpatialGamma(Weights):
     """The weights at x normalize the jumps that x sees, of one generalized gamma measure.
 
     At any one x they are `Normalized` weights, or without a discount a Dirichlet process's, whose
     mass is the total over the scales. Rows to be fitted or simulated must be at the layout's
-    indices; a fit predicts at any time.
+    indices; a fit predicts at any time. Nothing is truncated: the last component holds the mass of
+    the jumps that have none of their own, and never any rows.
 
     Args:
         layout: `Lifetimes(times)`, `Windows(times)` or `Cover(matrix)`.
@@ -47,6 +46,7 @@ class SpatialGamma(Localized):
     window: Any = 1.0
     discount: Any = 0.0
 
+    varies_with_x: ClassVar = True
     domains: ClassVar = {"mass": POSITIVE, "window": POSITIVE, "discount": (0.0, 1.0)}
     may_be_zero: ClassVar = ("discount",)
 
@@ -99,85 +99,6 @@ class SpatialGamma(Localized):
         log_sums, sizes = regions.log_sum_by_region(log_latents), cluster_sizes(labels, capacity)
         return labels, self._drawn(jump_key, values, log_latents, log_sums, current, sizes)
 
-    def _first_labels(self, labels: Array, x: Any, capacity: int) -> Array:
-        """Each block of indices is split by `labels`, as far as half the slots allow."""
-        blocks = self.layout._blocks(real(self.given(self.central_values()).window))
-        each = jnp.maximum((capacity - FRESH_SLOTS - 1) // (2 * blocks.max() + 2), 1)
-        crossed = FRESH_SLOTS + blocks[self._index(x)] * each + labels % each
-        return jnp.where(labels < 0, -1, jnp.minimum(crossed, capacity - 2))
-
-    def start(self, key: Array, labels: Array, x: Any, capacity: int) -> SpatialState:
-        values, log_counts = self.central_values(), jnp.log(real(self._counts(labels, x)))
-        part, slots = self.given(values), jnp.arange(capacity, dtype=jnp.int32)
-        log_sizes = jnp.log(real(cluster_sizes(labels, capacity)))
-        lives = self.layout._lives(
-            part._regions(), 0 * slots, part._window, jnp.zeros((2, capacity), float)
-        )
-        state = SpatialState(
-            values,
-            log_counts,
-            0 * slots,
-            log_sizes,
-            log_sizes,
-            lives,
-            jnp.full_like(log_counts, -5),
-            real(-jnp.inf),
-            jnp.ones((2, FRESH_JUMPS), float),
-        )
-        seating = self._seating(state)
-        state = seating.settled(key, state, labels, x, slots)
-        return state.replace(log_jumps=log_sizes - seating.log_tilts[state.regions])
-
-    def _reseat(
-        self, key: Array, state: SpatialState, labels: Array, x: Any, log_fit: LogFit, slices: bool
-    ) -> tuple[SpatialState, Array, Array]:
-        seat_key, shift_key, latent_key = jax.random.split(key, 3)
-        part, index = self.given(state.values), self._index(x)
-        regions, seat = part._regions(), moves.seat_by_slices if slices else moves.seat_in_large
-        labels, inexact = seat(seat_key, regions, state, labels, index, log_fit)
-        state, labels = moves.shift_jumps(
-            shift_key, self.layout, regions, part.discount, state, labels, index, log_fit
-        )
-        return self._redraw_latents(latent_key, state, labels, x), labels, inexact
-
-    def _redraw_latents(self, key: Array, state: SpatialState, labels: Array, x: Any) -> Any:
-        log_totals = state.log_totals(self.given(state.values)._regions())
-        return state.replace(log_latents=log_gamma(key, self._counts(labels, x)) - log_totals)
-
-    def _seating(self, state: SpatialState) -> SpatialSeating:
-        part = self.given(state.values)
-        regions = part._regions()
-        log_tilts = jax.nn.softplus(regions.log_sum_by_region(state.log_latents))
-        return SpatialSeating(part.discount, lambda _: 1.0, self.layout, regions, log_tilts)
-
-    def _require_seating_in_turn(self) -> None:
-        regions = jax.eval_shape(lambda part: part.given(part.central_values())._regions(), self)
-        if len(regions.masses) * self.layout.count > _MOST_CELLS_IN_TURN:
-            raise ValueError(
-                Problem(
-                    f"the collapsed method sums over regions for every row, so regions times "
-                    f"indices may be at most {_MOST_CELLS_IN_TURN:,}; got {len(regions.masses):,} "
-                    f"times {self.layout.count:,}",
-                    "use ",
-                    Option("method", "blocked"),
-                    ", which samples the same posterior",
-                )
-            )
-
-    def update(
-        self, key: Array, state: SpatialState, labels: Array, sizes: Array, x: Any
-    ) -> tuple[SpatialState, Array]:
-        """The settings, the clusters' regions and then all the jumps, given u and the partition."""
-        setting_key, jump_key = jax.random.split(key)
-        order = jnp.roll(jnp.argsort(-sizes), FRESH_SLOTS).astype(jnp.int32)
-        table = measure.count_table(labels, self._index(x), len(sizes), self.layout.count)
-        values, log_latents, log_sums, current = update_settings(setting_key, self, state, table)
-        drawn = self._drawn(jump_key, values, log_latents, log_sums, current[order], sizes[order])
-        # Only a start with too few slots can leave a cluster that no region covers.
-        return drawn.replace(
-            log_bound=jnp.where(current.min() < 0, jnp.inf, drawn.log_bound)
-        ), order
-
     def log_weights(self, state: SpatialState, x: Any) -> Array:
         part = self.given(state.values)
         alive, log_rest, unseen = self.layout._seen_from(
@@ -187,9 +108,6 @@ class SpatialGamma(Localized):
         log_held = jnp.where(alive, state.log_jumps, -jnp.inf)[FRESH_SLOTS:-1]
         log_jumps = jnp.hstack([log_fresh, log_held, jnp.logaddexp(log_rest, log_beyond)])
         return log_jumps - logsumexp(log_jumps)
-
-    def _overflow(self, state: SpatialState, num_rows: int) -> Array:
-        return state.log_bound == jnp.inf
 
     def grown(self, state: SpatialState, capacity: int) -> SpatialState:
         def padded(leaf: Array, value: Any) -> Array:
@@ -210,25 +128,17 @@ class SpatialGamma(Localized):
         return 0.01
 
     def slots_needed(self, num_rows: int, leftover_rows: float) -> int:
-        return self._slots_above(num_rows, moves.LEAST_SCALED)
-
-    def _slots_for_slices(self, num_rows: int) -> int:
-        enough = self.slots_needed(num_rows, 0)
-        return min(self._slots_above(num_rows, 1e-3 / enough), 16 * enough)
+        return self._slots_above(num_rows, LEAST_SCALED)
 
     def simulation_capacity(self, num_rows: int) -> int:
         enough = self.slots_needed(num_rows, 0)
         return max(min(4 * enough, 2**14), min(num_rows + FRESH_SLOTS + 1, 4096))
 
-    def _fewest_slots(self) -> int:
-        blocks = int(_extent.lower(self).compile()(self)[0]) if is_concrete(self) else 1
-        return FRESH_SLOTS + 1 + blocks
-
     def _slots_above(self, num_rows: int, scaled: float) -> int:
         """Room for the clusters, and for the empty jumps above a scaled size."""
         if not is_concrete(self):
             return 64 + 2 * self.layout.count
-        blocks, mass, total, discount = map(float, _extent.lower(self).compile()(self))
+        blocks, mass, total, discount = map(float, extent.lower(self).compile()(self))
         # A learned window may well end up at a fraction of its prior's mean.
         turnover = min(total / mass * (3 if "window" in self.priors else 1), self.layout.count)
         clusters = turnover * expected_clusters(mass, discount, math.ceil(num_rows / turnover))
@@ -242,9 +152,6 @@ class SpatialGamma(Localized):
 
     def _index(self, x: Array) -> Array:
         return self.layout.index(x.ravel())
-
-    def _counts(self, labels: Array, x: Array) -> Array:
-        return cluster_sizes(jnp.where(labels < 0, -1, self._index(x)), self.layout.count)
 
     def _drawn(
         self,
@@ -285,7 +192,7 @@ def _all_indices(layout: Layout, x: Array) -> Array:
 
 
 @jax.jit
-def _extent(weights: SpatialGamma) -> tuple[Array, ...]:
+def extent(weights: SpatialGamma) -> tuple[Array, ...]:
     """At central values: the blocks of a start, an index's mean mass, all mass, the discount."""
     part = weights.given(weights.central_values())
     regions = part._regions()

@@ -1,0 +1,96 @@
+"""The named Markov chains, which choose their moves to suit the model and the rows."""
+
+from typing import ClassVar
+
+from dpjax.core.pytree import require_size, static
+from dpjax.data.rows import Rows
+from dpjax.inference.mixtures.gibbs import Gibbs
+from dpjax.mixture import Mixture
+from dpjax.moves import defaults
+from dpjax.moves.base import Move, first_that_applies
+from dpjax.moves.split_merge import SplitMerge
+
+MOST_BLOCKED_CAPACITY = 512
+"""Beyond this, moving one row at a time among the occupied components is the cheaper way."""
+
+
+class NamedSweep(Gibbs):
+    """An assignment, split-merge moves, and the updates that suit the model."""
+
+    split_merge_every: int | None = static(default=None)
+
+    _assignments: ClassVar[tuple[Move, ...]]
+
+    def __post_init__(self) -> None:
+        if self.split_merge_every is not None:
+            require_size("split_merge_every", self.split_merge_every, low=0)
+        super().__post_init__()
+
+    @property
+    def _is_sequential(self) -> bool:
+        return self._assignments is defaults.COLLAPSED
+
+    def _leading_moves(self, model: Mixture) -> tuple[Move, ...]:
+        splits = [SplitMerge()] * bool(self.split_merge_every)
+        return first_that_applies(self._assignments, model), *splits
+
+    def _assigning(self, model: Mixture, rows: Rows) -> list[Move]:
+        return [first_that_applies(self._assignments, model)]
+
+    def _moves(self, model: Mixture, rows: Rows) -> tuple[Move, ...]:
+        every = self.split_merge_every
+        every = defaults.split_merge_every(model, len(rows)) if every is None else every
+        splits = [SplitMerge(every=every)] if every else []
+        return *self._assigning(model, rows), *splits, *defaults.updates(model)
+
+
+class Blocked(NamedSweep):
+    """Blocked Gibbs sampling (Ishwaran and James 2001), for any weights and components.
+
+    The last component stands for all the clusters beyond the truncation level, and `overflow`
+    counts its rows. `SpatialGamma` weights are not truncated: for them it is 1 if a large jump had
+    no component.
+
+    Args:
+        capacity: the truncation level. The default follows from the prior and the rows.
+        split_merge_every: the sweeps between split-merge moves, or 0 for none. The default is 4
+            for conjugate components on over 200 rows; on fewer, 1 if they have over two columns.
+    """
+
+    _assignments: ClassVar[tuple[Move, ...]] = defaults.BLOCKED
+
+    def _assigning(self, model: Mixture, rows: Rows) -> list[Move]:
+        return defaults.blocked_moves(model, rows, self.capacity or 0)
+
+
+class Slice(Blocked):
+    """The slice sampler (Walker 2007; Griffin and Walker 2011), with the arguments of `Blocked`.
+
+    It needs urn weights, `BetaSticks` or `SpatialGamma`. A sweep is exact unless an atom beyond the
+    truncation level might lie above some row's level; `overflow` is then 1. The level needed has a
+    heavy tail if the discount is positive, and no mean from 1/2 on.
+    """
+
+    _assignments: ClassVar = defaults.SLICE
+
+    def _assigning(self, model: Mixture, rows: Rows) -> list[Move]:
+        return NamedSweep._assigning(self, model, rows)
+
+
+class Collapsed(NamedSweep):
+    """Move one row at a time, with the weights and atoms integrated out (Neal 2000, algorithm 3).
+
+    It has the arguments of `Blocked`, and needs conjugate components and urn weights, `BetaSticks`
+    or `SpatialGamma`. `overflow` counts rows that found no empty component.
+    """
+
+    _assignments: ClassVar = defaults.COLLAPSED
+
+
+def default_method(model: Mixture, num_rows: int) -> NamedSweep:
+    blocked = Blocked()._prepared(model, num_rows)
+    assert blocked.capacity is not None
+    is_small = num_rows <= defaults.FEW_ROWS and defaults.collapses_quickly(model)
+    if is_small or (defaults.collapses(model) and blocked.capacity > MOST_BLOCKED_CAPACITY):
+        return Collapsed()
+    return blocked

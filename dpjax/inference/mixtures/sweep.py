@@ -1,0 +1,86 @@
+"""A list of moves as a method."""
+
+from collections.abc import Iterable
+
+from dpjax.data.rows import Rows
+from dpjax.inference.mixtures.gibbs import Gibbs
+from dpjax.mixture import Mixture
+from dpjax.moves.atoms import AtomUpdate
+from dpjax.moves.base import Move, first_that_applies
+from dpjax.moves.collapsed import CollapsedAssignment
+from dpjax.moves.defaults import BLOCKED
+from dpjax.moves.weight_update import WeightUpdate
+
+_REDRAWS = {"weights": WeightUpdate(), "atoms": AtomUpdate()}
+
+
+class Sweep(Gibbs):
+    """A Markov chain for a `Mixture` that makes some moves in turn.
+
+    If a move integrates out the weights or the atoms, and none draws them again before they are
+    read, a `WeightUpdate` or an `AtomUpdate` is put in. So any order keeps the posterior invariant.
+
+    Args:
+        moves: from `dpjax.moves`, or your own. `default_sweep` gives a list to start from.
+        capacity: the truncation level. The default is the most that any of the moves wants.
+
+    Example:
+        >>> from dpjax import inference, moves
+        >>> inference.Sweep([moves.CollapsedAssignment(), moves.SplitMerge(every=4)])
+        Sweep([
+            CollapsedAssignment(every=1),
+            SplitMerge(every=4),
+            WeightUpdate(every=1),
+            AtomUpdate(every=1),
+        ])
+    """
+
+    moves: tuple[Move, ...] = ()
+
+    def __init__(self, moves: Iterable[Move], capacity: int | None = None) -> None:
+        listed = tuple(moves) if isinstance(moves, Iterable) else ()
+        if not listed or not all(isinstance(move, Move) for move in listed):
+            raise TypeError(
+                f"Sweep takes a list of moves, such as [moves.Assignment()]; got {moves!r}"
+            )
+        self._assign(moves=_completed(listed), capacity=capacity)
+        self.__post_init__()
+
+    def __repr__(self) -> str:
+        lines = "".join(f"    {move!r},\n" for move in self.moves)
+        return f"Sweep([\n{lines}]" + f", capacity={self.capacity}" * bool(self.capacity) + ")"
+
+    @property
+    def _is_sequential(self) -> bool:
+        return any(isinstance(move, CollapsedAssignment) for move in self.moves)
+
+    def _moves(self, model: Mixture, rows: Rows) -> tuple[Move, ...]:
+        return _completed(self.moves)
+
+    def _leading_moves(self, model: Mixture) -> tuple[Move, ...]:
+        has_sizes = any(type(move).capacity is not Move.capacity for move in self.moves)
+        return (*self.moves, *[first_that_applies(BLOCKED, model)] * (not has_sizes))
+
+    def _omission(self, model: Mixture) -> str:
+        drawn = {block for move in _completed(self.moves) for block in move.redraws}
+        blocks = ["labels", "weights", "atoms"] + ["hyperparameters"] * bool(
+            model.components.priors
+        )
+        if not (left := " or ".join(block for block in blocks if block not in drawn)):
+            return ""
+        return (
+            f"no move of this Sweep redraws the {left}, so the chain may not reach the posterior; "
+            "start from inference.default_sweep, or name them in your own move's `redraws`"
+        )
+
+
+def _completed(moves: Iterable[Move]) -> tuple[Move, ...]:
+    """With updates for the blocks that are out of date when they are read, or when a sweep ends."""
+    listed: list[Move] = []
+    stale: set[str] = set()
+    for move in moves:
+        listed += [_REDRAWS[block] for block in _REDRAWS if block in stale and block in move.reads]
+        stale -= {*move.reads, *(move.redraws if move.every == 1 else ())}
+        stale |= {*move.integrates_out}
+        listed.append(move)
+    return (*listed, *(_REDRAWS[block] for block in _REDRAWS if block in stale))

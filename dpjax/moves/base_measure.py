@@ -1,0 +1,100 @@
+"""The components' hyperparameters with the atoms integrated out, and then the atoms."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import jax
+from jax import Array
+
+from dpjax.components.base import Atom, Components
+from dpjax.components.columns import unwrapped
+from dpjax.components.statistics import origins_of, posterior_atoms, totals_about
+from dpjax.core.pytree import Requirement
+from dpjax.data.rows import Rows
+from dpjax.distributions.learnable import Values
+from dpjax.mixture import Mixture
+from dpjax.moves.base import Move, MoveInfo, is_registered, needs, or_gibbs
+from dpjax.moves.state import ChainState
+
+
+class BaseMeasureUpdate(Move):
+    """Update the hyperparameters that the atoms would hold back together with the atoms.
+
+    It serves the normal, regression, Gaussian process, ANOVA, linked and spatial components, with
+    the kinds of prior that the presets give them. `HyperparameterUpdate` serves any others.
+    """
+
+    reads: ClassVar = ("labels",)
+    redraws: ClassVar = "atoms", "hyperparameters"
+
+    def step(
+        self, key: Array, state: ChainState, model: Mixture, data: Rows
+    ) -> tuple[ChainState, MoveInfo]:
+        components, rows = unwrapped(model.components, data)
+        values, atoms, info = update_jointly(
+            components, key, state.component_values, state.atoms, rows, state.labels, state.sizes
+        )
+        return state.replace(component_values=values, atoms=atoms), or_gibbs(info)
+
+    def requirements_on(self, model: Mixture) -> Iterable[Requirement]:
+        part = unwrapped(model.components)[0]
+        met = is_registered(update_jointly, part) or bool(served_by_statistics(part))
+        yield needs(self, part, met, "components with a joint update for their priors")
+
+
+@functools.singledispatch
+def update_jointly(
+    components: Any,
+    key: Array,
+    values: Values,
+    atoms: Atom,
+    rows: Rows,
+    labels: Array,
+    sizes: Array,
+) -> tuple[Values, Atom, MoveInfo]:
+    """New values and atoms; by default, from conjugate components' sufficient statistics.
+
+    Components whose clusters share parameters keep those among the values, and register a case.
+    Values whose names start with an underscore are working state, which fits do not report.
+    """
+    value_key, atom_key = jax.random.split(key)
+    own = {name: values[name] for name in sorted(served_by_statistics(components))}
+    others = {name: value for name, value in values.items() if name not in own}
+    given = components.given(values)
+    origins = origins_of(given, rows, labels, len(sizes))
+    statistics = totals_about(given, origins, rows, labels)
+    own, statistics, info = update_from_statistics(
+        components.given(others), value_key, own, statistics, origins, sizes > 0
+    )
+    values = others | own
+    return values, posterior_atoms(atom_key, components.given(values), statistics, origins), info
+
+
+def served_jointly(components: Components) -> set[str]:
+    """The hyperparameters with priors that `BaseMeasureUpdate` learns."""
+    part = unwrapped(components)[0]
+    return set(part.priors) if is_registered(update_jointly, part) else served_by_statistics(part)
+
+
+@functools.singledispatch
+def served_by_statistics(components: Components) -> set[str]:
+    """The hyperparameters with priors that `update_from_statistics` learns."""
+    return set()
+
+
+@functools.singledispatch
+def update_from_statistics(
+    components: Components,
+    key: Array,
+    values: Values,
+    statistics: Any,
+    origins: Array | None,
+    occupied: Array,
+) -> tuple[Values, Any, MoveInfo]:
+    """Leave the values' law invariant, given K clusters' statistics, with the atoms integrated out.
+
+    Returns:
+        The new values, the statistics that the same rows have under them, and the counts.
+    """
+    raise NotImplementedError

@@ -1,0 +1,91 @@
+"""Which moves a model gets by default.
+
+A sweep assigns the rows, perhaps refines the partition with the weights and atoms integrated out,
+and then draws weights, atoms and hyperparameters. So every state is a whole posterior draw.
+"""
+
+import math
+from typing import Any
+
+from dpjax.data.rows import Rows
+from dpjax.mixture import Mixture
+from dpjax.moves.assignment import Assignment
+from dpjax.moves.atoms import AtomUpdate
+from dpjax.moves.base import Move, applies, first_that_applies
+from dpjax.moves.base_measure import BaseMeasureUpdate, served_jointly
+from dpjax.moves.birth_death import BirthDeath
+from dpjax.moves.collapsed import CollapsedAssignment
+from dpjax.moves.dependent import DependentAssignment
+from dpjax.moves.hyperparameters import HyperparameterUpdate
+from dpjax.moves.nested import NestedMoves
+from dpjax.moves.ordered import OrderMoves
+from dpjax.moves.pairs import PairMoves
+from dpjax.moves.restricted import RestrictedScans
+from dpjax.moves.slices import SliceAssignment
+from dpjax.moves.spatial import SpatialAssignment
+from dpjax.moves.split_merge import SplitMerge
+from dpjax.moves.sticks import StickMoves
+from dpjax.moves.weight_update import WeightUpdate
+
+FEW_ROWS = 200
+"""Up to here, moving one row at a time is quick and crosses between modes unaided."""
+
+_MANY_ROWS = 1000
+
+# Each method assigns the rows by the first of its moves that applies to the model.
+BLOCKED = (
+    SpatialAssignment(),
+    NestedMoves(),
+    OrderMoves(),
+    StickMoves(),
+    DependentAssignment(),
+    Assignment(),
+)
+COLLAPSED = (CollapsedAssignment(),)
+SLICE = SpatialAssignment(slices=True), SliceAssignment()
+
+
+def blocked_moves(model: Mixture, rows: Rows, capacity: int) -> list[Move]:
+    """`BLOCKED`, with what helps overlapping clusters to trade rows."""
+    has_x = rows.x is not None
+    jumps = [PairMoves()] + [BirthDeath()] * (has_x and applies(SplitMerge(), model))
+    worthwhile = [
+        move
+        for move in jumps
+        if len(rows) >= _MANY_ROWS and move._is_affordable(capacity, len(rows))
+    ]
+    # Without covariates a whole sweep costs little more than a restricted scan.
+    scans = [RestrictedScans()] * (has_x and applies(RestrictedScans(), model))
+    return [first_that_applies([*worthwhile, *BLOCKED], model), *scans]
+
+
+def split_merge_every(model: Mixture, num_rows: int) -> int:
+    """The sweeps between split-merge moves, or 0."""
+    if not applies(SplitMerge(), model):
+        return 0
+    if num_rows > FEW_ROWS or not collapses(model):
+        return 4
+    # In many columns a lone row cannot start a cluster, however few the rows are.
+    if math.prod(model.components.row_shape or ()) > 2:
+        return 1
+    return 0 if collapses_quickly(model) else 4
+
+
+def updates(model: Mixture) -> list[Move]:
+    """The moves of everything but the partition."""
+    is_joint = applies(BaseMeasureUpdate(), model)
+    others = tuple(sorted(model.components.priors.keys() - served_jointly(model.components)))
+    moves: list[Move] = [WeightUpdate()]
+    moves += [AtomUpdate()] * bool(others or not is_joint)
+    moves += [HyperparameterUpdate(others if is_joint else None)] * bool(others)
+    return moves + [BaseMeasureUpdate()] * is_joint
+
+
+def collapses(model: Mixture) -> bool:
+    """Whether the weights ignore x, and integrate out together with the atoms."""
+    return not model.weights.varies_with_x and applies(CollapsedAssignment(), model)
+
+
+def collapses_quickly(model: Any) -> bool:
+    """Whether moving one row at a time is both possible and cheap."""
+    return collapses(model) and model.components.quick_posterior
