@@ -57,6 +57,7 @@ nav:
       - "Tutorial: mixtures and regression": tutorial-mixtures.md
       - Choosing a model: choosing-a-model.md
       - Gallery: gallery.md
+      - Glossary: glossary.md
   - Learning online:
       - The Dirichlet process: process.md
       - Stopping rules: stopping.md
@@ -111,6 +112,7 @@ nav:
       - dpjax.images: api/images.md
       - dpjax.inference: api/inference.md
       - dpjax.interop: api/interop.md
+      - dpjax.moves: api/moves.md
       - dpjax.plot: api/plot.md
       - dpjax.presets: api/presets.md
       - dpjax.stopping: api/stopping.md

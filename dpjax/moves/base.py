@@ -29,6 +29,8 @@ class MoveInfo(NamedTuple):
 
 NO_PROPOSALS = MoveInfo(0, 0)
 
+_BLOCKS = "labels", "weights", "atoms"
+
 
 class Move(Pytree):
     """A Markov kernel that leaves a mixture's posterior invariant. A subclass writes `step`.
@@ -49,13 +51,24 @@ class Move(Pytree):
 
     every: int = static(default=1, kw_only=True)
 
-    reads: ClassVar[tuple[str, ...]] = "labels", "weights", "atoms"
+    reads: ClassVar[tuple[str, ...]] = _BLOCKS
     integrates_out: ClassVar[tuple[str, ...]] = ()
     redraws: ClassVar[tuple[str, ...]] = ()
     gradual: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         require_size("every", self.every)
+        name, summed = type(self).__name__, set(self.integrates_out)
+        if {*self.reads, *summed} - set(_BLOCKS) or set(self.redraws) - {
+            *_BLOCKS,
+            "hyperparameters",
+        }:
+            raise ValueError(f"{name}'s reads, integrates_out and redraws are tuples of {_BLOCKS}")
+        if "labels" in summed and len(summed) > 1:
+            raise ValueError(
+                f"{name} integrates out the labels and more, which no move can draw again "
+                "together; draw the labels within its step"
+            )
         super().__post_init__()
 
     def step(

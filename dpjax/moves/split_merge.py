@@ -15,6 +15,7 @@ from jax import Array, lax
 
 from dpjax.core.lanes import max_over_lanes, when
 from dpjax.core.numerics import epsilon
+from dpjax.core.problems import Phrase
 from dpjax.core.pytree import Requirement
 from dpjax.core.variates import open_uniform
 from dpjax.data.rows import Rows
@@ -57,7 +58,7 @@ class SplitMerge(Move):
             needs_partition_prior(self, model.weights),
             needs_conjugate(self, model),
         ):
-            yield met, f"split-merge moves need the partition's posterior in closed form: {message}"
+            yield met, Phrase("split-merge moves need the partition's posterior: ", message)
 
 
 def _split_or_merge(

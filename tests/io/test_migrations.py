@@ -29,7 +29,16 @@ def contents():
             for name, data in DATA.items()
         }
     scores = {name: fit.log_prob(*DATA[name]) for name, fit in fits.items()}
-    return {"fits": fits, "scores": scores, "sequential": sequential()}
+    return {"fits": fits, "scores": scores, "sequential": sequential(), "sweep": every_move()}
+
+
+def every_move():
+    kinds = [getattr(dp.moves, name) for name in dp.moves.__all__ if name[:4] != "Move"]
+    return dp.inference.Sweep([kind(every=2) for kind in kinds], 24)
+
+
+def test_a_format_2_sweep_has_its_moves():
+    assert repr(dp.load(FOLDER / "format_2.npz")["sweep"]) == repr(every_move())
 
 
 def sequential():

@@ -126,6 +126,9 @@ def test_mistakes_in_a_sweep_or_a_move_are_named():
     for listed in [], moves.Assignment(), [moves.Assignment], "blocked":
         with pytest.raises(TypeError, match="takes a list of moves"):
             Sweep(listed)
+    for blocks, message in ("atoms", "are tuples of"), (("labels", "atoms"), "labels and more"):
+        with pytest.raises(ValueError, match=message):
+            type("Mistaken", (moves.Move,), {"integrates_out": blocks})()
     with pytest.raises(ValueError, match="every must be"):
         moves.SplitMerge(every=0)
     state = dp.inference.Collapsed(8).init(KEY, MODEL, Y)

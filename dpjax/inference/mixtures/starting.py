@@ -35,7 +35,7 @@ def first_state(key: Array, first: Move, model: Mixture, rows: Rows, capacity: i
     few = rows.subsample(open_uniform(pick_key, (min(len(rows), _PILOT_ROWS),)))
     state = _piloted(pilot_key, model, few, rows, capacity)
     state = state.replace(labels=jnp.where(rows.mask, jnp.int32(0), -1))
-    if "labels" in first.reads:
+    if "labels" in first.reads or "labels" not in first.redraws:
         state, rows = with_whole_rows(keys[0], state, model, rows)
         for key, move in zip(keys[1:], (Assignment(), WeightUpdate(), AtomUpdate()), strict=True):
             state, _ = move.step(key, state, model, rows)

@@ -5,20 +5,22 @@ from collections.abc import Iterable
 from dpjax.data.rows import Rows
 from dpjax.inference.mixtures.gibbs import Gibbs
 from dpjax.mixture import Mixture
+from dpjax.moves.assignment import Assignment
 from dpjax.moves.atoms import AtomUpdate
 from dpjax.moves.base import Move, first_that_applies
 from dpjax.moves.collapsed import CollapsedAssignment
 from dpjax.moves.defaults import BLOCKED
 from dpjax.moves.weight_update import WeightUpdate
 
-_REDRAWS = {"weights": WeightUpdate(), "atoms": AtomUpdate()}
+_REDRAWS = {"labels": Assignment(), "weights": WeightUpdate(), "atoms": AtomUpdate()}
 
 
 class Sweep(Gibbs):
     """A Markov chain for a `Mixture` that makes some moves in turn.
 
-    If a move integrates out the weights or the atoms, and none draws them again before they are
-    read, a `WeightUpdate` or an `AtomUpdate` is put in. So any order keeps the posterior invariant.
+    If a move integrates out the labels, weights or atoms, and none draws them again before they are
+    read, an `Assignment`, `WeightUpdate` or `AtomUpdate` is put in. So every order of moves
+    keeps the posterior invariant.
 
     Args:
         moves: from `dpjax.moves`, or your own. `default_sweep` gives a list to start from.
