@@ -116,14 +116,18 @@ def applies(move: Move, model: Mixture) -> bool:
 def needs(move: Move, part: Any, met: bool, wanted: str) -> Requirement:
     """The requirement that a part of the model is of the kind that a move serves."""
     return met, Problem(
-        f"{type(move).__name__} needs {wanted}, not {type(part).__name__}", "use ", Option("method", "blocked")
+        f"{type(move).__name__} needs {wanted}, not {type(part).__name__}",
+        "use ",
+        Option("method", "blocked"),
     )
 
 
 def needs_conjugate(move: Any, model: Mixture) -> Requirement:
     return isinstance(model.components, Conjugate), Problem(
         f"{type(move).__name__} integrates the atoms out, which "
-        f"{type(model.components).__name__} components do not allow", "use ", Option("method", "blocked")
+        f"{type(model.components).__name__} components do not allow",
+        "use ",
+        Option("method", "blocked"),
     )
 
 

@@ -11,12 +11,12 @@ from dpjax.core.lanes import when
 from dpjax.core.numerics import real
 from dpjax.core.special import log_rising
 from dpjax.distributions.learnable import Values, constrain, lattice_update, unconstrain
-from dpjax.moves.walking import walk
 from dpjax.families.urn import moves, paths
 from dpjax.families.urn.chains import UrnChain
 from dpjax.families.urn.model import PolyaUrn
 from dpjax.families.urn.paths import UrnPath
 from dpjax.families.urn.series import Series
+from dpjax.moves.walking import walk
 
 _AGES, _SHIFTS, _COMPONENTS_EVERY = 3, 2, 3
 

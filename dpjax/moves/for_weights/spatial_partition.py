@@ -34,9 +34,14 @@ class SpatialPartition(Restaurant):
         regions = jax.eval_shape(lambda part: part.given(part.central_values())._regions(), weights)
         yield (
             len(regions.masses) * weights.layout.count <= _MOST_CELLS,
-            Problem(f"the collapsed method sums over regions for every row, so regions times "
-            f"indices may be at most {_MOST_CELLS:,}; got {len(regions.masses):,} "
-            f"times {weights.layout.count:,}", "use ", Option("method", "blocked"), ", which samples the same posterior"),
+            Problem(
+                f"the collapsed method sums over regions for every row, so regions times "
+                f"indices may be at most {_MOST_CELLS:,}; got {len(regions.masses):,} "
+                f"times {weights.layout.count:,}",
+                "use ",
+                Option("method", "blocked"),
+                ", which samples the same posterior",
+            ),
         )
 
     @classmethod

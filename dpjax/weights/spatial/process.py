@@ -12,7 +12,6 @@ from jax.scipy.special import logsumexp
 
 from dpjax.core.fields import needs_points
 from dpjax.core.numerics import real
-from dpjax.core.problems import Option, Problem
 from dpjax.core.pytree import Requirement, is_concrete
 from dpjax.core.variates import open_uniform
 from dpjax.data.rows import cluster_sizes
