@@ -66,7 +66,7 @@ def test_rates_count_the_sweeps_after_warm_up_through_growth_saving_and_extendin
     fit = dp.infer(KEY, MODEL, Y, None, 2, 7, 9, method=sweep)
     assert fit.method.capacity > 2
     dp.save(tmp_path / "fit.npz", fit)
-    for each in fit, dp.extend(dp.load(tmp_path / "fit.npz", like=sweep), 5):
+    for each in fit, dp.extend(dp.load(tmp_path / "fit.npz", like=fit), 5):
         assert (each.acceptance["Coin"], each.acceptance["Coin 2"]) == (0.25, 0.75)
     assert "Coin 0.25, Coin 2 0.75" in fit.summary()
 
