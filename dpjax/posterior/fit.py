@@ -75,14 +75,6 @@ class ClusterFit(Predicting, Fitted):
         return named_values(self.draws.weights, self.draws.component_values)
 
     @property
-    def acceptance(self) -> dict[str, Array]:
-        """For each move by name, the share of its proposals that the chains accepted after warm-up.
-
-        A Gibbs step has 1, and a move that made no proposal NaN. It is empty for other methods.
-        """
-        return self.state._rates(np.ndim(self.status)) if hasattr(self.state, "_rates") else {}
-
-    @property
     @over_replications
     def unassigned_mass(self) -> Array:
         """The last component's weight, shape [chains, draws]; given x, its mean over some rows."""
@@ -253,6 +245,18 @@ class ClusterFit(Predicting, Fitted):
 
 class Fit(ClusterFit, metaclass=abc.ABCMeta):
     """The result of `infer` for a `Mixture`, whose rows are independent given a draw."""
+
+    @property
+    def acceptance(self) -> dict[str, Array]:
+        """For each move by name, the share of its proposals that the chains accepted after warm-up.
+
+        A Gibbs step has 1, and a move that made no proposal NaN. A variational fit has none.
+        """
+        return self.state._rates(np.ndim(self.status)) if self._has_chains else {}
+
+    def _heading(self) -> list[str]:
+        rates = ", ".join(f"{name} {rate:.2g}" for name, rate in self.acceptance.items())
+        return super()._heading() + [f"Acceptance: {rates}"] * bool(rates)
 
     def lpml(self) -> Criterion:
         """The log pseudo marginal likelihood: the sum of leave-one-out log densities.
