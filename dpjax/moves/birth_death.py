@@ -50,7 +50,7 @@ class BirthDeath(JumpMoves):
         self, key: Array, state: ChainState, model: Any, rows: Rows
     ) -> tuple[ChainState, MoveInfo]:
         count = self.num_proposals
-        move_key, atom_key, seat_key = jax.random.split(key, 3)
+        move_key, atom_key, label_key = jax.random.split(key, 3)
         components, capacity = model.components.given(state.component_values), state.capacity
         discount = model.weights.given(state.weights.values).discount
         order, size, floor = heaviest_first(state, rows)
@@ -72,28 +72,28 @@ class BirthDeath(JumpMoves):
         others = mixed(log_weights[size:], fits[size:capacity])
 
         def move(carry: Any, item: Any) -> tuple[Any, Array]:
-            (old, sources, held, density), (slot, source, fit, log_weight, chance) = carry, item
-            freed = jnp.exp(old[slot]) - jnp.exp(log_weight)
+            (old, sources, held, density), (index, source, fit, log_weight, chance) = carry, item
+            freed = jnp.exp(old[index]) - jnp.exp(log_weight)
             shift = jnp.log1p(freed / jnp.exp(old).sum(where=is_large))
-            own, shifted = jnp.arange(size) == slot, old + shift * is_large
+            own, shifted = jnp.arange(size) == index, old + shift * is_large
             moved = (
                 others + mixed(jnp.where(own, -jnp.inf, shifted), held) + jnp.exp(log_weight) * fit
             )
             log_ratio = jnp.where(rows.mask, jnp.log(moved / density), 0).sum()
-            log_ratio += _log_prior_ratio(log_weight - old[slot], shift, is_large.sum(), discount)
+            log_ratio += _log_prior_ratio(log_weight - old[index], shift, is_large.sum(), discount)
             undoable = own.any() & is_large.any() & jnp.all(shifted >= _LOG_LARGE, where=is_large)
             accepted = undoable & (jnp.log(chance) < log_ratio)
             new, sources, fit, density = select(
                 accepted,
                 (jnp.where(own, log_weight, shifted), jnp.where(own, source, sources), fit, moved),
-                (old, sources, held[slot], density),
+                (old, sources, held[index], density),
             )
-            return (new, sources, held.at[slot].set(fit), density), accepted
+            return (new, sources, held.at[index].set(fit), density), accepted
 
         picks, heights, chances = open_uniform(move_key, (3, count))
-        slots = jax.vmap(choose, (0, None))(picks, jnp.where(is_small, 0.0, -jnp.inf))
+        indices = jax.vmap(choose, (0, None))(picks, jnp.where(is_small, 0.0, -jnp.inf))
         proposed = floor + heights * (_LOG_LARGE - floor)
-        items = slots, capacity + jnp.arange(count), fits[capacity:], proposed, chances
+        items = indices, capacity + jnp.arange(count), fits[capacity:], proposed, chances
         start = (
             log_weights[:size],
             jnp.arange(size),
@@ -104,7 +104,7 @@ class BirthDeath(JumpMoves):
 
         log_weights = log_weights.at[:size].set(heavy)
         terms = jnp.exp(log_weights)[:, None] * jnp.concatenate([held, fits[size:capacity]])
-        labels = choose_by_weights(open_uniform(seat_key, (len(rows),)), terms)
+        labels = choose_by_weights(open_uniform(label_key, (len(rows),)), terms)
         # A row that no atom yet covers stays in its cluster.
         labels = jnp.where(labels < 0, jnp.argsort(order).astype(jnp.int32)[state.labels], labels)
         sources = jnp.append(sources, jnp.arange(size, capacity))

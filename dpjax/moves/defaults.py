@@ -46,7 +46,7 @@ SLICE = SpatialAssignment(slices=True), SliceAssignment()
 
 
 def blocked_moves(model: Mixture, rows: Rows, capacity: int) -> list[Move]:
-    """`BLOCKED`, with what helps overlapping clusters to trade rows."""
+    """`BLOCKED`, with what helps overlapping clusters to exchange rows."""
     has_x = rows.x is not None
     jumps = [PairMoves()] + [BirthDeath()] * (has_x and applies(SplitMerge(), model))
     worthwhile = [

@@ -74,6 +74,6 @@ class DependentAssignment(Assignment):
 
 def relative_fits(log_fits: Array, rows: Rows) -> Array:
     """Likelihoods [K, N] as shares of each row's best, and 1 for masked rows."""
-    # The floor keeps a row's density positive where its best slots are out of reach.
+    # The floor keeps a row's density positive where its best components are out of reach.
     fits = jnp.exp(jnp.maximum(log_fits - log_fits.max(0), LOG_FLOOR))
     return jnp.where(rows.mask & ~jnp.isnan(fits), fits, 1)

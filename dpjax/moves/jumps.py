@@ -41,9 +41,9 @@ class JumpMoves(Assignment):
 
 
 def heaviest_first(state: ChainState, rows: Rows) -> tuple[Array, int, Array]:
-    """The slots' order [K], how many of them may move, and the log weight that those must exceed.
+    """The components' order [K], how many may move, and the log weight that those must exceed.
 
-    Moves stay above all the other slots, so they cannot affect which were chosen.
+    Moves stay above all the other components, so they cannot affect which were chosen.
     """
     log_weights, size = state.weights.log_weights, min(_MOVABLE, state.capacity - 1)
     order = jnp.append(jnp.argsort(-log_weights[:-1]), state.capacity - 1)

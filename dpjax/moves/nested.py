@@ -34,7 +34,7 @@ class NestedMoves(DependentAssignment):
 def reordered(
     weights: Nested, state: NestedState, outer: Any, order: Array
 ) -> tuple[NestedState, Array]:
-    slots = jnp.arange(state.capacity, dtype=jnp.int32)
-    moved = weights._by_stick(slots)[order[:-1]].ravel()
+    indices = jnp.arange(state.capacity, dtype=jnp.int32)
+    moved = weights._by_stick(indices)[order[:-1]].ravel()
     state = state.replace(outer=outer, logits=state.logits[order[:-1]])
-    return state, slots.at[: len(moved)].set(moved)
+    return state, indices.at[: len(moved)].set(moved)

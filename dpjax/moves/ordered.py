@@ -50,12 +50,12 @@ def _move_points(
     With it, that is A + R V f + (1 - V) C, where R is the mass that reaches the place.
 
     Args:
-        fits: each slot's likelihood f for each row, on any scale, shape [K, N].
+        fits: each component's likelihood f for each row, on any scale, shape [K, N].
     """
-    slot_key, place_key, stick_key = jax.random.split(key, 3)
-    count, slots = num_moves(state), jnp.arange(len(fits), dtype=jnp.int32)[:, None]
+    index_key, place_key, stick_key = jax.random.split(key, 3)
+    count, indices = num_moves(state), jnp.arange(len(fits), dtype=jnp.int32)[:, None]
     # The atoms stay as they are, so the effort may go to those that suit some rows.
-    chosen = pick(slot_key, jnp.sqrt((fits / fits.sum(0))[:-1].mean(1)), count)
+    chosen = pick(index_key, jnp.sqrt((fits / fits.sum(0))[:-1].mean(1)), count)
 
     def shares(logits: Array) -> Array:
         return jnp.append(jax.nn.sigmoid(logits), 1)[:, None]
@@ -65,13 +65,18 @@ def _move_points(
 
     def move(carry: Any, item: Any) -> tuple[Any, Array]:
         state, ranks, log_reach, density = carry
-        slot, noise, (kind, size, direction, chance) = item
-        inside, spot, log_ratio = propose(weights, state, slot, noise)
-        rank, old_rank = weights._ranks(inside[None], spot[None], x)[0], ranks[slot]
-        logit, fit, old_reach, own = state.logits[slot], fits[slot], log_reach[slot], slots == slot
+        index, noise, (kind, size, direction, chance) = item
+        inside, spot, log_ratio = propose(weights, state, index, noise)
+        rank, old_rank = weights._ranks(inside[None], spot[None], x)[0], ranks[index]
+        logit, fit, old_reach, own = (
+            state.logits[index],
+            fits[index],
+            log_reach[index],
+            indices == index,
+        )
 
-        without = log_reach - jnp.where(ahead(old_rank, slot, ranks, slots), log_left(logit), 0)
-        behind = ahead(rank, slot, ranks, slots) & ~own
+        without = log_reach - jnp.where(ahead(old_rank, index, ranks, indices), log_left(logit), 0)
+        behind = ahead(rank, index, ranks, indices) & ~own
         terms = jnp.exp(without) * jnp.where(own, 0, shares(state.logits)) * fits
         earlier, later = jnp.where(behind, 0, terms).sum(0), jnp.where(behind, terms, 0).sum(0)
         new_reach = jnp.where(behind, without, -jnp.inf).max(0)
@@ -85,7 +90,9 @@ def _move_points(
         log_ratio += log_prior(new_logit) - log_prior(logit) + jnp.log(new / density).sum()
 
         accept = jnp.log(chance) < log_ratio
-        moved = state.moved(slot, inside, spot).replace(logits=state.logits.at[slot].set(new_logit))
+        moved = state.moved(index, inside, spot).replace(
+            logits=state.logits.at[index].set(new_logit)
+        )
         with_it = jnp.where(own, new_reach, without + jnp.where(behind, log_left(new_logit), 0))
         return select(accept, (moved, jnp.where(own, rank, ranks), with_it, new), carry), accept
 
@@ -102,7 +109,7 @@ def num_moves(state: OrderedState) -> int:
 
 
 def pick(key: Array, masses: Array, count: int) -> Array:
-    """Slots [count] in proportion to `masses`; the first if there are none."""
+    """Components [count] in proportion to `masses`; the first if there are none."""
     through = jnp.cumsum(masses)
     return jnp.sum(through < open_uniform(key, (count, 1)) * through[-1], 1, dtype=jnp.int32)
 
@@ -112,11 +119,11 @@ def draw_noise(key: Array, state: OrderedState, count: int) -> Array:
 
 
 def propose(
-    weights: OrderBased, state: OrderedState, slot: Array, noise: Array
+    weights: OrderBased, state: OrderedState, index: Array, noise: Array
 ) -> tuple[Array, Array, Array]:
     """A walk or a jump for one stick: inside or not, its spot, and the log ratio but for data."""
     (kind, choice), uniforms = noise[:2], noise[2:]
-    was_inside, old = state.inside[slot], state.spots[slot]
+    was_inside, old = state.inside[index], state.spots[index]
     walked = old + 0.3 * 100**-choice * ndtri(uniforms)
     walked = jnp.abs(walked - 2 * jnp.round(walked / 2))
 
@@ -134,5 +141,5 @@ def propose(
 
 
 def log_birth_odds(weights: OrderBased, spare: Array) -> Array:
-    """That a stick is a point, if the other points leave `spare` slots, its own included."""
+    """That a stick is a point, if the other points leave `spare` components, its own included."""
     return weights._log_mean_count - jnp.log(real(spare))

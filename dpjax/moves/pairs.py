@@ -1,13 +1,13 @@
 """Moves on pairs of overlapping normal clusters, with the labels summed out.
 
-Given their labels, such clusters trade rows by a random walk, which takes thousands of sweeps on
+Given their labels, such clusters exchange rows by a random walk, which takes thousands of sweeps on
 many rows. These moves change a pair's shares and atoms at once, and keep its total weight, mean and
 variance, as Richardson and Green's (1997) do. The data then hardly notice.
 
 An urn's weights are jumps of intensity w ** (-1 - discount), so no move changes the dimension: a
 split turns a tiny jump into part of a large cluster, and a merge turns that part into a tiny jump
-with an atom from the prior. Like the seating, this is exact as far as the truncation is: only jumps
-above the leftover mass take part, and each is taken to have a slot.
+with an atom from the prior. Like the assignment, this is exact as far as the truncation is: only
+jumps above the leftover mass take part, and each is taken to have a component.
 """
 
 import functools
@@ -40,7 +40,7 @@ _SPREADS, _MOST_ODDS = (1.0, 0.7), 0.5
 """A split's gap and log variance ratio are normal. Its log odds are uniform up to the last."""
 
 
-class _Slots(NamedTuple):
+class _Normals(NamedTuple):
     log_weights: Array
     means: Array
     variances: Array
@@ -75,43 +75,43 @@ class PairMoves(JumpMoves):
         self, key: Array, state: ChainState, model: Any, rows: Rows
     ) -> tuple[ChainState, MoveInfo]:
         count = self.num_proposals
-        move_key, atom_key, seat_key = jax.random.split(key, 3)
+        move_key, atom_key, label_key = jax.random.split(key, 3)
         components = model.components.given(state.component_values)
         discount = model.weights.given(state.weights.values).discount
         order, size, floor = heaviest_first(state, rows)
         every = _at(
-            _Slots(state.weights.log_weights, state.atoms["mean"], state.atoms["variance"]), order
+            _Normals(state.weights.log_weights, state.atoms["mean"], state.atoms["variance"]), order
         )
         edge = jnp.maximum(jnp.log(jnp.minimum(_LARGE_ROWS / rows.count, _MOST_TINY)), floor + 1)
 
-        def log_terms(slots: _Slots) -> Array:
-            return slots.log_weights[:, None] + components.log_likelihoods(slots.atoms, rows)
+        def log_terms(parts: _Normals) -> Array:
+            return parts.log_weights[:, None] + components.log_likelihoods(parts.atoms, rows)
 
-        # Slot by slot, since XLA would otherwise find each row's largest term again for every slot.
+        # One component at a time, or XLA would find each row's largest term again for each.
         listed = list(log_terms(every))
         scale = functools.reduce(jnp.maximum, listed)
         listed = [jnp.exp(each - scale) for each in listed]
         others = sum(listed[size:])
 
         def move(carry: Any, noise: Any) -> tuple[Any, Array]:
-            (slots, terms, density), (uniforms, fresh) = carry, noise
+            (parts, terms, density), (uniforms, fresh) = carry, noise
             new, pair, log_ratio = _propose(
-                uniforms[1:], fresh, slots, components, discount, floor, edge
+                uniforms[1:], fresh, parts, components, discount, floor, edge
             )
             own = jnp.exp(jnp.minimum(log_terms(_at(new, pair)) - scale, 60))
             stays = real(jnp.arange(size) != pair[:, None]).prod(0)
             moved = sum(map(jnp.multiply, stays, terms), others + own[0] + own[1])
             log_ratio += jnp.where(rows.mask, jnp.log(moved / density), 0).sum()
             accepted = jnp.log(uniforms[0]) < log_ratio
-            slots, own, density = select(accepted, (new, own, moved), (slots, terms[pair], density))
-            return (slots, terms.at[pair].set(own), density), accepted
+            parts, own, density = select(accepted, (new, own, moved), (parts, terms[pair], density))
+            return (parts, terms.at[pair].set(own), density), accepted
 
         fresh = jax.vmap(components.sample_atom)(jax.random.split(atom_key, count))
         start = _at(every, slice(size)), jnp.stack(listed[:size]), sum(listed[:size], others)
         noise = open_uniform(move_key, (count, 7)), fresh
-        (slots, terms, _), accepted = lax.scan(move, start, noise)
-        every = jax.tree.map(lambda old, new: old.at[:size].set(new), every, slots)
-        labels = choose_by_weights(open_uniform(seat_key, (len(rows),)), [*terms, *listed[size:]])
+        (parts, terms, _), accepted = lax.scan(move, start, noise)
+        every = jax.tree.map(lambda old, new: old.at[:size].set(new), every, parts)
+        labels = choose_by_weights(open_uniform(label_key, (len(rows),)), [*terms, *listed[size:]])
         return state.replace(
             labels=jnp.where(rows.mask, labels % state.capacity, -1),
             atoms=every.atoms,
@@ -122,35 +122,35 @@ class PairMoves(JumpMoves):
 def _propose(
     uniforms: Array,
     fresh: dict[str, Array],
-    slots: _Slots,
+    parts: _Normals,
     components: Any,
     discount: Any,
     floor: Array,
     edge: Array,
-) -> tuple[_Slots, Array, Array]:
-    """The new slots, the pair that changed, and the log ratio of their priors and proposals.
+) -> tuple[_Normals, Array, Array]:
+    """The new components, the pair that changed, and the log ratio of their priors and proposals.
 
     Tiny jumps have log weights from `floor` to `edge`, and large ones above that.
     """
     kind, pick, stretch, *rest = uniforms
     splits, merges, normals = kind < _SPLITS, kind > 1 - _SPLITS, ndtri(jnp.stack(rest))
 
-    def log_chances(slots: _Slots, to_split: Array) -> Array:
+    def log_chances(parts: _Normals, to_split: Array) -> Array:
         """Of choosing each pair [guest, host]."""
-        large, tiny = slots.log_weights >= edge, slots.log_weights > floor
-        by_weight = jnp.where((tiny & ~large)[:, None] & large, slots.log_weights, -jnp.inf)
-        claims = slots.log_weights + norm.logpdf(
-            slots.means[:, None], slots.means, jnp.sqrt(slots.variances)
+        large, tiny = parts.log_weights >= edge, parts.log_weights > floor
+        by_weight = jnp.where((tiny & ~large)[:, None] & large, parts.log_weights, -jnp.inf)
+        claims = parts.log_weights + norm.logpdf(
+            parts.means[:, None], parts.means, jnp.sqrt(parts.variances)
         )
         both = large[:, None] & large & ~jnp.eye(len(large), dtype=bool)
         by_claim = jnp.where(both, jax.nn.log_softmax(claims, axis=1), -jnp.inf)
         scores = jnp.where(to_split, by_weight, by_claim)
         return scores - logsumexp(scores)
 
-    forth = log_chances(slots, splits)
+    forth = log_chances(parts, splits)
     chosen = choose(pick, forth.ravel())
     pair = jnp.stack(jnp.divmod(jnp.maximum(chosen, 0), len(forth)))
-    old = _at(slots, pair)
+    old = _at(parts, pair)
     log_total, (mean, variance, contrast) = logsumexp(old.log_weights), _pooled(old)
     mean, variance = select(splits, (old.means[1], old.variances[1]), (mean, variance))
 
@@ -162,15 +162,15 @@ def _propose(
     contrast = jnp.select([splits, merges], [drawn, contrast], walked)
     apart = _parted(log_total, mean, variance, contrast)
     log_tiny = floor + stretch * (edge - floor)
-    together = _Slots(
+    together = _Normals(
         jnp.stack([log_tiny, log_total + jnp.log1p(-jnp.exp(log_tiny - log_total))]),
         jnp.stack([fresh["mean"], mean]),
         jnp.stack([fresh["variance"], variance]),
     )
     changed = select(merges, together, apart)
-    new = jax.tree.map(lambda leaf, own: leaf.at[pair].set(own), slots, changed)
+    new = jax.tree.map(lambda leaf, own: leaf.at[pair].set(own), parts, changed)
 
-    def log_density(two: _Slots, is_together: Array) -> Array:
+    def log_density(two: _Normals, is_together: Array) -> Array:
         """The pair's prior, given its total weight and moments, over the density that draws it."""
         log_priors, shares = jax.vmap(components.log_prior)(two.atoms), two.log_weights - log_total
         as_one = log_priors[1] - shares[1] + jnp.log(edge - floor)
@@ -189,7 +189,7 @@ def _propose(
     return new, pair, jnp.where(possible, log_ratio, -jnp.inf)
 
 
-def _pooled(two: _Slots) -> tuple[Array, Array, Array]:
+def _pooled(two: _Normals) -> tuple[Array, Array, Array]:
     """A pair's mean and variance; and its contrast: log odds, scaled gap and log variance ratio."""
     shares, gap = jax.nn.softmax(two.log_weights), two.means[0] - two.means[1]
     variance = jnp.sum(shares * two.variances) + shares.prod() * gap**2
@@ -201,7 +201,7 @@ def _pooled(two: _Slots) -> tuple[Array, Array, Array]:
     return two.means[1] + shares[0] * gap, variance, contrast
 
 
-def _parted(log_total: Array, mean: Array, variance: Array, contrast: Array) -> _Slots:
+def _parted(log_total: Array, mean: Array, variance: Array, contrast: Array) -> _Normals:
     """The inverse of `_pooled`. Too wide a gap gives negative variances, and so a NaN prior."""
     log_odds, gap, log_ratio = contrast
     signs, ratios = jnp.array([1.0, -1.0]), jnp.exp(jnp.stack([log_ratio, 0.0]))
@@ -209,8 +209,8 @@ def _parted(log_total: Array, mean: Array, variance: Array, contrast: Array) -> 
     shares = jnp.exp(log_shares)
     within = variance * (1 - shares.prod() * gap**2)
     means = mean + signs * shares[::-1] * gap * jnp.sqrt(variance)
-    return _Slots(log_total + log_shares, means, within * ratios / jnp.sum(shares * ratios))
+    return _Normals(log_total + log_shares, means, within * ratios / jnp.sum(shares * ratios))
 
 
-def _at(slots: _Slots, index: Any) -> _Slots:
-    return jax.tree.map(lambda leaf: leaf[index], slots)
+def _at(parts: _Normals, index: Any) -> _Normals:
+    return jax.tree.map(lambda leaf: leaf[index], parts)

@@ -1,6 +1,6 @@
-"""Restricted Gibbs scans: many cheap rounds among a few large clusters.
+"""Restricted Gibbs scans: many cheap passes among a few large clusters.
 
-Clusters that overlap trade rows by a random walk, which takes hundreds of sweeps on thousands of
+Clusters that overlap exchange rows by a random walk, which takes hundreds of sweeps on thousands of
 rows. A scan among a few components costs a small part of a sweep. They are those of some random
 rows whose labels then stay, so that the scans cannot affect which components were chosen.
 """

@@ -15,7 +15,7 @@ from dpjax.weights.base import Weights
 
 MOST_SEEDS = 10
 
-_POOLED_ROUNDS, _ROUNDS = 30, 80
+_POOLED_PASSES, _PASSES = 30, 80
 
 
 def seed_labels(uniforms: Array, rows: Rows) -> Array:
@@ -66,17 +66,17 @@ def seed_values(
         return values, seeds
     pooled, used = jnp.minimum(seeds, 0), cluster_sizes(seeds, MOST_SEEDS) > 0
 
-    def one_round(index: Array, carry: Any) -> Any:
+    def one_pass(index: Array, carry: Any) -> Any:
         values, atoms, labels = carry
         atom_key, value_key = jax.random.split(jax.random.fold_in(key, index))
-        part, labels = components.given(values), jnp.where(index == _POOLED_ROUNDS, seeds, labels)
+        part, labels = components.given(values), jnp.where(index == _POOLED_PASSES, seeds, labels)
         atoms = part.update(atom_key, atoms, rows, labels, cluster_sizes(labels, MOST_SEEDS))
         nearest = jnp.where(used[:, None], part.log_likelihoods(atoms, rows), -jnp.inf).argmax(0)
-        labels = jnp.where(rows.mask & (index >= _POOLED_ROUNDS), nearest.astype("int32"), labels)
+        labels = jnp.where(rows.mask & (index >= _POOLED_PASSES), nearest.astype("int32"), labels)
         sizes = cluster_sizes(labels, MOST_SEEDS)
         values = update_hyperparameters(value_key, components, values, atoms, rows, labels, sizes)
         return values, atoms, labels
 
     atoms = jax.vmap(components.given(values).sample_atom)(jax.random.split(key, MOST_SEEDS))
-    values, _, labels = jax.lax.fori_loop(0, _ROUNDS, one_round, (values, atoms, pooled))
+    values, _, labels = jax.lax.fori_loop(0, _PASSES, one_pass, (values, atoms, pooled))
     return values, labels

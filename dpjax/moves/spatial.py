@@ -29,7 +29,7 @@ from dpjax.weights.spatial.measure import (
 from dpjax.weights.spatial.process import SpatialGamma
 from dpjax.weights.spatial.regions import Regions
 
-_ROUNDS, _ANCHORS_AN_INDEX, _FEWEST_ANCHORS, _MOST_ANCHORED = 12, 1.5, 16, 0.25
+_PASSES, _ANCHORS_AN_INDEX, _FEWEST_ANCHORS, _MOST_ANCHORED = 12, 1.5, 16, 0.25
 
 
 LogFit = Callable[[Array], Array]
@@ -77,7 +77,7 @@ class SpatialAssignment(Move):
         enough = model.weights.slots_needed(num_rows, 0)
         if not self.slices:
             return enough
-        return min(model.weights._slots_above(num_rows, 1e-3 / enough), 16 * enough)
+        return min(model.weights._capacity_above(num_rows, 1e-3 / enough), 16 * enough)
 
     def tolerance(self, model: Mixture, num_rows: int) -> float:
         return 0.01
@@ -99,7 +99,7 @@ def with_new_latents(
 def _assign_in_large(
     key: Array, regions: Regions, state: SpatialState, labels: Array, index: Array, log_fit: LogFit
 ) -> tuple[Array, Array]:
-    """New labels for the rows in large jumps, and whether a large jump had no slot."""
+    """New labels for the rows in large jumps, and whether a large jump had no component."""
     large = state.log_scaled > math.log(LEAST_SCALED)
     alive = regions.covers(state.regions) & large[:, None]
     drawn, _ = _assign_among(key, alive, index, lambda own: state.log_jumps[own] + log_fit(own))
@@ -138,9 +138,9 @@ def _shift_jumps(
 
     Given either, a cluster can hardly gain or lose an index at which it would have many rows. The
     clusters are those of some random rows, which keep their labels. Proposals that touch different
-    indices are independent, so a round tries many at once.
+    indices are independent, so a pass tries many at once.
     """
-    anchor_key, round_key, label_key = jax.random.split(key, 3)
+    anchor_key, pass_key, label_key = jax.random.split(key, 3)
     capacity, count = len(state.regions), layout.count
     counts = cluster_sizes(jnp.where(labels >= 0, index, -1), count)
     shares = jnp.maximum(_ANCHORS_AN_INDEX / counts, _FEWEST_ANCHORS / counts.sum())
@@ -156,15 +156,17 @@ def _shift_jumps(
         alive = regions.covers(current) & (anchors > 0)[:, None]
         return _assign_among(label_key, alive, index, lambda own: log_jumps[own] + log_fit(own))
 
-    def one_round(turn: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def one_pass(turn: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         current, log_jumps, log_totals, log_densities, counted = carry
-        uniforms = open_uniform(jax.random.fold_in(round_key, turn), (5, len(places)))
-        slots = queue[(turn * len(places) + places) % jnp.maximum(waiting, 1)]
-        old, log_old, resizes = current[slots], log_jumps[slots], uniforms[2] < 0.25
+        uniforms = open_uniform(jax.random.fold_in(pass_key, turn), (5, len(places)))
+        members = queue[(turn * len(places) + places) % jnp.maximum(waiting, 1)]
+        old, log_old, resizes = current[members], log_jumps[members], uniforms[2] < 0.25
         new = jnp.where(resizes, old, layout._nearby(regions, old, uniforms[:2]))
         steps = (2 * uniforms[0] - 1) * 4 * 0.03 ** uniforms[3]
         log_new = log_old + jnp.where(resizes, steps, 0)
-        possible = regions.holds(new[:, None], pinned[slots] > 0)[:, 0] & (regions.masses[new] > 0)
+        possible = regions.holds(new[:, None], pinned[members] > 0)[:, 0] & (
+            regions.masses[new] > 0
+        )
         possible &= places < waiting
         before = jnp.where(regions.covers(old), log_old[:, None], -jnp.inf)
         after = jnp.where(regions.covers(new), log_new[:, None], -jnp.inf)
@@ -175,20 +177,20 @@ def _shift_jumps(
         before, after = (each[owners, jnp.arange(count)] for each in (before, after))
 
         by_index = _log_change(before - log_totals, after - log_totals)
-        log_shares = log_fit(slots[owners][index]) - log_densities
+        log_shares = log_fit(members[owners][index]) - log_densities
         by_row = _log_change(before[index] + log_shares, after[index] + log_shares)
         by_row = jnp.where(free, by_row, 0)
         gains = jax.ops.segment_sum(by_row, index, count) - counts * by_index
         gains = jnp.where(counts > 0, gains, 0)
         log_ratio = jnp.where(touched, gains, 0).sum(1) + _log_prior_ratio(
-            regions.masses[new] / regions.masses[old], log_old, log_new, anchors[slots] - discount
+            regions.masses[new] / regions.masses[old], log_old, log_new, anchors[members] - discount
         )
         accepted = possible & (jnp.log(uniforms[4]) < log_ratio)
         changed = accepted[owners] & touched.any(0)
-        slots = jnp.where(accepted, slots, capacity)
+        members = jnp.where(accepted, members, capacity)
         return (
-            current.at[slots].set(new, mode="drop"),
-            log_jumps.at[slots].set(log_new, mode="drop"),
+            current.at[members].set(new, mode="drop"),
+            log_jumps.at[members].set(log_new, mode="drop"),
             log_totals + jnp.where(changed, by_index, 0),
             log_densities + jnp.where(changed[index], by_row, 0),
             counted + jnp.stack([accepted, places < waiting]).sum(1, dtype=jnp.int32),
@@ -196,7 +198,7 @@ def _shift_jumps(
 
     start = state.regions, state.log_jumps
     carry = (*start, state.log_totals(regions), assign(*start)[1], jnp.zeros(2, jnp.int32))
-    current, log_jumps, _, _, counted = lax.fori_loop(0, _ROUNDS, one_round, carry)
+    current, log_jumps, _, _, counted = lax.fori_loop(0, _PASSES, one_pass, carry)
     drawn, _ = assign(current, log_jumps)
     labels = jnp.where(free & (drawn >= 0), drawn, labels)
     return state.replace(regions=current, log_jumps=log_jumps), labels, MoveInfo(*counted)
@@ -218,7 +220,7 @@ def _log_change(log_before: Array, log_after: Array) -> Array:
 def _assign_among(
     key: Array, alive: Array, index: Array, log_weight: Callable[[Array], Array]
 ) -> tuple[Array, Array]:
-    """For each row, a slot `alive` [K, T] at its index or else -1, and the log total weight.
+    """For each row, a component `alive` [K, T] at its index or else -1, and the log total weight.
 
     Few clusters are alive at once, so each turn takes every index's next one.
     """
@@ -226,15 +228,15 @@ def _assign_among(
     numbers = jnp.where(alive, jnp.arange(capacity, dtype=jnp.int32)[:, None], capacity)
 
     def visit(turn: Array, carry: Any) -> Any:
-        slots, chosen, best, log_totals = carry
-        slots = jnp.where(numbers > slots, numbers, capacity).min(0)
-        own = slots[index]
+        members, chosen, best, log_totals = carry
+        members = jnp.where(numbers > members, numbers, capacity).min(0)
+        own = members[index]
         log_weights = log_weight(jnp.minimum(own, capacity - 1))
         log_weights = jnp.where((own < capacity) & ~jnp.isnan(log_weights), log_weights, -jnp.inf)
         waits = -jnp.log(open_uniform(jax.random.fold_in(key, turn), own.shape))
         scores = log_weights - jnp.log(waits)
         chosen = jnp.where(scores > best, own, chosen)
-        return slots, chosen, jnp.maximum(scores, best), jnp.logaddexp(log_totals, log_weights)
+        return members, chosen, jnp.maximum(scores, best), jnp.logaddexp(log_totals, log_weights)
 
     nothing = jnp.full(len(index), -jnp.inf, float)
     start = jnp.full(alive.shape[1], -1, jnp.int32), jnp.full_like(index, -1), nothing, nothing

@@ -172,8 +172,8 @@ def _move_sticks(
 
     def visit(carry: Any, item: Any) -> tuple[Any, Any]:
         before, left, held = carry
-        slot, stick, share, fit, later, steps, log_chances, swap_chance = item
-        held_slot, _, held_share, held_fit = held
+        label, stick, share, fit, later, steps, log_chances, swap_chance = item
+        held_label, _, held_share, held_fit = held
         reach = left * (1 - held_share)
         rest = before + left * held_share * held_fit
 
@@ -187,17 +187,17 @@ def _move_sticks(
                 jnp.stack([stick, new]), (share, shares_of(new[None])[0]), reach
             )
             log_priors = jax.vmap(weights.log_stick_prior)(pair := jnp.stack([stick, new]))
-            log_priors += slot * jax.vmap(weights.log_delay)(pair)
+            log_priors += label * jax.vmap(weights.log_delay)(pair)
             gain = jnp.where(index == 0, 0, log_priors[1] - log_priors[0]) + log_jacobian
             gain += jnp.log(density(new_share) / density(share)).sum()
             accept = log_chances[index] < gain
             return select(accept, (new, new_share), (stick, share)), accepted + accept
 
-        proposed = jnp.where(slot < _THOROUGH_STICKS, moves, 1)
+        proposed = jnp.where(label < _THOROUGH_STICKS, moves, 1)
         (stick, share), accepted = lax.fori_loop(0, proposed, move, ((stick, share), jnp.int32(0)))
         # A stick that no row reaches accepts anything, which would flatter the rate.
         counts = jnp.stack([accepted, proposed]) * (reach.sum() >= 1)
-        pair = held, (slot, stick, share, fit)
+        pair = held, (label, stick, share, fit)
 
         def log_gain(new: Any, old: Any) -> Array:
             densities = [
@@ -214,20 +214,20 @@ def _move_sticks(
             return select(exchange_chances[index] < gain + log_gain(new, old), tuple(new), old)
 
         if exchange is not None:
-            pair = lax.fori_loop(tries[slot], tries[slot + 1], try_exchange, pair)
+            pair = lax.fori_loop(tries[label], tries[label + 1], try_exchange, pair)
         swap_chance += jnp.diff(jax.vmap(weights.log_delay)(jnp.stack([p[1] for p in pair])))[0]
-        swap = (held_slot >= 0) & (swap_chance < log_gain(pair[::-1], pair))
-        (slot, stick, share, fit), held = select(swap, pair[::-1], pair)
+        swap = (held_label >= 0) & (swap_chance < log_gain(pair[::-1], pair))
+        (label, stick, share, fit), held = select(swap, pair[::-1], pair)
         through = before + left * share * fit
-        return (through, left * (1 - share), held), (slot, stick, through, counts)
+        return (through, left * (1 - share), held), (label, stick, through, counts)
 
     nothing = jnp.zeros_like(fits[0])
     start = nothing, nothing + 1, (jnp.int32(-1), state.sticks[0], nothing, nothing)
-    slots, later = jnp.arange(count, dtype=jnp.int32), _onward(shares, fits)[1]
-    items = slots, state.sticks, shares, fits[:-1], later, steps, log_chances, swap_chances
+    indices, later = jnp.arange(count, dtype=jnp.int32), _onward(shares, fits)[1]
+    items = indices, state.sticks, shares, fits[:-1], later, steps, log_chances, swap_chances
     (before, left, held), (order, sticks, through, counts) = lax.scan(visit, start, items)
-    slot, stick, share, fit = held
-    order = jnp.concatenate([order[1:], jnp.stack([slot, jnp.int32(count)])])
+    label, stick, share, fit = held
+    order = jnp.concatenate([order[1:], jnp.stack([label, jnp.int32(count)])])
     last = before + left * share * fit
     # The totals' order does not matter, so the last can replace the empty first.
     through, total = through.at[0].set(last), last + left * (1 - share) * fits[-1]

@@ -31,9 +31,10 @@ def walk(
     """Steps of random length along single coordinates or ridges, half as many as there are of both.
 
     Args:
-        evaluate: from the settings in `priors`, their log likelihood and any by-products.
-        ridges: directions in which some settings trade off, on the log scale for positive ones.
-        shortest: the least step, about the posterior spread of the best known setting.
+        evaluate: from the hyperparameters in `priors`, their log likelihood and any by-products.
+        ridges: directions in which some hyperparameters trade off, on the log scale for positive
+            ones.
+        shortest: the least step, about the posterior spread of the best known hyperparameter.
 
     Returns:
         The new values, their by-products, and the counts of proposals.
@@ -57,9 +58,9 @@ def walk(
 
     def visit(point: Array) -> Any:
         pairs = {name: constrain(priors[name], each) for name, each in unravel(point).items()}
-        settings = {name: value for name, (value, _) in pairs.items()}
-        log_likelihood, extras = evaluate(settings)
-        return point, log_likelihood + sum(prior for _, prior in pairs.values()), settings, extras
+        learned = {name: value for name, (value, _) in pairs.items()}
+        log_likelihood, extras = evaluate(learned)
+        return point, log_likelihood + sum(prior for _, prior in pairs.values()), learned, extras
 
     def step(index: Array, carry: Any) -> Any:
         old, count = carry

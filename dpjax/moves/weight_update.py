@@ -77,10 +77,11 @@ def update_sticks(
     held: tuple[str, ...] = (),
     log_rest: Callable[[Any], Any] = lambda part: 0.0,
 ) -> tuple[Values, Array]:
-    """Settings and the logits of Beta sticks, given the rows that each took and that it passed.
+    """Hyperparameters and the logits of Beta sticks, given the rows that each took and passed.
 
-    The settings on which the prior's two `parameters` depend are drawn with the sticks summed out.
-    `log_rest` is any other term of their log likelihood. Those named in `held` are left alone.
+    The hyperparameters on which the prior's two `parameters` depend are drawn with the sticks
+    summed out. `log_rest` is any other term of their log likelihood. Those named in `held` are left
+    alone.
     """
     value_key, stick_key = jax.random.split(key)
     counts = real(jnp.stack([taken, passed, taken + passed]))

@@ -11,7 +11,7 @@ from dpjax.distributions.learnable import Learnable, Values
 
 
 class Weights(Learnable):
-    """A prior on the weights of K slots, the last of which takes the mass that the others leave.
+    """A prior on the weights of K components; the last takes the mass that the others leave.
 
     Its state is a pytree with the learned hyperparameters in `values`. A direct subclass writes
     `simulate`, `log_weights`, `grown`, `start` and `update`; the other members have defaults.
@@ -35,10 +35,10 @@ class Weights(Learnable):
     def update(
         self, key: Array, state: Any, labels: Array, sizes: Array, x: Any
     ) -> tuple[Any, Array]:
-        """A move that leaves the state's law given the labels invariant; it may reorder slots.
+        """A move that leaves the state's law given the labels invariant; it may reorder components.
 
         Returns:
-            The state, and for each slot [K] the one whose rows and atom it takes over.
+            The state, and for each component [K] the one whose rows and atom it takes over.
         """
         # The library's weights hold no samplers, but a subclass may call theirs through `super`.
         from dpjax.moves.weight_update import update_weights
@@ -54,15 +54,15 @@ class Weights(Learnable):
         return jnp.exp(self.log_weights(state, x)[-1])
 
     def grown(self, state: Any, capacity: int) -> Any:
-        """The state with more slots, all of no weight."""
+        """The state with more components, all of no weight."""
         raise NotImplementedError
 
     def slots_needed(self, num_rows: int, leftover_rows: float) -> int:
-        """A capacity at which about `leftover_rows` rows would fall in the last slot."""
+        """A capacity at which about `leftover_rows` rows would fall in the last component."""
         return 64
 
     def tolerated_overflow(self, num_rows: int) -> float:
-        """How many rows the last slot may hold on average before the capacity counts as binding."""
+        """The mean number of rows in the last component above which the capacity is too low."""
         return 0.02
 
     @property

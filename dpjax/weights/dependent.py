@@ -12,12 +12,12 @@ LOG_FLOOR = -60.0
 
 
 class Dependent(Weights):
-    """Weights that depend on x. They do not integrate out, so the last slot truncates the prior."""
+    """Weights that depend on x. They do not integrate out, so the last component truncates them."""
 
     varies_with_x: ClassVar = True
 
     def sample_state(self, key: Array, capacity: int) -> Any:
-        """A draw from the prior, learned settings included."""
+        """A draw from the prior, learned hyperparameters included."""
         raise NotImplementedError
 
     def simulate(self, key: Array, num_rows: int, x: Any, capacity: int) -> tuple[Array, Any]:

@@ -105,7 +105,7 @@ class Gated(Sticks):
     def slots_needed(self, num_rows: int, leftover_rows: float) -> int:
         """For a row at a typical location. Where rows are remote, their own sticks serve them.
 
-        On few rows, spare slots cost less than compiling again, so no gate is counted on.
+        On few rows, spare components cost less than compiling again, so no gate is counted on.
         """
         if not is_concrete(self):
             return super().slots_needed(num_rows, leftover_rows)
@@ -139,7 +139,7 @@ class KernelSticks(Gated):
         gate: "exponential", "gaussian", "matern32", "matern52", or your own function from arrays
             of scaled distances to numbers from 0 to 1.
         everywhere: the probability that a stick has no gate, and takes V_k at every x. Such sticks
-            serve remote rows, and bound the slots needed however small the bandwidth becomes.
+            serve remote rows, and bound the components needed however small the bandwidth becomes.
     """
 
     concentration: Any = 1.0

@@ -72,7 +72,7 @@ class GroupedDirichlet(Dependent):
         return needs_points(self, x, self.groups.dimension)
 
     def component_requirements(self, components: Any) -> Iterable[Requirement]:
-        # Atoms that groups shared would give the slots an identity, which `update` ignores.
+        # Atoms that groups shared would give the components an identity, which `update` ignores.
         ours, theirs = jax.tree.leaves(self.groups), jax.tree.leaves(vars(components).get("groups"))
         mismatch = "GroupedDirichlet weights need LinkedNormal components with the same groups"
         yield list(map(np.shape, ours)) == list(map(np.shape, theirs)), mismatch
@@ -86,7 +86,7 @@ class GroupedDirichlet(Dependent):
         )
 
     def concentration_at(self, x: Array) -> Array:
-        """For one point, given numbers for the settings."""
+        """For one point, given numbers for the hyperparameters."""
         points = real(self.groups.points)
         point = jnp.clip(jnp.atleast_1d(x), points.min(0), points.max(0))
         return self.concentration * jnp.exp(jnp.sum(self.slope * point)) * self._factor(point)
@@ -133,7 +133,7 @@ class GroupedDirichlet(Dependent):
 
     def _draw(self, key: Array, values: Values, counts: Array) -> GroupedState:
         def draw(key: Array, concentration: Array, sizes: Array) -> Array:
-            # With no discount, this does not need the occupied slots to come first.
+            # With no discount, this does not need the occupied components to come first.
             urn = Dirichlet().replace(concentration=concentration)
             return urn.sample_weights(key, sizes, real(0))
 

@@ -36,7 +36,7 @@ class NestedState(Pytree):
 class Nested(Dependent):
     """Each stick of `outer` shares its weight among the atoms of a Dirichlet process of its own.
 
-    Slot k * `width` + m is atom m of stick k. The very last slot takes what the sticks leave.
+    Component k * `width` + m is atom m of stick k. The very last takes what the sticks leave.
 
     Args:
         atom_concentration: that of the inner processes; a distribution here is its prior.
@@ -95,7 +95,9 @@ class Nested(Dependent):
             )
         return (capacity - 1) // self.width
 
-    def _by_stick(self, by_slot: Array) -> Array:
-        """[K, ...] as [sticks, width, ...], without the slots that belong to no stick."""
-        count = self._num_sticks(len(by_slot))
-        return by_slot[: count * self.width].reshape(count, self.width, *by_slot.shape[1:])
+    def _by_stick(self, by_component: Array) -> Array:
+        """[K, ...] as [sticks, width, ...], without the components that belong to no stick."""
+        count = self._num_sticks(len(by_component))
+        return by_component[: count * self.width].reshape(
+            count, self.width, *by_component.shape[1:]
+        )

@@ -2,7 +2,7 @@
 
 James, Lijoi and Prünster (2009) seat rows given a latent u. Here the latent is the log of
 xi = mass * psi(u), the Laplace exponent at u. It stays near the log of the number of clusters
-whatever the settings, so it neither overflows nor holds them back when they are learned.
+whatever the hyperparameters, so it neither overflows nor holds them back when they are learned.
 """
 
 import math
@@ -24,7 +24,7 @@ from dpjax.weights.urn import Urn, expected_clusters
 
 
 class Normalized(Urn):
-    """The jumps of a `GeneralizedGamma` measure with these settings, divided by their total.
+    """The jumps of a `GeneralizedGamma` measure with these hyperparameters, divided by their total.
 
     Discount 0 gives the Dirichlet process, 1/2 the normalized inverse Gaussian, and tilt 0 the
     normalized stable process. Only the discount and mass * tilt ** discount matter, so the tilt
@@ -58,7 +58,7 @@ class Normalized(Urn):
     def sample_weights(self, key: Array, sizes: Array, latent: Array) -> Array:
         """The unoccupied jumps come in the order in which further rows would find them.
 
-        The total of those beyond the last slot is a gamma with the right mean and variance.
+        The total of those beyond the last component is a gamma with the right mean and variance.
         """
         arrival_key, jump_key = jax.random.split(key)
         opening, rest = self.opening_weight(None, latent), 1 - self.discount

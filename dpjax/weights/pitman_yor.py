@@ -35,8 +35,8 @@ class PitmanYor(Urn, BetaSticks):
 
     def requirements(self) -> Iterable[Requirement]:
         yield from Urn.requirements(self)
-        settings = self.concentration, self.discount
-        least = sum(each.bounds[0] if isinstance(each, Distribution) else each for each in settings)
+        both = self.concentration, self.discount
+        least = sum(each.bounds[0] if isinstance(each, Distribution) else each for each in both)
         yield least >= 0 if self.priors else least > 0, "concentration must be above -discount"
 
     def stick_parameters(self, num_sticks: int) -> tuple[Array, Array]:
@@ -55,8 +55,8 @@ class PitmanYor(Urn, BetaSticks):
         return jnp.where(num_clusters > 0, self.concentration + self.discount * num_clusters, 1)
 
     def sample_weights(self, key: Array, sizes: Array, latent: Array) -> Array:
-        # Given the partition, the occupied slots and the rest are Dirichlet, and the rest is a
-        # Pitman-Yor process whose sticks start where the occupied slots end (Pitman 1996).
+        # Given the partition, the occupied components and the rest are Dirichlet, and the rest is a
+        # Pitman-Yor process whose sticks start where the occupied components end (Pitman 1996).
         occupied = sizes > 0
         taken, left = self.stick_parameters(len(sizes))
         rest = self.opening_weight(occupied.sum(), latent)

@@ -27,9 +27,9 @@ from dpjax.weights.sticks import Sticks
 MOST_RANK = 128
 """A sweep holds about rank ** 2 / 2 numbers for each row."""
 
-_MOST_FIRST_SLOTS = 256
+_MAX_FIRST_CAPACITY = 256
 CHEAP_ROWS = 1024
-"""Up to here a sweep is quick beside its compilation, so it can afford more slots and moves."""
+"""Up to here a sweep is quick beside its compilation, so it affords more components and moves."""
 
 
 class ProbitSticks(Sticks):
@@ -88,7 +88,8 @@ class ProbitSticks(Sticks):
         """The most covariance that the low rank loses between two rows at any of the points `x`.
 
         What it loses is positive definite, so that is the most for two rows at the same point.
-        `x` is in the model's units. Learned settings take their priors' means, unless `given`.
+        `x` is in the model's units. Learned hyperparameters take their priors' means, unless
+        `given`.
         """
         x = as_real(x, "x")
         require(self.covariate_requirements(x))
@@ -130,10 +131,11 @@ class ProbitSticks(Sticks):
         if (typical := self._typical()) is None:
             return super().slots_needed(num_rows, leftover_rows)
         concentration, discount = float(typical.concentration), float(typical.discount)
-        passed = concentration + discount * np.arange(1, _MOST_FIRST_SLOTS - 1)
+        passed = concentration + discount * np.arange(1, _MAX_FIRST_CAPACITY - 1)
         leftover = np.cumprod(passed / (passed + 1 - discount))
         needed = 2 + int(np.sum(leftover > min(leftover_rows / num_rows, 0.001)))
-        # A smooth field often takes no rows at all, so sharp clusters spread over many more slots.
+        # A smooth field often takes no rows at all, so sharp clusters spread over many more
+        # components.
         return max(needed, min(32, 32 * CHEAP_ROWS // num_rows))
 
     @property

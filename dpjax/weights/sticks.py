@@ -24,8 +24,8 @@ class Sticks(Dependent):
     """w_k(x) = p_k(x) prod_{l < k} (1 - p_l(x)), for independent sticks.
 
     A stick is a row of S real numbers. A subclass gives `sample_sticks`, `log_stick_prior`, `share`
-    and `idle`, and is then fitted by Metropolis moves with the labels summed out. Each setting in
-    `domains` may be learned.
+    and `idle`, and is then fitted by Metropolis moves with the labels summed out. Each
+    hyperparameter in `domains` may be learned.
     """
 
     def sample_sticks(self, key: Array, count: int) -> Array:
@@ -33,7 +33,7 @@ class Sticks(Dependent):
         raise NotImplementedError
 
     def log_stick_prior(self, stick: Array) -> Array:
-        """The log density of one stick, up to terms free of it and of the learned settings."""
+        """The log density of one stick, up to terms free of it and of learned hyperparameters."""
         raise NotImplementedError
 
     def log_delay(self, stick: Array) -> Array:
@@ -41,7 +41,7 @@ class Sticks(Dependent):
         return jnp.zeros((), float)
 
     def prepared(self) -> Any:
-        """Whatever `share` needs that follows from the settings alone."""
+        """Whatever `share` needs that follows from the hyperparameters alone."""
         return None
 
     def share(self, shared: Any, stick: Array, x: Array) -> Array:

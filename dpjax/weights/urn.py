@@ -67,7 +67,7 @@ class Urn(Unvarying):
         raise NotImplementedError
 
     def sample_weights(self, key: Array, sizes: Array, latent: Array) -> Array:
-        """Log weights [K] given `sizes` [K], whose occupied slots come first."""
+        """Log weights [K] given `sizes` [K], whose occupied components come first."""
         raise NotImplementedError
 
     def simulate(self, key: Array, num_rows: int, x: Any, capacity: int) -> tuple[Array, UrnState]:
@@ -115,7 +115,7 @@ class Urn(Unvarying):
         """The part of log p(partition, latent) that needs only the row and cluster counts.
 
         It leaves out -log Gamma(rows), as `_log_size_factor` does log Gamma(size): in float32 they
-        would swamp the terms that depend on the settings.
+        would swamp the terms that depend on the hyperparameters.
         """
         raise NotImplementedError
 

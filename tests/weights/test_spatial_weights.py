@@ -100,17 +100,17 @@ def test_any_time_sees_the_whole_mass_in_lives_or_as_unseen(layout):
     assert_mean(total * alive.T + unseen, 1.7, rounding=1e-6)
 
 
-def test_seating_among_the_living_matches_a_dense_softmax():
+def test_assignment_among_the_living_matches_a_dense_softmax():
     random = np.random.default_rng(0)
     alive, log_weights = random.random((9, 4)) < 0.5, random.normal(size=(9, 4))
     alive[:, 3] = False
     index = jnp.arange(40_000, dtype=jnp.int32) % 4
-    seat = jax.jit(
+    assign = jax.jit(
         lambda key: spatial_moves._assign_among(
             key, alive, index, lambda own: jnp.asarray(log_weights)[own, index]
         )
     )
-    drawn, log_totals = (np.reshape(each, (-1, 4)) for each in seat(KEY))
+    drawn, log_totals = (np.reshape(each, (-1, 4)) for each in assign(KEY))
     dense = np.where(alive, np.exp(log_weights), 0)[:, :3]
     np.testing.assert_allclose(np.exp(log_totals[0, :3]), dense.sum(0), rtol=1e-5)
     hits = drawn[:, None, :3] == np.arange(9)[:, None]

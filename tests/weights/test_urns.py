@@ -181,7 +181,7 @@ def test_jumps_for_slices_are_a_poisson_process(discount):
 
 @pytest.mark.parametrize("urn", EXTREMES)
 @pytest.mark.long
-def test_extreme_settings_give_sound_weights_in_float32(urn):
+def test_extreme_hyperparameters_give_sound_weights_in_float32(urn):
     labels, state = jax.device_get(simulated(urn))
     assert np.isfinite(state.latent).all()
     assert np.isfinite(np.take_along_axis(state.log_weights, labels, 1)).all()

@@ -76,7 +76,7 @@ class TopicKernel(Kernel):
         spoiled = so_far.sum() > 2 * self.tolerated(chains.num_chains * chains.planned)
         if spoiled and not chains.num_warmup:
             raise StatusError(
-                f"the components for clusters ran out at {most:,} topics, the most for so many "
+                f"the truncation level was too low at {most:,} topics, the most for so many "
                 "documents and words; raise the smoothing, lower the top level's concentration, or "
                 "drop rare words"
             )

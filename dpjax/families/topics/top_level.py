@@ -17,7 +17,7 @@ from dpjax.core.variates import choose, log_gamma, open_uniform
 from dpjax.moves.for_weights.spatial_walk import update_hyperparameters
 from dpjax.weights.pitman_yor import PitmanYor
 from dpjax.weights.spatial.layouts import Timeline
-from dpjax.weights.spatial.measure import FRESH_SLOTS
+from dpjax.weights.spatial.measure import FRESH_COMPONENTS
 from dpjax.weights.spatial.process import SpatialGamma
 
 TopLevel = PitmanYor | SpatialGamma
@@ -45,7 +45,7 @@ class TopWeights(Pytree):
         alive = weights.given(top.values)._regions().covers(top.regions)
         log_jumps = jnp.where(alive, top.log_jumps[:, None], -jnp.inf).at[-1].set(top.log_rest)
         return cls(
-            top, places, jax.nn.log_softmax(log_jumps.at[:FRESH_SLOTS].set(-jnp.inf)[places].T)
+            top, places, jax.nn.log_softmax(log_jumps.at[:FRESH_COMPONENTS].set(-jnp.inf)[places].T)
         )
 
     @classmethod
@@ -112,7 +112,7 @@ class TopWeights(Pytree):
 
 def num_reserved(weights: TopLevel) -> int:
     """How many of the first components the top level keeps for times that were not fitted."""
-    return FRESH_SLOTS if isinstance(weights, SpatialGamma) else 0
+    return FRESH_COMPONENTS if isinstance(weights, SpatialGamma) else 0
 
 
 def periods(weights: TopLevel, x: Any, num_rows: int) -> Array:
@@ -160,6 +160,6 @@ def _update_spatial(
         value_key, weights, top, tables.T
     )
     sizes = tables.sum(0)
-    order = jnp.roll(jnp.argsort(-sizes), FRESH_SLOTS)
+    order = jnp.roll(jnp.argsort(-sizes), FRESH_COMPONENTS)
     top = weights._drawn(jump_key, values, log_latents, log_sums, regions[order], sizes[order])
     return top, order

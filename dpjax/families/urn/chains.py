@@ -117,7 +117,7 @@ class UrnKernel(Kernel):
         binding = total > 2 * TOLERANCE * chains.num_chains * chains.planned
         if binding and capacity == MOST_COMPONENTS and not chains.num_warmup:
             raise StatusError(
-                f"the components for clusters ran out at {MOST_COMPONENTS:,}, the most that may "
+                f"the truncation level was too low at {MOST_COMPONENTS:,}, the most that may "
                 f"be alive at once. {TOO_SHARP}"
             )
         return None

@@ -69,7 +69,7 @@ class ParticleMetropolis(UrnChain):
         )
         new = trace_given(filter_key, model, series, values, self.num_particles, capacity)
         log_ratio = new.log_evidence - path.log_evidence + log_prior - constrained(old)[1]
-        # Components that ran out matter only if the proposal had a chance.
+        # Too low a truncation level matters only if the proposal had a chance.
         crowded = (new.status & Status.BUFFER_FULL.value > 0) & (log_ratio > _HOPELESS)
         new = new.replace(sweep=path.sweep, status=path.status)
         return select(jnp.log(chance) < log_ratio, new, path), real(crowded)

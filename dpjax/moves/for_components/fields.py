@@ -25,14 +25,14 @@ from dpjax.moves.walking import walk
 def _completed(
     components: SpatialField, key: Array, values: Values, atoms: Atom, rows: Rows, labels: Array
 ) -> tuple[Atom, Rows]:
-    part, slots = components.replace(**values), len(atoms["field"])
+    part, capacity = components.replace(**values), len(atoms["field"])
     field_key, row_key = jax.random.split(key)
 
     def fill(both: tuple[Array, Array]) -> tuple[Array, Array]:
         fields, y = both
         # Where no member was seen, a field and its imputed values would only follow each other.
-        seen = jax.ops.segment_sum(real(~jnp.isnan(y)), labels, slots) > 0
-        kept = seen | (cluster_sizes(labels, slots) == 0)[:, None]
+        seen = jax.ops.segment_sum(real(~jnp.isnan(y)), labels, capacity) > 0
+        kept = seen | (cluster_sizes(labels, capacity) == 0)[:, None]
         fields = _filled(field_key, jnp.where(kept, fields, jnp.nan), part._between)
         means = part._trend + fields[labels]
         return fields, jnp.where(jnp.isnan(y), means + _filled(row_key, y - means, part._within), y)
@@ -62,8 +62,8 @@ def _update(
     deviations = jnp.where(labels[:, None] >= 0, offsets - means[labels], 0)
     scatter = product(deviations.T, deviations)
 
-    def evaluate(settings: Values) -> tuple[Array, Any]:
-        axes = components.replace(**settings)._axes
+    def evaluate(proposed: Values) -> tuple[Array, Any]:
+        axes = components.replace(**proposed)._axes
         centres, design = (
             product(means, axes.inward.T),
             product(axes.inward, components._design * spread),

@@ -97,17 +97,17 @@ def _update_mean(
     counts: Array,
     variances: Array,
 ) -> tuple[Values, MoveInfo]:
-    """Metropolis steps for the settings with mu and the offsets summed out, and then mu."""
+    """Metropolis steps for the hyperparameters with mu and the offsets summed out, and then mu."""
     priors = {name: prior for name, prior in components.priors.items() if name in OF_MEAN}
     start, unravel = ravel_pytree({n: unconstrain(p, values[n]) for n, p in priors.items()})
 
     def assess(point: Array) -> tuple[Array, Array, Values, Any]:
         pairs = {name: constrain(priors[name], free) for name, free in unravel(point).items()}
-        settings = {name: value for name, (value, _) in pairs.items()}
+        learned = {name: value for name, (value, _) in pairs.items()}
         evidence, found = _regress(
-            components.given(values | settings), rows, cells, counts, variances
+            components.given(values | learned), rows, cells, counts, variances
         )
-        return evidence + sum(density for _, density in pairs.values()), point, settings, found
+        return evidence + sum(density for _, density in pairs.values()), point, learned, found
 
     def step(best: Any, move: tuple[Array, Array]) -> tuple[Any, Array]:
         shift, log_uniform = move
@@ -120,11 +120,11 @@ def _update_mean(
     # The first move stays put and is always accepted, so that `assess` is compiled once.
     blank = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), jax.eval_shape(assess, start))
     best, accepted = jax.lax.scan(step, (blank[0], start, *blank[2:]), moves)
-    settings: Any
-    _, _, settings, (basis, centre, root) = best
+    learned: Any
+    _, _, learned, (basis, centre, root) = best
     noise = jax.random.normal(normal_key, (len(centre) + 1,))
     normals = centre + solve_lower(root, noise[1:], transposed=True)
-    values = values | settings
+    values = values | learned
     info = MoveInfo(accepted.sum() - 1, len(accepted) - 1)
     return values | components.given(values)._mean_values(basis, normals, noise[0]), info
 

@@ -111,7 +111,8 @@ def update_scale_matrix(
     """New `shared_spread` and `scale`, with the rest of L integrated out; and then that rest.
 
     Args:
-        whiteners: those of the `count` occupied slots, and zeros for the others, shape [K, D, D].
+        whiteners: those of the `count` occupied components, and zeros for the others, shape
+            [K, D, D].
     """
     walk_key, scale_key, normal_key, spare_key = jax.random.split(key, 4)
     given, (size,) = normal.given(values), normal.row_shape

@@ -78,8 +78,8 @@ def update_shared_line(
 
     Args:
         lines: `LinearRegression` components, with their priors.
-        posteriors: of K slots, under `values`.
-        precisions: one over each slot's variance, or 0 if it is empty, shape [K].
+        posteriors: of K components, under `values`.
+        precisions: one over each component's variance, or 0 if it is empty, shape [K].
     """
     walk_key, normal_key = jax.random.split(key)
     given = lines.given(values)

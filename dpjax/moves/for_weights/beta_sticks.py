@@ -22,7 +22,7 @@ from dpjax.moves.weight_update import update_sticks, update_weights
 from dpjax.weights.base import UrnState
 from dpjax.weights.beta_sticks import BetaSticks
 
-_SWAP_ROUNDS = 8
+_SWAP_PASSES = 8
 
 
 @update_weights.register(BetaSticks)
@@ -52,7 +52,7 @@ def stick_counts(sizes: Array) -> tuple[Array, Array]:
 def _swapped(key: Array, a: Array, b: Array, sizes: Array) -> tuple[Array, MoveInfo]:
     """An order [K] after swaps of neighbours (Papaspiliopoulos and Roberts 2008).
 
-    A swap changes no other stick's counts, so a round tries every second pair at once.
+    A swap changes no other stick's counts, so a pass tries every second pair at once.
     """
     firsts = jnp.arange(len(a) - 1)
 
@@ -62,7 +62,7 @@ def _swapped(key: Array, a: Array, b: Array, sizes: Array) -> tuple[Array, MoveI
             b[:-1] + second + beyond, a[1:] + b[1:] - b[:-1]
         )
 
-    def one_round(order: Array, item: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+    def one_pass(order: Array, item: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
         (parity, chances), (taken, passed) = item, stick_counts(real(sizes[order]))
         first, second, beyond = taken[:-1], taken[1:], passed[1:]
         tried = (firsts % 2 == parity) & (first + second > 0)
@@ -72,8 +72,8 @@ def _swapped(key: Array, a: Array, b: Array, sizes: Array) -> tuple[Array, MoveI
         steps = jnp.pad(swaps, (0, 2)) - jnp.pad(swaps, (1, 1))
         return order[jnp.arange(len(order)) + steps], (swaps.sum(), tried.sum())
 
-    items = jnp.arange(_SWAP_ROUNDS) % 2, open_uniform(key, (_SWAP_ROUNDS, len(firsts)))
-    order, counts = lax.scan(one_round, jnp.arange(len(sizes), dtype=jnp.int32), items)
+    items = jnp.arange(_SWAP_PASSES) % 2, open_uniform(key, (_SWAP_PASSES, len(firsts)))
+    order, counts = lax.scan(one_pass, jnp.arange(len(sizes), dtype=jnp.int32), items)
     return order, pooled(MoveInfo(*counts))
 
 

@@ -45,9 +45,9 @@ def _update(
     Given which, the sticks are those of a Dirichlet process. Locations move in `StickMoves`.
     """
     gate_key, stick_key = jax.random.split(key)
-    given, slots = weights.given(state.values), jnp.arange(len(sizes), dtype=jnp.int32)
-    was_open = _open_gates(given, gate_key, state.sticks, slots[:-1], labels, x)
-    passed = jnp.sum(was_open & (labels > slots[:-1, None]), axis=1)
+    given, indices = weights.given(state.values), jnp.arange(len(sizes), dtype=jnp.int32)
+    was_open = _open_gates(given, gate_key, state.sticks, indices[:-1], labels, x)
+    passed = jnp.sum(was_open & (labels > indices[:-1, None]), axis=1)
     values, logits = update_sticks(
         stick_key,
         weights,
@@ -59,24 +59,24 @@ def _update(
     )
     return (
         state.replace(values=values, sticks=state.sticks.at[:, 0].set(logits)),
-        slots,
+        indices,
         NO_PROPOSALS,
     )
 
 
 @restricted_update.register(Gated)
 def _restricted(
-    weights: Gated, key: Array, state: StickState, slots: Array, labels: Array, x: Any
+    weights: Gated, key: Array, state: StickState, indices: Array, labels: Array, x: Any
 ) -> Redraw:
     """The chosen sticks' gates are drawn open or shut for each row, and stay so."""
     given, every = weights.given(state.values), jnp.arange(len(state.sticks))
-    is_open = _open_gates(given, key, state.sticks[slots], slots, labels, x)
-    is_other = (labels != slots[:, None]).all(0)
-    passed_by_others = jnp.sum(is_open & is_other & (labels > slots[:, None]), axis=1)
-    others_before = (every < slots[:, None]) & (every != slots[:, None]).all(0)
+    is_open = _open_gates(given, key, state.sticks[indices], indices, labels, x)
+    is_other = (labels != indices[:, None]).all(0)
+    passed_by_others = jnp.sum(is_open & is_other & (labels > indices[:, None]), axis=1)
+    others_before = (every < indices[:, None]) & (every != indices[:, None]).all(0)
     log_left = jnp.maximum(jnp.log(1 - given.shares_at(None, x)(state.sticks)), LOG_FLOOR)
     reach = jnp.matmul(real(others_before), log_left, precision="highest")
-    reach, ranks = jnp.where(is_open, reach, -jnp.inf), jnp.arange(len(slots))[:, None]
+    reach, ranks = jnp.where(is_open, reach, -jnp.inf), jnp.arange(len(indices))[:, None]
     first, second = given._beta_parameters()
 
     def redraw(key: Array, places: Array) -> tuple[StickState, Array]:
@@ -86,18 +86,18 @@ def _restricted(
         log_weights = reach + jax.nn.log_sigmoid(logits)[:, None]
         for rank, log_refused in enumerate(jax.nn.log_sigmoid(-logits)):
             log_weights += jnp.where(is_open[rank] & (ranks > rank), log_refused, 0)
-        return state.replace(sticks=state.sticks.at[slots, 0].set(logits)), log_weights
+        return state.replace(sticks=state.sticks.at[indices, 0].set(logits)), log_weights
 
     return redraw
 
 
 def _open_gates(
-    weights: Gated, key: Array, sticks: Array, slots: Array, labels: Array, x: Any
+    weights: Gated, key: Array, sticks: Array, indices: Array, labels: Array, x: Any
 ) -> Array:
     """A draw of which gates [sticks, N] are open, given the labels."""
     gates = weights.shares_at(None, x)(sticks.at[:, 0].set(jnp.inf))
-    refused = jnp.where(labels > slots[:, None], jax.nn.sigmoid(-sticks[:, :1]), 1)
-    return found_open(weights, key, gates * refused, 1 - gates) | (labels == slots[:, None])
+    refused = jnp.where(labels > indices[:, None], jax.nn.sigmoid(-sticks[:, :1]), 1)
+    return found_open(weights, key, gates * refused, 1 - gates) | (labels == indices[:, None])
 
 
 @functools.singledispatch

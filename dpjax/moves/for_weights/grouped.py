@@ -26,9 +26,9 @@ def _start(
 def _update(
     weights: GroupedDirichlet, key: Array, state: GroupedState, labels: Array, sizes: Array, x: Any
 ) -> tuple[GroupedState, Array, MoveInfo]:
-    """Each group's weights given its unordered partition, wherever its clusters' slots are.
+    """Each group's weights given its unordered partition, whatever its clusters' labels are.
 
-    Sorting by the slots' total sizes keeps the last one free for as long as any slot is.
+    Sorting by the components' total sizes keeps the last one free for as long as any component is.
     """
     value_key, weight_key = jax.random.split(key)
     order = jnp.argsort(-sizes).astype(jnp.int32)
@@ -47,6 +47,6 @@ def _update(
 
 
 def _counts(weights: GroupedDirichlet, labels: Array, x: Array, capacity: int) -> Array:
-    """The rows [G, K] that each group has in each slot."""
+    """The rows [G, K] that each group has in each component."""
     cells = jnp.where(labels < 0, -1, jax.vmap(weights.groups.index)(x) * capacity + labels)
     return real(cluster_sizes(cells, weights.groups.count * capacity)).reshape(-1, capacity)

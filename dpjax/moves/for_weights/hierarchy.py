@@ -44,7 +44,7 @@ def start_hierarchy(
 def _update(
     weights: Hierarchical, key: Array, state: HierarchyState, labels: Array, sizes: Array, x: Any
 ) -> tuple[HierarchyState, Array, MoveInfo]:
-    """Tables, settings and top weights with the groups' weights summed out; then those."""
+    """Tables, hyperparameters and top weights with the groups' weights summed out; then those."""
     counts = _counts(weights, labels, jax.vmap(weights._group)(x), len(sizes))
     # A row in no known group is a group, and so a table, by itself.
     strays, urn = sizes - counts.sum(0), weights._top()
@@ -52,8 +52,8 @@ def _update(
     def one_pass(index: Array, carry: Any) -> Any:
         (values, log_top, log_strengths, _), order, so_far = carry
         keys, part = jax.random.split(jax.random.fold_in(key, index), 4), weights.given(values)
-        seated, log_priors = counts[:, order], part._log_priors(log_top, log_strengths)
-        tables = draw_cell_tables(part, keys[0], log_priors, seated, len(labels))
+        sorted_counts, log_priors = counts[:, order], part._log_priors(log_top, log_strengths)
+        tables = draw_cell_tables(part, keys[0], log_priors, sorted_counts, len(labels))
         top = UrnState({name: values[f"top_{name}"] for name in urn.priors}, real(0), log_top)
         top, moves, _ = update_weights(
             urn, keys[1], top, labels, tables.sum(0) + strays[order], None
@@ -61,15 +61,15 @@ def _update(
         shared = {f"top_{name}": value for name, value in top.values.items()}
         own = {name: value for name, value in values.items() if name not in shared}
         own, info = update_group_level(
-            weights.given(shared), keys[2], own, seated, tables, len(labels)
+            weights.given(shared), keys[2], own, sorted_counts, tables, len(labels)
         )
         log_strengths = weights.given(own)._draw_strengths(keys[3], tables)
-        # Moves that pick slots by their place must learn from it nothing but the top weights.
+        # Moves that pick components by their place must learn from it nothing but the top weights.
         ranked = descending(top.log_weights)
         drawn = own | shared, top.log_weights[ranked], log_strengths, tables[:, moves[ranked]]
         return drawn, order[moves[ranked]], so_far + jnp.array(info[:2], jnp.int32)
 
-    # Tables and settings hold each other back, and for few groups a pass costs little.
+    # Tables and hyperparameters hold each other back, and for few groups a pass costs little.
     passes = min(2 + 4 * len(labels) // counts.size, _MOST_PASSES)
     start = state.values, state.log_top, state.log_strengths, counts
     drawn, order, counted = lax.fori_loop(
@@ -83,19 +83,19 @@ def _update(
 
 @restricted_update.register(Hierarchical)
 def _restricted(
-    weights: Hierarchical, key: Array, state: HierarchyState, slots: Array, labels: Array, x: Any
+    weights: Hierarchical, key: Array, state: HierarchyState, chosen: Array, labels: Array, x: Any
 ) -> Redraw:
     """Only the groups with the most rows here are redrawn; a small one has no far way to walk.
 
     The state is left as it is, since the update does not read the groups' weights.
     """
     groups, count = jax.vmap(weights._group)(x), min(weights.num_groups, _REDRAWN_GROUPS)
-    among = jnp.where((labels == slots[:, None]).any(0), groups, -1)
+    among = jnp.where((labels == chosen[:, None]).any(0), groups, -1)
     largest = lax.top_k(cluster_sizes(among, weights.num_groups), count)[1]
     ranks = jnp.full(weights.num_groups + 1, -1).at[largest].set(jnp.arange(count))[groups]
-    held = jnp.vstack([unpacked(state.groups), state.log_top])[:, slots].T[:, groups]
+    held = jnp.vstack([unpacked(state.groups), state.log_top])[:, chosen].T[:, groups]
     part = weights.given(state.values)
-    log_priors = part._log_priors(state.log_top, state.log_strengths)[largest][:, slots].T
+    log_priors = part._log_priors(state.log_top, state.log_strengths)[largest][:, chosen].T
 
     def redraw(key: Array, places: Array) -> tuple[HierarchyState, Array]:
         table_key, mass_key = jax.random.split(key)
@@ -130,7 +130,7 @@ def update_group_level(
 
 
 def _counts(weights: Hierarchical, labels: Array, groups: Array, capacity: int) -> Array:
-    """The rows [G, K] that each known group has in each slot."""
+    """The rows [G, K] that each known group has in each component."""
     cells = jnp.where(labels < 0, -1, groups * capacity + labels)
     return cluster_sizes(cells, weights.num_groups * capacity).reshape(-1, capacity)
 

@@ -72,28 +72,28 @@ def _update(
 
 @restricted_update.register(OrderBased)
 def _restricted(
-    weights: OrderBased, key: Array, state: OrderedState, slots: Array, labels: Array, x: Any
+    weights: OrderBased, key: Array, state: OrderedState, indices: Array, labels: Array, x: Any
 ) -> Redraw:
     concentration, all_ranks = (
         weights.given(state.values).concentration,
         weights._all_ranks(state, x),
     )
-    ranks, is_other = all_ranks[slots], (labels != slots[:, None]).all(0)
+    ranks, is_other = all_ranks[indices], (labels != indices[:, None]).all(0)
     others_own = own_ranks(all_ranks, jnp.where(is_other, labels, -1))
-    passed_by_others = ahead(ranks, slots[:, None], others_own, labels).sum(1)
-    other_terms = jnp.pad(log_left(state.logits).at[slots].set(0), (0, 1))
-    left_by_others = jax.vmap(lambda row: sum_ahead(row, other_terms, slots), 1, 1)(all_ranks)
+    passed_by_others = ahead(ranks, indices[:, None], others_own, labels).sum(1)
+    other_terms = jnp.pad(log_left(state.logits).at[indices].set(0), (0, 1))
+    left_by_others = jax.vmap(lambda row: sum_ahead(row, other_terms, indices), 1, 1)(all_ranks)
     left_by_others = jnp.where(ranks == LATE, -jnp.inf, left_by_others)
-    behind = [ahead(ranks[i], slot, ranks, slots[:, None]) for i, slot in enumerate(slots)]
+    behind = [ahead(ranks[i], index, ranks, indices[:, None]) for i, index in enumerate(indices)]
 
     def redraw(key: Array, places: Array) -> tuple[OrderedState, Array]:
-        taken = real(places == jnp.arange(len(slots))[:, None]).sum(1)
+        taken = real(places == jnp.arange(len(indices))[:, None]).sum(1)
         passed = count_passed(ranks, own_ranks(ranks, places), places)
         logits = draw_sticks(key, 1 + taken, concentration + passed_by_others + passed)
         log_weights = left_by_others + jax.nn.log_sigmoid(logits)[:, None]
         for is_behind, term in zip(behind, log_left(logits), strict=True):
             log_weights += jnp.where(is_behind, term, 0)
-        return state.replace(logits=state.logits.at[slots].set(logits)), log_weights
+        return state.replace(logits=state.logits.at[indices].set(logits)), log_weights
 
     return redraw
 
@@ -109,24 +109,26 @@ def _move_occupied(
         The state, whose logits must be redrawn; the rows' own ranks [N]; `count_passed` [K];
         and the counts of proposals.
     """
-    slot_key, other_key, place_key, chance_key = jax.random.split(key, 4)
-    count, slots = num_moves(state), jnp.arange(len(sizes), dtype=jnp.int32)[:, None]
+    index_key, other_key, place_key, chance_key = jax.random.split(key, 4)
+    count, indices = num_moves(state), jnp.arange(len(sizes), dtype=jnp.int32)[:, None]
     occupied = real(sizes[:-1] > 0)
 
     def move(carry: Any, item: Any) -> tuple[Any, Array]:
         state, ranks, own, passed = carry
-        slot, other, noise, (kind, chance) = item
+        index, other, noise, (kind, chance) = item
         exchange = kind < 0.5
-        other = jnp.where(exchange, other, slot)
+        other = jnp.where(exchange, other, index)
         inside, spot, log_ratio = select(
             exchange,
             (state.inside[other], state.spots[other], real(0)),
-            propose(weights, state, slot, noise),
+            propose(weights, state, index, noise),
         )
-        moved = state.moved(other, state.inside[slot], state.spots[slot]).moved(slot, inside, spot)
-        rank, vacated = weights._ranks(inside[None], spot[None], x)[0], ranks[slot]
-        new_ranks = jnp.where(slots == slot, rank, jnp.where(slots == other, vacated, ranks))
-        new_own = jnp.where(labels == slot, rank, jnp.where(labels == other, vacated, own))
+        moved = state.moved(other, state.inside[index], state.spots[index]).moved(
+            index, inside, spot
+        )
+        rank, vacated = weights._ranks(inside[None], spot[None], x)[0], ranks[index]
+        new_ranks = jnp.where(indices == index, rank, jnp.where(indices == other, vacated, ranks))
+        new_own = jnp.where(labels == index, rank, jnp.where(labels == other, vacated, own))
         new_passed = count_passed(new_ranks, new_own, labels)
 
         # The ratio of B(1 + size, concentration + passed), in a form that keeps its digits.
@@ -139,7 +141,7 @@ def _move_occupied(
     ranks = weights._all_ranks(state, x)
     own = own_ranks(ranks, labels)
     items = (
-        pick(slot_key, occupied, count),
+        pick(index_key, occupied, count),
         pick(other_key, occupied + (1 + occupied.sum()) / (2 * len(occupied)), count),
         draw_noise(place_key, state, count),
         open_uniform(chance_key, (count, 2)),
@@ -189,8 +191,8 @@ def _move_empty(
 
 def count_passed(ranks: Array, own: Array, labels: Array) -> Array:
     """How many rows each stick is passed by, given `ranks` [K, N] and the rows' `own` [N]."""
-    slots = jnp.arange(len(ranks), dtype=jnp.int32)[:, None]
-    return real(ahead(ranks, slots, own, labels)).sum(1)
+    indices = jnp.arange(len(ranks), dtype=jnp.int32)[:, None]
+    return real(ahead(ranks, indices, own, labels)).sum(1)
 
 
 def own_ranks(ranks: Array, labels: Array) -> Array:

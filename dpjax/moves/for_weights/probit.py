@@ -93,7 +93,7 @@ def _move_fields(
     """Metropolis steps on the length scale and the nugget, with the normals integrated out.
 
     Each stick keeps its standard scores under its layer's regression. Returns the state with
-    its old sticks, the regressions under its new settings, and those scores [K - 1, S].
+    its old sticks, the regressions under its new hyperparameters, and those scores [K - 1, S].
     """
 
     def regress(values: Values) -> tuple[StickState, Regression]:
@@ -122,7 +122,7 @@ def _move_fields(
         accept = is_first | (jnp.log(chance) < target - log_target)
         return select(accept, (free, target, new, fit, scores), carry), accept
 
-    # The first turn only scores the current settings, so that the regression compiles once.
+    # The first turn only scores the current hyperparameters, so that the regression compiles once.
     count, width = state.sticks.shape
     nothing = jnp.zeros(count, float)
     unfitted = Regression(jnp.zeros((count, width, width), float), state.sticks, nothing)

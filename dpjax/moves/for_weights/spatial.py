@@ -16,8 +16,8 @@ from dpjax.moves.seeding import least_capacity, possible_labels
 from dpjax.moves.spatial import index_counts
 from dpjax.moves.weight_update import start_weights, update_weights
 from dpjax.weights.spatial.measure import (
+    FRESH_COMPONENTS,
     FRESH_JUMPS,
-    FRESH_SLOTS,
     SpatialState,
     count_table,
 )
@@ -26,31 +26,31 @@ from dpjax.weights.spatial.process import SpatialGamma, extent
 
 @possible_labels.register(SpatialGamma)
 def _possible_labels(weights: SpatialGamma, labels: Array, x: Any, capacity: int) -> Array:
-    """Each block of indices is split by `labels`, as far as half the slots allow."""
+    """Each block of indices is split by `labels`, as far as half the capacity allows."""
     blocks = weights.layout._blocks(real(weights.given(weights.central_values()).window))
-    each = jnp.maximum((capacity - FRESH_SLOTS - 1) // (2 * blocks.max() + 2), 1)
-    crossed = FRESH_SLOTS + blocks[weights._index(x)] * each + labels % each
+    each = jnp.maximum((capacity - FRESH_COMPONENTS - 1) // (2 * blocks.max() + 2), 1)
+    crossed = FRESH_COMPONENTS + blocks[weights._index(x)] * each + labels % each
     return jnp.where(labels < 0, -1, jnp.minimum(crossed, capacity - 2))
 
 
 @least_capacity.register(SpatialGamma)
 def _least_capacity(weights: SpatialGamma) -> int:
     blocks = int(extent.lower(weights).compile()(weights)[0]) if is_concrete(weights) else 1
-    return FRESH_SLOTS + 1 + blocks
+    return FRESH_COMPONENTS + 1 + blocks
 
 
 @start_weights.register(SpatialGamma)
 def _start(weights: SpatialGamma, key: Array, labels: Array, x: Any, capacity: int) -> SpatialState:
     values, log_counts = weights.central_values(), jnp.log(real(index_counts(weights, labels, x)))
-    part, slots = weights.given(values), jnp.arange(capacity, dtype=jnp.int32)
+    part, indices = weights.given(values), jnp.arange(capacity, dtype=jnp.int32)
     log_sizes = jnp.log(real(cluster_sizes(labels, capacity)))
     lives = weights.layout._lives(
-        part._regions(), 0 * slots, part._window, jnp.zeros((2, capacity), float)
+        part._regions(), 0 * indices, part._window, jnp.zeros((2, capacity), float)
     )
     state = SpatialState(
         values,
         log_counts,
-        0 * slots,
+        0 * indices,
         log_sizes,
         log_sizes,
         lives,
@@ -59,7 +59,7 @@ def _start(weights: SpatialGamma, key: Array, labels: Array, x: Any, capacity: i
         jnp.ones((2, FRESH_JUMPS), float),
     )
     prior = SpatialPartition(weights, state)
-    state = prior.settled(key, labels, x, slots)
+    state = prior.settled(key, labels, x, indices)
     return state.replace(log_jumps=log_sizes - prior.log_tilts[state.regions])
 
 
@@ -67,15 +67,15 @@ def _start(weights: SpatialGamma, key: Array, labels: Array, x: Any, capacity: i
 def _update(
     weights: SpatialGamma, key: Array, state: SpatialState, labels: Array, sizes: Array, x: Any
 ) -> tuple[SpatialState, Array, MoveInfo]:
-    """The settings, the clusters' regions and then all the jumps, given u and the partition."""
+    """The hyperparameters, the clusters' regions and then all jumps, given u and the partition."""
     value_key, jump_key = jax.random.split(key)
-    order = jnp.roll(jnp.argsort(-sizes), FRESH_SLOTS).astype(jnp.int32)
+    order = jnp.roll(jnp.argsort(-sizes), FRESH_COMPONENTS).astype(jnp.int32)
     table = count_table(labels, weights._index(x), len(sizes), weights.layout.count)
     values, log_latents, log_sums, current, info = update_hyperparameters(
         value_key, weights, state, table
     )
     drawn = weights._drawn(jump_key, values, log_latents, log_sums, current[order], sizes[order])
-    # Only a start with too few slots can leave a cluster that no region covers.
+    # Only a start with too few components can leave a cluster that no region covers.
     return (
         drawn.replace(log_bound=jnp.where(current.min() < 0, jnp.inf, drawn.log_bound)),
         order,

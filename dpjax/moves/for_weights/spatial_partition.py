@@ -15,7 +15,7 @@ from dpjax.core.variates import choose, open_uniform
 from dpjax.moves.partitions import Restaurant, partition_prior
 from dpjax.moves.spatial import index_counts, with_new_latents
 from dpjax.weights.spatial.measure import (
-    FRESH_SLOTS,
+    FRESH_COMPONENTS,
     SpatialState,
     count_table,
 )
@@ -27,7 +27,7 @@ _MOST_CELLS = 2**20
 class SpatialPartition(Restaurant):
     """Given u, a cluster of n rows weighs the sum of mass * tilt ** (discount - n) over regions."""
 
-    reserved: ClassVar = FRESH_SLOTS
+    reserved: ClassVar = FRESH_COMPONENTS
 
     @classmethod
     def requirements(cls, weights: SpatialGamma) -> Iterable[Requirement]:

@@ -30,7 +30,7 @@ def update_hyperparameters(
     If the window reshapes the regions, the walk sums over each cluster's.
 
     Args:
-        table: the rows [K, T] that each slot has at each index.
+        table: the rows [K, T] that each component has at each index.
 
     Returns:
         The values; log u [T]; its sums by region [R]; each component's region, -1 if none can hold

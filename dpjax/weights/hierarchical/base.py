@@ -25,7 +25,7 @@ class HierarchyState(Pytree):
     """One draw of a hierarchy's weights. Read a group's with the weights' `log_weights`.
 
     Attributes:
-        values: the learned settings.
+        values: the learned hyperparameters.
         log_top: the shared log weights [K], in descending order but for the last.
         groups: each group's log weights [G, K]; beyond 256 groups, packed in 16 bits.
         log_strengths: with a discount, each group's weight [G] for opening a table; else None.

@@ -1,10 +1,10 @@
 """The hierarchical Pitman-Yor process (Teh 2006), with no truncation within groups.
 
 A group's weights are not Dirichlet, but they are a normalized generalized gamma process of random
-strength z (Pitman and Yor 1997, proposition 21). Given z the slots are independent: one with n rows
-has t tables with weight S(n, t) (z top) ** t, and its mass is Gamma(n - discount t) for those
-tables plus a tilted stable variate of mean z top for all others. Given a group's T tables,
-z / discount is Gamma(concentration / discount + T).
+strength z (Pitman and Yor 1997, proposition 21). Given z the components are independent: one with n
+rows has t tables with weight S(n, t) (z top) ** t, and its mass is Gamma(n - discount t) for those
+tables plus a tilted stable variate of mean z top for all others. Given a group's T tables, z /
+discount is Gamma(concentration / discount + T).
 """
 
 import math
@@ -59,10 +59,10 @@ class HierarchicalPitmanYor(Hierarchical):
             opening = part._within().opening_weight(tables.sum(), real(0))
             log_joining = jnp.log(counts - part.discount * tables)
             choice = choose(uniform, jnp.append(log_joining, jnp.log(opening) + log_top))
-            opens, slot = jnp.divmod(choice, capacity)
+            opens, component = jnp.divmod(choice, capacity)
             # The spare last restaurant stays empty, for the rows of new groups.
             change = jnp.stack([1, opens]) * (group < self.num_groups)
-            return seated.at[group, :, slot].add(change), slot
+            return seated.at[group, :, component].add(change), component
 
         rows = jax.vmap(self._group)(x), open_uniform(seat_key, (num_rows,))
         seated = jnp.zeros((self.num_groups + 1, 2, capacity), jnp.int32)
@@ -97,9 +97,9 @@ class HierarchicalPitmanYor(Hierarchical):
         counts: Array,
     ) -> HierarchyState:
         """An empty group seats an imaginary row, which allows any concentration above -discount."""
-        slot_key, mass_key = jax.random.split(key)
-        slots = choose(open_uniform(slot_key, (len(counts),)), log_top[:, None])
-        extra = ~counts.any(1, keepdims=True) & (slots[:, None] == jnp.arange(len(log_top)))
+        component_key, mass_key = jax.random.split(key)
+        chosen = choose(open_uniform(component_key, (len(counts),)), log_top[:, None])
+        extra = ~counts.any(1, keepdims=True) & (chosen[:, None] == jnp.arange(len(log_top)))
         return super()._draw(
             mass_key, values, log_top, log_strengths, tables + extra, counts + extra
         )

@@ -28,8 +28,8 @@ class OrderBased(Dependent):
     """Sticks at the points of a Poisson process, in an order set by x (Griffin and Steel 2006).
 
     Each takes V ~ Beta(1, concentration) of what is left, so the measure at every x is a Dirichlet
-    process. The slots hold the points in a window. Those to spare stand for the points beyond it: a
-    tail that comes after the others, in the same order everywhere.
+    process. The components hold the points in a window. Those to spare stand for the points beyond
+    it: a tail that comes after the others, in the same order everywhere.
 
     Args:
         low, high: the window's corners, shaped like a row of x. It must hold the rows to be fitted.
@@ -86,7 +86,7 @@ class OrderBased(Dependent):
             yield within, f"row {np.argmin(within)} of x is outside OrderBased's window; {advice}"
 
     def correlation(self, distance: ArrayLike) -> Array:
-        """Between the measures at two places on a line, for fixed settings.
+        """Between the measures at two places on a line, for fixed hyperparameters.
 
         For permutations it supposes a window that reaches well beyond both.
         """
@@ -140,7 +140,7 @@ class OrderBased(Dependent):
     def slots_needed(self, num_rows: int, leftover_rows: float) -> int:
         if (typical := self._typical()) is None:
             return super().slots_needed(num_rows, leftover_rows)
-        # A learned setting may well come out at twice its prior mean.
+        # A learned hyperparameter may well come out at twice its prior mean.
         concentration = float(typical.concentration) * (1 + ("concentration" in self.priors))
         mean = float(typical.rate) * float(np.prod(np.subtract(self.high, self.low)))
         mean *= 1 + ("rate" in self.priors)
@@ -173,7 +173,7 @@ class OrderBased(Dependent):
         return jnp.where(inside[:, None], near, TAIL + first)
 
     def _all_ranks(self, state: OrderedState, x: Array) -> Array:
-        """Shape [K, N], with the last slot."""
+        """Shape [K, N], with the last component."""
         inside, spots = jnp.pad(state.inside, (0, 1)), jnp.pad(state.spots, ((0, 1), (0, 0)))
         return self._ranks(inside, spots.at[-1].set(LAST - TAIL), x)
 
@@ -193,7 +193,7 @@ class OrderBased(Dependent):
         return jnp.log(self.rate) + jnp.log(self.high - self.low).sum()
 
     def _log_count_probabilities(self, most: int) -> Array:
-        """Of 0 to `most` points: Poisson, given that they fit in the slots."""
+        """Of 0 to `most` points: Poisson, given that the truncation level has room for them."""
         counts = jnp.arange(most + 1.0)
         return jax.nn.log_softmax(counts * self._log_mean_count - gammaln(counts + 1))
 

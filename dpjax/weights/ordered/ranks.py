@@ -1,8 +1,8 @@
 """Ranking sticks row by row without sorting.
 
 A stick has a rank at each row, and the lower goes first. Ranks are real numbers: up to 1 for points
-in the window, from `TAIL` to `TAIL + 1` behind it, then `LAST` for the last slot, and `LATE` for a
-point that has not yet arrived. Ties go to the lower slot.
+in the window, from `TAIL` to `TAIL + 1` behind it, then `LAST` for the last component, and `LATE`
+for a point that has not yet arrived. Ties go to the lower component.
 """
 
 from typing import Any
@@ -35,18 +35,18 @@ class OrderedState(Pytree):
     spots: Array
     logits: Array
 
-    def moved(self, slot: Array, inside: Array, spot: Array) -> "OrderedState":
-        own = jnp.arange(len(self.inside)) == slot
+    def moved(self, index: Array, inside: Array, spot: Array) -> "OrderedState":
+        own = jnp.arange(len(self.inside)) == index
         return self.replace(
             inside=jnp.where(own, inside, self.inside),
             spots=jnp.where(own[:, None], spot, self.spots),
         )
 
 
-def ahead(rank: Array, slot: Any, other_rank: Array, other_slot: Any) -> Array:
+def ahead(rank: Array, index: Any, other_rank: Array, other_index: Any) -> Array:
     # Positive floats are in the order of their bits, on which a tie is broken by one subtraction.
     whole = f"int{8 * rank.dtype.itemsize}"
-    return rank.view(whole) - (slot < other_slot) < other_rank.view(whole)
+    return rank.view(whole) - (index < other_index) < other_rank.view(whole)
 
 
 def log_left(logits: Array) -> Array:
@@ -56,17 +56,17 @@ def log_left(logits: Array) -> Array:
 
 def sum_ahead(ranks: Array, terms: Array, wanted: Any = slice(None)) -> Array:
     """For the `wanted` of one row's `ranks` [K], the sum of the `terms` [K] of the sticks ahead."""
-    slots = jnp.arange(len(terms), dtype=jnp.int32)
-    wanted_ranks, wanted_slots = ranks[wanted], slots[wanted]
+    indices = jnp.arange(len(terms), dtype=jnp.int32)
+    wanted_ranks, wanted_indices = ranks[wanted], indices[wanted]
 
     def blocks(array: Array) -> Array:
         return jnp.pad(array, (0, -len(array) % _BLOCK)).reshape(-1, _BLOCK)
 
     # Written out a block at a time this is one vectorized kernel, and never holds K x K x N.
     def add(total: Array, block: Any) -> tuple[Array, None]:
-        for rank, slot, term in zip(*block, strict=True):
-            total += jnp.where(ahead(rank, slot, wanted_ranks, wanted_slots), term, 0)
+        for rank, index, term in zip(*block, strict=True):
+            total += jnp.where(ahead(rank, index, wanted_ranks, wanted_indices), term, 0)
         return total, None
 
-    items = blocks(ranks), blocks(slots), blocks(terms)
+    items = blocks(ranks), blocks(indices), blocks(terms)
     return lax.scan(add, jnp.zeros_like(wanted_ranks), items)[0]

@@ -20,8 +20,8 @@ from dpjax.distributions.learnable import Values
 from dpjax.weights.normalized import falling_jumps
 from dpjax.weights.spatial.regions import Regions, log_segment_sums
 
-FRESH_SLOTS, FRESH_JUMPS = 8, 32
-"""The first slots serve only an x that is not an index, for the jumps that no index sees."""
+FRESH_COMPONENTS, FRESH_JUMPS = 8, 32
+"""The first components serve only an x that is not an index, for the jumps that no index sees."""
 
 LEAST_SCALED = 0.25
 """Rows move among the scaled jumps above this. Without a discount, 78% of singletons are."""
@@ -32,10 +32,10 @@ class SpatialState(Pytree):
 
     Attributes:
         log_latents: of u, shape [T]; -inf at an index with no rows.
-        regions, log_jumps, log_scaled: of each slot's jump, shape [K].
+        regions, log_jumps, log_scaled: of each component's jump, shape [K].
         lives: on a line, the jumps' births and deaths [2, K].
-        log_rest: the total [T] of the jumps that have no slot.
-        log_bound: no scaled jump without a slot is above this.
+        log_rest: the total [T] of the jumps that have no component.
+        log_bound: no scaled jump without a component is above this.
         fresh: arrival times and log gamma variates [2, 32], for the jumps that no index sees.
     """
 
@@ -69,8 +69,8 @@ def draw_jumps(
 ) -> Jumps:
     """Jumps for clusters of `sizes` [K] in the regions `current`; then the largest others.
 
-    The clusters must follow the fresh slots with no gap. Four times as many jumps as there are
-    slots are drawn, and 256 more. Those smaller still count at their mean total.
+    The clusters must follow the fresh components with no gap. Four times as many jumps as there are
+    components are drawn, and 256 more. Those smaller still count at their mean total.
     """
     (occupied_key, other_key), capacity = jax.random.split(key), len(sizes)
     uniforms = open_uniform(other_key, (3, 4 * capacity + 256))
@@ -82,9 +82,9 @@ def draw_jumps(
     log_others, kept = falling_jumps(arrivals, -jnp.log(uniforms[2]), log_rate, discount)
     kept &= regions.masses[places] > 0
 
-    slots = FRESH_SLOTS + jnp.sum(sizes > 0) + jnp.cumsum(kept) - 1
-    housed = kept & (slots < capacity - 1)
-    slots = jnp.where(housed, slots, capacity)
+    labels = FRESH_COMPONENTS + jnp.sum(sizes > 0) + jnp.cumsum(kept) - 1
+    housed = kept & (labels < capacity - 1)
+    labels = jnp.where(housed, labels, capacity)
     log_occupied = log_gamma(occupied_key, jnp.where(sizes > 0, sizes - discount, 0))
     log_left = jnp.where(kept & ~housed, log_others, -jnp.inf)
     log_rest = jnp.logaddexp(
@@ -92,8 +92,8 @@ def draw_jumps(
         log_rates + _log_mean_below(log_others[-1], discount),
     )
     return Jumps(
-        current.at[slots].set(places, mode="drop"),
-        log_occupied.at[slots].set(log_others, mode="drop"),
+        current.at[labels].set(places, mode="drop"),
+        log_occupied.at[labels].set(log_others, mode="drop"),
         regions.log_sum_by_index(log_rest - log_tilts),
         jnp.maximum(log_left.max(), log_others[-1]),
     )
@@ -111,13 +111,15 @@ def log_fresh_jumps(fresh: Array, mass: Array, discount: Array) -> tuple[Array, 
     log_scales = -log1p_over(discount, arrivals / mass)
     log_jumps = log_variates + log_scales
     log_beyond = jnp.log(mass + discount * arrivals[-1]) + log_scales[-1]
-    return log_jumps[:FRESH_SLOTS], jnp.logaddexp(logsumexp(log_jumps[FRESH_SLOTS:]), log_beyond)
+    return log_jumps[:FRESH_COMPONENTS], jnp.logaddexp(
+        logsumexp(log_jumps[FRESH_COMPONENTS:]), log_beyond
+    )
 
 
 def draw_clusters(
     key: Array, regions: Regions, discount: Array, index: Array, count: int, capacity: int
 ) -> tuple[Array, Array, Array]:
-    """Exact prior labels for rows at `index` [N], with the slots' regions and log u [`count`].
+    """Exact prior labels for rows at `index` [N], with the components' regions and log u [`count`].
 
     Rows at an index arrive at the rate of its total as its u grows. The next comes from a known
     jump or from a new one in some region, whichever clock rings first.
@@ -136,17 +138,17 @@ def draw_clusters(
         opens, log_wait = to_open.min() < to_join.min(), jnp.minimum(to_open.min(), to_join.min())
         log_tilts = jnp.where(covering, jnp.logaddexp(log_tilts, log_wait), log_tilts)
         region = jnp.argmin(to_open).astype(jnp.int32)
-        slot = jnp.where(opens & (vacant < capacity - 1), vacant, capacity)
+        label = jnp.where(opens & (vacant < capacity - 1), vacant, capacity)
         return (
             vacant + opens,
-            places.at[slot].set(region, mode="drop"),
-            log_jumps.at[slot].set(log_variate - log_tilts[region], mode="drop"),
+            places.at[label].set(region, mode="drop"),
+            log_jumps.at[label].set(log_variate - log_tilts[region], mode="drop"),
             log_tilts,
             log_latents.at[at].set(jnp.logaddexp(log_latents[at], log_wait)),
-        ), jnp.where(opens, slot, jnp.argmin(to_join)).astype(jnp.int32)
+        ), jnp.where(opens, label, jnp.argmin(to_join)).astype(jnp.int32)
 
     start = (
-        jnp.int32(FRESH_SLOTS),
+        jnp.int32(FRESH_COMPONENTS),
         jnp.zeros(capacity, jnp.int32),
         jnp.full(capacity, -jnp.inf, float),
         jnp.zeros_like(regions.masses),
@@ -158,7 +160,7 @@ def draw_clusters(
 
 
 def count_table(labels: Array, index: Array, capacity: int, count: int) -> Array:
-    """The rows [K, T] that each slot has at each index."""
+    """The rows [K, T] that each component has at each index."""
     cells = jnp.where(labels < 0, -1, labels * count + index)
     return cluster_sizes(cells, capacity * count).reshape(capacity, count)
 

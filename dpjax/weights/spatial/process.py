@@ -19,7 +19,7 @@ from dpjax.distributions.learnable import POSITIVE, Values
 from dpjax.weights.base import Weights
 from dpjax.weights.spatial import measure
 from dpjax.weights.spatial.layouts import Cover, Layout
-from dpjax.weights.spatial.measure import FRESH_SLOTS, LEAST_SCALED, SpatialState
+from dpjax.weights.spatial.measure import FRESH_COMPONENTS, LEAST_SCALED, SpatialState
 from dpjax.weights.spatial.regions import Regions, by_scale
 from dpjax.weights.urn import expected_clusters
 
@@ -82,12 +82,14 @@ class SpatialGamma(Weights):
         return self.fit_requirements(x)
 
     def _regions(self) -> Regions:
-        """Given numbers for the settings."""
+        """Given numbers for the hyperparameters."""
         return self.layout._regions(*by_scale(self.window, self.mass))
 
     def simulate(self, key: Array, num_rows: int, x: Any, capacity: int) -> tuple[Array, Any]:
-        if capacity < FRESH_SLOTS + 2:
-            raise ValueError(f"SpatialGamma weights need a capacity of at least {FRESH_SLOTS + 2}")
+        if capacity < FRESH_COMPONENTS + 2:
+            raise ValueError(
+                f"SpatialGamma weights need a capacity of at least {FRESH_COMPONENTS + 2}"
+            )
         value_key, label_key, jump_key = jax.random.split(key, 3)
         values = self.draw_values(value_key)
         part, index = self.given(values), self._index(x)
@@ -104,7 +106,7 @@ class SpatialGamma(Weights):
             real(x).reshape(()), state.lives, state.log_rest, *by_scale(part.window, part.mass)
         )
         log_fresh, log_beyond = measure.log_fresh_jumps(state.fresh, unseen, real(part.discount))
-        log_held = jnp.where(alive, state.log_jumps, -jnp.inf)[FRESH_SLOTS:-1]
+        log_held = jnp.where(alive, state.log_jumps, -jnp.inf)[FRESH_COMPONENTS:-1]
         log_jumps = jnp.hstack([log_fresh, log_held, jnp.logaddexp(log_rest, log_beyond)])
         return log_jumps - logsumexp(log_jumps)
 
@@ -118,22 +120,22 @@ class SpatialGamma(Weights):
             log_jumps=padded(state.log_jumps, -jnp.inf),
             log_scaled=padded(state.log_scaled, -jnp.inf),
             lives=padded(state.lives, 0),
-            # The new slots fill at the next update, so the old shortage must not count again.
+            # The new components fill at the next update, so the old shortage must not count again.
             log_bound=real(-jnp.inf),
         )
 
     def tolerated_overflow(self, num_rows: int) -> float:
-        """The share of sweeps in which a large jump may lack a slot."""
+        """The share of sweeps in which a large jump may lack a component."""
         return 0.01
 
     def slots_needed(self, num_rows: int, leftover_rows: float) -> int:
-        return self._slots_above(num_rows, LEAST_SCALED)
+        return self._capacity_above(num_rows, LEAST_SCALED)
 
     def simulation_capacity(self, num_rows: int) -> int:
         enough = self.slots_needed(num_rows, 0)
-        return max(min(4 * enough, 2**14), min(num_rows + FRESH_SLOTS + 1, 4096))
+        return max(min(4 * enough, 2**14), min(num_rows + FRESH_COMPONENTS + 1, 4096))
 
-    def _slots_above(self, num_rows: int, scaled: float) -> int:
+    def _capacity_above(self, num_rows: int, scaled: float) -> int:
         """Room for the clusters, and for the empty jumps above a scaled size."""
         if not is_concrete(self):
             return 64 + 2 * self.layout.count
@@ -143,7 +145,7 @@ class SpatialGamma(Weights):
         clusters = turnover * expected_clusters(mass, discount, math.ceil(num_rows / turnover))
         tail = math.log1p(1 / scaled) * scaled ** -(discount / 2)
         wanted = clusters + (turnover * mass + discount * clusters) * tail
-        return FRESH_SLOTS + 1 + math.ceil(max(wanted + 4 * math.sqrt(wanted) + 8, 2 * blocks))
+        return FRESH_COMPONENTS + 1 + math.ceil(max(wanted + 4 * math.sqrt(wanted) + 8, 2 * blocks))
 
     @property
     def _window(self) -> Array:

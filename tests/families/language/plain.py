@@ -17,7 +17,7 @@ def observations(sequences, max_depth=None):
     ]
 
 
-def memoizer_settings(concentrations, discounts):
+def memoizer_parameters(concentrations, discounts):
     """From a context's length to its concentration and discount."""
 
     def parameters(depth):

@@ -13,8 +13,8 @@ from tests.families.language import plain
 
 KEY = jax.random.key(0)
 TEXTS = [[0, 1, 1, 0], [0, 1, 1, 0], [], [0, 1, 1, 0, 0], [0, 1, 1, 1]]
-SETTINGS = [1.5, 0.4], [0.4, 0.7, 0.6]
-MODEL = SequenceMemoizer(3, *SETTINGS)
+HYPERPARAMETERS = [1.5, 0.4], [0.4, 0.7, 0.6]
+MODEL = SequenceMemoizer(3, *HYPERPARAMETERS)
 
 
 def quietly(function, *args, **options):
@@ -34,7 +34,7 @@ def assert_same(first, second):
 def test_log_prob_matches_enumeration():
     probe = [2, 1, 1, 0, 0, 1]
     fit = dp.infer(KEY, MODEL, TEXTS, None, 16, 20, 200, method=Franchise(800))
-    seen, parameters = plain.observations(TEXTS), plain.memoizer_settings(*SETTINGS)
+    seen, parameters = plain.observations(TEXTS), plain.memoizer_parameters(*HYPERPARAMETERS)
     exact = [plain.evidence([*seen, each], 3, parameters) for each in plain.observations([probe])]
     exact = np.array(exact) / plain.evidence(seen, 3, parameters)
     apart = [fit.replace(levels=fit.levels[i : i + 1], keys=fit.keys[i : i + 1]) for i in range(16)]

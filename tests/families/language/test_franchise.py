@@ -36,9 +36,9 @@ def chain_means(model, statistics, num_chains, num_sweeps):
 
 
 def enumeration_scores(model, parameters, prior, num_sweeps, moments=()):
-    """z-scores of the root's tables, the predictions and the settings' means.
+    """z-scores of the root's tables, the predictions and the hyperparameters' means.
 
-    `settings` holds numbers, or grids with the quadrature weights `prior`.
+    `hyperparameters` holds numbers, or grids with the quadrature weights `prior`.
     """
     tree, text = model.index(TEXTS), Text.read(PROBES, 3)
     found = tree.locate(text, text.contexts, model.max_depth)
@@ -81,7 +81,7 @@ FIXED = {
 )
 def test_seatings_and_predictions_match_enumeration(name):
     model, concentrations = FIXED[name]
-    parameters = plain.memoizer_settings(concentrations, DISCOUNTS)
+    parameters = plain.memoizer_parameters(concentrations, DISCOUNTS)
     assert np.abs(enumeration_scores(model, parameters, 1.0, 500)).max() < 4
 
 
@@ -93,7 +93,7 @@ def test_enumeration_catches_an_edge_that_is_not_fragmented(monkeypatch):
     score = backoff.log_predictive.__wrapped__
     monkeypatch.setattr(backoff, "log_predictive", jax.jit(lambda *args: score(*args)))
     model, concentrations = FIXED["memoizer"]
-    parameters = plain.memoizer_settings(concentrations, DISCOUNTS)
+    parameters = plain.memoizer_parameters(concentrations, DISCOUNTS)
     assert np.abs(enumeration_scores(model, parameters, 1.0, 500)).max() > 8
 
 
@@ -103,7 +103,7 @@ def test_learned_hyperparameters_match_quadrature(precision):
     first, rest, share = np.meshgrid(*[(points + 1) / 2] * 3, indexing="ij")
     prior = np.einsum("i,j,k->ijk", weights, weights, weights)
     model = SequenceMemoizer(3, Uniform(0.0, 4.0), Uniform(np.zeros(2), 1.0))
-    parameters = plain.memoizer_settings([4 * share], [first, rest])
+    parameters = plain.memoizer_parameters([4 * share], [first, rest])
     scores = enumeration_scores(model, parameters, prior, 150, [4 * share, first, rest])
     assert np.abs(scores).max() < 4
 
@@ -153,10 +153,10 @@ def stacked(states):
 
 
 def joint_scores(model, count=3000):
-    """Draws of the settings and seating given a simulated text must match the simulated ones.
+    """Hyperparameters and seatings drawn given a simulated text must match the simulated ones.
 
-    A new text needs a new tree, so each chain keeps its text. It starts at the true settings, and
-    holds them until the seating has forgotten its start.
+    A new text needs a new tree, so each chain keeps its text. It starts at the true
+    hyperparameters, and holds them until the seating has forgotten its start.
     """
     keys = jax.random.split(jax.random.key(1), (2, count))
     tokens, truth = jax.device_get(jax.vmap(lambda key: model.simulate(key, [4, 3]))(keys[0]))
@@ -196,7 +196,7 @@ def test_joint_distribution(name):
 
 
 @long
-@pytest.mark.parametrize("forgotten", [0, 1], ids=["in the seating", "in the settings"])
+@pytest.mark.parametrize("forgotten", [0, 1], ids=["in the seating", "in the hyperparameters"])
 def test_joint_distribution_catches_forgotten_followers(forgotten, monkeypatch):
     draw = franchise.draw_followers
 

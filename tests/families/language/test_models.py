@@ -52,15 +52,15 @@ def test_simulated_texts_have_their_exact_probabilities():
     tokens, _ = simulated(SequenceMemoizer(2, *parameters), [3, 2])
     for text in itertools.product(range(2), repeat=5):
         seen = plain.observations([text[:3], text[3:]])
-        exact = plain.evidence(seen, 2, plain.memoizer_settings(*parameters))
+        exact = plain.evidence(seen, 2, plain.memoizer_parameters(*parameters))
         assert_rate(np.all(tokens == text, axis=1), exact)
 
 
-def test_a_traced_setting_out_of_range_is_flagged():
+def test_a_traced_argument_out_of_range_is_flagged():
     def simulate(discount):
         return NGram(2, 2, 1.0, discount).simulate(jax.random.key(0), 3)
 
-    with pytest.raises(dp.StatusError, match="replication 1: a traced setting"):
+    with pytest.raises(dp.StatusError, match="replication 1: a traced argument"):
         dp.check(jax.vmap(simulate)(np.array([0.5, 1.5])))
 
 

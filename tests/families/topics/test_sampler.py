@@ -106,7 +106,7 @@ def test_the_enumerations_are_distributions():
     assert overlapping_top(np.array([[1], [1]])) == pytest.approx(0.14493, abs=1e-5)
 
 
-def test_matches_enumeration_with_every_setting_learned():
+def test_matches_enumeration_with_every_hyperparameter_learned():
     exact = exact_posterior(dirichlet_top, NODES / 2, NODES / 10)
     assert np.abs(enumeration_scores(LEARNED, None, 24, exact, 48, 300)).max() < 4
 

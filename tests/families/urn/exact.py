@@ -1,4 +1,4 @@
-"""The urn by enumeration, in plain Python: every seating and every deletion of a few rows."""
+"""The urn by enumeration, in plain Python: every assignment and every deletion of a few rows."""
 
 import collections
 import itertools
@@ -47,7 +47,7 @@ def deleted(counts, urn, elapsed):
 
 
 def prior(urn, x, ghost=None):
-    """Of each partition of rows at ascending times. Row `ghost` is seated, but adds no count."""
+    """Of each partition of rows at ascending times. Row `ghost` is assigned, but adds no count."""
     states = {((), ()): 1.0}
     for row, elapsed in enumerate(np.diff(x, prepend=x[0])):
         new = collections.defaultdict(float)

@@ -131,7 +131,7 @@ def test_gibbs_preserves_the_joint_distribution():
 
 @long
 def test_a_planted_bug_fails_the_joint_distribution(monkeypatch):
-    """With weaker tilts, survivors dilute the chance of each seat too little."""
+    """With weaker tilts, survivors dilute the chance of each label too little."""
     right = moves.draw_log_tilts
     monkeypatch.setattr(moves, "draw_log_tilts", lambda *inputs: 0.9 * right(*inputs))
     assert max(map(abs, gibbs_scores(32).values())) > 4
