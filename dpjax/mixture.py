@@ -27,10 +27,10 @@ class Latent(Pytree):
     """Everything unobserved in a mixture: a simulation's truth, or a chain's current draw.
 
     Attributes:
-        labels: each row's slot, shape [N]; -1 for a masked row.
-        atoms: each slot's parameters, with a leading axis of K.
+        labels: each row's component, shape [N]; -1 for a masked row.
+        atoms: each component's parameters, with a leading axis of K.
         weights: the weights' state.
-        component_values: the components' learned settings.
+        component_values: the components' learned hyperparameters.
         status: failure flags; see `dpjax.check`.
     """
 
@@ -42,12 +42,12 @@ class Latent(Pytree):
 
     @property
     def values(self) -> Values:
-        """Every learned setting, by name."""
+        """Every learned hyperparameter, by name."""
         return named_values(self.weights, self.component_values)
 
 
 def named_values(weights: Any, component_values: Values) -> Values:
-    """The learned settings under their own names; a component's gets a prefix only in a clash."""
+    """The learned hyperparameters by name; the components' get a prefix only in a clash."""
     return weights.values | {
         f"component_{name}" if name in weights.values else name: value
         for name, value in component_values.items()
@@ -151,16 +151,16 @@ class Mixture(Pytree):
         """Data from the prior, and the truth behind them.
 
         Args:
-            capacity: the slots for atoms. Urn weights are never truncated: by default there is a
-                slot for every row up to 4,096, and more clusters than slots is an error. Weights
-                that depend on x leave their remaining mass to the last slot.
+            capacity: the truncation level. Urn weights are never truncated: by default there is a
+                component for every row up to 4,096, and more clusters than that is an error.
+                Weights that depend on x leave their remaining mass to the last component.
         """
         count, x = require_size("num_rows", num_rows), self._read(x)
         if any(jnp.shape(leaf)[:1] != (count,) for leaf in jax.tree.leaves(x)):
             raise ValueError(f"x must have {count} rows")
         require(self.weights.simulation_requirements(x))
-        slots = self._slots(count, capacity)
-        y, latent = checked(_simulate(self._for_compiling(x), read_key(key), x, count, slots))
+        capacity = self._capacity(count, capacity)
+        y, latent = checked(_simulate(self._for_compiling(x), read_key(key), x, count, capacity))
         return (y if self.units is None else self.units.outward(y)), latent
 
     def sample_measure(
@@ -168,8 +168,8 @@ class Mixture(Pytree):
     ) -> "RandomMeasure":
         """One draw from the prior of the mixing measure, at each row of `x` if there is one."""
         x = self._read(x)
-        slots = self._slots(_MEASURED_ROWS, capacity)
-        measure = _sample_measure(self._for_compiling(x), read_key(key), x, slots)
+        capacity = self._capacity(_MEASURED_ROWS, capacity)
+        measure = _sample_measure(self._for_compiling(x), read_key(key), x, capacity)
         if self.units is None or measure.means is None:
             return measure
         return measure.replace(means=self.units.outward(measure.means))
@@ -185,8 +185,8 @@ class Mixture(Pytree):
         if x is None:
             raise ValueError("correlation needs the covariates to compare; got x=None")
         x, count = self._read(x), require_size("num_draws", num_draws, low=100)
-        slots = self._slots(_MEASURED_ROWS, capacity)
-        return _correlation(self._for_compiling(x), read_key(key), x, slots, count)
+        capacity = self._capacity(_MEASURED_ROWS, capacity)
+        return _correlation(self._for_compiling(x), read_key(key), x, capacity, count)
 
     def _measure(self, key: Array, x: Any, capacity: int, with_means: bool) -> "RandomMeasure":
         return _measure(self, key, x, capacity, with_means)
@@ -194,7 +194,7 @@ class Mixture(Pytree):
     def _read(self, x: Any) -> Any:
         return read_covariates(self, as_new_covariates(self, in_order(self, None, x)[1]))
 
-    def _slots(self, num_rows: int, capacity: int | None) -> int:
+    def _capacity(self, num_rows: int, capacity: int | None) -> int:
         wanted = self.weights.simulation_capacity(num_rows) if capacity is None else capacity
         return require_size("capacity", wanted, low=2)
 
@@ -203,9 +203,9 @@ class RandomMeasure(Pytree):
     """A draw of the mixing measure. Without covariates, the axis of rows is absent.
 
     Attributes:
-        weights: shape [rows, K]; the last slot holds all the mass beyond the others.
-        atoms: each slot's parameters, in the model's units.
-        means: the mean of y in each slot, shape [rows, K, ...]; None if the components have none.
+        weights: shape [rows, K]; the last component holds all the mass beyond the others.
+        atoms: each component's parameters, in the model's units.
+        means: the mean of y in each component, shape [rows, K, ...]; None if it has none.
     """
 
     weights: Array
@@ -220,26 +220,26 @@ def sample_rows(key: Array, components: Components, atoms: Any, labels: Array, x
 
 
 @jax.jit(static_argnums=(3, 4))
-def _simulate(model: Mixture, key: Array, x: Any, count: int, slots: int) -> tuple[Any, Latent]:
-    row_key, latent = _draw_latent(model, key, x, count, slots)
+def _simulate(model: Mixture, key: Array, x: Any, count: int, capacity: int) -> tuple[Any, Latent]:
+    row_key, latent = _draw_latent(model, key, x, count, capacity)
     components = model.components.given(latent.component_values)
     return sample_rows(row_key, components, latent.atoms, latent.labels, x), latent
 
 
 def _draw_latent(
-    model: Mixture, key: Array, x: Any, count: int, slots: int
+    model: Mixture, key: Array, x: Any, count: int, capacity: int
 ) -> tuple[Array, Latent]:
     label_key, value_key, atom_key, row_key = jax.random.split(key, 4)
-    labels, weights = model.weights.simulate(label_key, count, x, slots)
+    labels, weights = model.weights.simulate(label_key, count, x, capacity)
     values = model.components.draw_values(value_key)
     components = model.components.given(values)
-    atoms = jax.vmap(components.sample_atom)(jax.random.split(atom_key, slots))
-    status = flag(labels.max() >= slots, Status.BUFFER_FULL) | flag_invalid(model)
+    atoms = jax.vmap(components.sample_atom)(jax.random.split(atom_key, capacity))
+    status = flag(labels.max() >= capacity, Status.BUFFER_FULL) | flag_invalid(model)
     return row_key, Latent(labels, atoms, weights, values, status)
 
 
-def _measure(model: Mixture, key: Array, x: Any, slots: int, with_means: bool) -> RandomMeasure:
-    _, latent = _draw_latent(model, key, jax.tree.map(lambda leaf: leaf[:1], x), 1, slots)
+def _measure(model: Mixture, key: Array, x: Any, capacity: int, with_means: bool) -> RandomMeasure:
+    _, latent = _draw_latent(model, key, jax.tree.map(lambda leaf: leaf[:1], x), 1, capacity)
     components = model.components.given(latent.component_values)
 
     def at(x: Any) -> tuple[Array, Any]:
@@ -251,22 +251,22 @@ def _measure(model: Mixture, key: Array, x: Any, slots: int, with_means: bool) -
 
 
 @jax.jit(static_argnums=3)
-def _sample_measure(model: Mixture, key: Array, x: Any, slots: int) -> RandomMeasure:
+def _sample_measure(model: Mixture, key: Array, x: Any, capacity: int) -> RandomMeasure:
     try:
-        return model._measure(key, x, slots, with_means=True)
+        return model._measure(key, x, capacity, with_means=True)
     except NotImplementedError:
-        return model._measure(key, x, slots, with_means=False)
+        return model._measure(key, x, capacity, with_means=False)
 
 
 @jax.jit(static_argnums=(3, 4))
-def _correlation(model: Mixture, key: Array, x: Any, slots: int, count: int) -> Array:
+def _correlation(model: Mixture, key: Array, x: Any, capacity: int, count: int) -> Array:
     def draw(key: Array) -> tuple[Array, Array]:
-        measure = model._measure(unrolled(key), x, slots, with_means=True)
+        measure = model._measure(unrolled(key), x, capacity, with_means=True)
         return measure.weights, measure.means.reshape(*measure.weights.shape, -1)[..., 0]
 
-    # Redrawing is cheaper than holding every slot of every draw.
+    # Redrawing is cheaper than holding every component of every draw.
     places = len(jax.tree.leaves(x)[0])
-    batch = min(max(2**20 // (slots * places), 1), count)
+    batch = min(max(2**20 // (capacity * places), 1), count)
     keys = jax.random.split(key, count + -count % batch)
 
     def mass_below(key: Array, bounds: Array) -> tuple[Array, Array]:

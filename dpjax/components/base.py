@@ -31,7 +31,7 @@ class Components(Learnable):
         raise NotImplementedError
 
     def log_prior(self, atom: Atom) -> Array:
-        """The prior's log density, up to terms that depend on no learned setting."""
+        """The prior's log density, up to terms that depend on no learned hyperparameter."""
         raise NotImplementedError(
             f"to learn a hyperparameter of its atoms' prior, give {type(self).__name__} `log_prior`"
         )
@@ -60,7 +60,7 @@ class Components(Learnable):
     def update(self, key: Array, atoms: Atom, rows: Rows, labels: Array, sizes: Array) -> Atom:
         """New atoms [K, ...] that leave their law, given `labels` [N] and `sizes` [K], invariant.
 
-        Masked rows have the label -1. The atoms of empty slots must be fresh draws from the prior.
+        Masked rows have the label -1. Empty components must get fresh draws from the prior.
         """
         # The library's components hold no samplers, but a subclass may call one through `super`.
         from dpjax.moves.atoms import update_atoms
@@ -148,7 +148,7 @@ class Conjugate(Components):
 class Coordinatewise(Conjugate):
     """A scalar, or a vector of coordinates that are independent within a cluster.
 
-    The settings' shapes give the row's. Single entries may be missing; they arrive as NaN.
+    The hyperparameters' shapes give the row's. Single entries may be missing; they arrive as NaN.
     """
 
     takes_entry_mask: ClassVar = True
@@ -159,7 +159,7 @@ class Coordinatewise(Conjugate):
         vectors = set(shapes.values()) - {(), (1,)}
         if len(vectors) > 1 or any(len(shape) > 1 for shape in vectors):
             raise ValueError(
-                f"{type(self).__name__}'s settings must be numbers, or vectors of one length; "
+                f"{type(self).__name__}'s arguments must be numbers, or vectors of one length; "
                 f"got shapes {shapes}"
             )
 
@@ -183,6 +183,6 @@ def at_least_zero(value: Array) -> Array:
 
 
 def refresh_empty(key: Array, components: Components, atoms: Atom, sizes: Array) -> Atom:
-    """`atoms` [K, ...] with draws from the prior in the empty slots."""
+    """`atoms` [K, ...] with draws from the prior in the empty components."""
     fresh = jax.vmap(components.sample_atom)(jax.random.split(key, len(sizes)))
     return jax.vmap(select)(sizes > 0, atoms, fresh)

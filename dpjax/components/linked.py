@@ -30,8 +30,8 @@ class LinkedNormal(Components):
 
     d ~ N(0, spread ** 2) and 1 / v ~ Gamma(shape, rate = shape * variance). mu(x) is an intercept,
     plus slopes times x, plus a Gaussian process if there are `points`. A fit reports the first two
-    as "coefficients". A slot holds an "offset" and a "variance" [G + 1] for each group, and last
-    for any x in no group. A distribution in place of one of the first five numbers, or of
+    as "coefficients". A component holds an "offset" and a "variance" [G + 1] for each group, and
+    last for any x in no group. A distribution in place of one of the first five numbers, or of
     `slope_scale`, is its prior.
 
     Args:

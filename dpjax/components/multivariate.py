@@ -178,7 +178,7 @@ class MultivariateNormal(Pivoted):
         (size,), whiteners = self.row_shape, atoms["whitener"]
         if size <= 8:
             return super().log_likelihoods(atoms, rows)
-        # One product for all the slots is several times as fast as the many that `vmap` writes.
+        # One product for all components is several times as fast as the many that `vmap` writes.
         shifts = jnp.matmul(whiteners, -atoms["mean"][..., None], precision="highest")
         maps = jnp.concatenate([shifts, whiteners], axis=-1).reshape(-1, 1 + size)
         points = jnp.pad(real(rows.y).T, ((1, 0), (0, 0)), constant_values=1)

@@ -21,7 +21,7 @@ LOG_TWO_PI = math.log(2 * math.pi)
 class Normal(Coordinatewise, Pivoted):
     """y ~ N(mu, v), with mu ~ N(mean, v / mean_count) and 1 / v ~ Gamma(shape, rate).
 
-    Vector settings make each coordinate a normal of its own. Atoms hold "mean" and "variance".
+    Vector arguments make each coordinate a normal of its own. Atoms hold "mean" and "variance".
     """
 
     mean: Any = 0.0

@@ -49,13 +49,13 @@ class Rows(Pytree):
         y, x = self.at(jnp.asarray(self.real_first)[chosen])
         return self.replace(y=y, x=x, mask=places < count, real_first=places)
 
-    def totals(self, function: Callable[[Any, Any], Any], labels: Array, num_slots: int) -> Any:
+    def totals(self, function: Callable[[Any, Any], Any], labels: Array, capacity: int) -> Any:
         """Each component's sum of `function(y, x)` over its rows; label -1 counts nowhere."""
         example, unravel = ravel_pytree(function(*self.at(jnp.int32(0))))
 
         def chunk_totals(y: Any, x: Any, labels: Array) -> Array:
             values = jax.vmap(lambda y, x: ravel_pytree(function(y, x))[0])(y, x)
-            return jax.ops.segment_sum(values, labels - 1, num_slots)
+            return jax.ops.segment_sum(values, labels - 1, capacity)
 
         # Summing within chunks first also keeps float32 accurate over millions of rows.
         size = min(2048, max(64, 2**18 // len(example)))
@@ -75,6 +75,6 @@ def in_chunks(tree: Any, largest: int) -> Any:
     return jax.tree.map(split, tree)
 
 
-def cluster_sizes(labels: Array, num_slots: int) -> Array:
+def cluster_sizes(labels: Array, capacity: int) -> Array:
     """How many of `labels` [N] each component has; label -1 counts nowhere."""
-    return jax.ops.segment_sum(jnp.ones_like(labels), labels, num_slots)
+    return jax.ops.segment_sum(jnp.ones_like(labels), labels, capacity)

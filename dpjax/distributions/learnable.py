@@ -1,4 +1,4 @@
-"""Settings that are either numbers or priors, and the update for those with priors."""
+"""Hyperparameters that are either numbers or priors, and the update for those with priors."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -146,7 +146,7 @@ class Learnable(Pytree):
 
     @property
     def priors(self) -> dict[str, Distribution]:
-        """The settings to learn."""
+        """The hyperparameters to learn."""
         fields = {name: getattr(self, name) for name in self.domains}
         return {name: value for name, value in fields.items() if isinstance(value, Distribution)}
 
@@ -155,7 +155,7 @@ class Learnable(Pytree):
         return self.replace(**values)
 
     def draw_values(self, key: Array) -> Values:
-        """The learned settings, drawn from their priors."""
+        """The learned hyperparameters, drawn from their priors."""
         values = {}
         for index, (name, prior) in enumerate(self.priors.items()):
             value = prior.sample(jax.random.fold_in(key, index))
@@ -168,7 +168,7 @@ class Learnable(Pytree):
         return values
 
     def central_values(self) -> Values:
-        """A start for the learned settings: their priors' means, where those exist."""
+        """A start for the learned hyperparameters: their priors' means, where those exist."""
         return {
             name: jnp.where(
                 jnp.isfinite(prior._central),
@@ -194,7 +194,7 @@ class Learnable(Pytree):
         log_likelihood: Callable[[Self], Array],
         _spacings: tuple[float, ...] = (0.3, 0.04, 0.004),
     ) -> Values:
-        """A Gibbs update of the learned settings; with no key, a step toward their mode."""
+        """A Gibbs update of the learned hyperparameters; with no key, a step toward their mode."""
         if not (priors := self.priors):
             return values
 

@@ -40,7 +40,7 @@ def conditional(
     """The predictive density of scalar y over one covariate, with its mean and quantiles.
 
     All rows are drawn as dots, whatever their other covariates; far outliers are counted in the
-    legend. The picture averages evenly spaced draws, 128 of them if there are 64 slots.
+    legend. The picture averages evenly spaced draws, 128 of them if there are 64 components.
 
     Args:
         covariate: the column of x that runs across.
@@ -94,9 +94,9 @@ def medians(points: np.ndarray) -> np.ndarray:
 
 
 def thinned(fit: Fit, num_atoms: int) -> Fit:
-    """For predictions alone: evenly spaced draws of each chain, with about so many slots in all."""
-    chains, draws, slots = fit.draws.sizes.shape
-    kept = min(-(-max(num_atoms // slots, _FEWEST_DRAWS) // chains), draws)
+    """For predictions alone: evenly spaced draws of each chain, with about `num_atoms` in all."""
+    chains, draws, capacity = fit.draws.sizes.shape
+    kept = min(-(-max(num_atoms // capacity, _FEWEST_DRAWS) // chains), draws)
     picks = np.arange(kept) * draws // kept
     return fit.replace(draws=jax.tree.map(lambda leaf: np.asarray(leaf)[:, picks], fit.draws))
 

@@ -67,7 +67,7 @@ class Diagnostics:
 
 
 def hyperparameter_traces(values: dict[str, Any]) -> dict[str, np.ndarray]:
-    """A trace [chains, draws] for each entry of each learned setting."""
+    """A trace [chains, draws] for each entry of each learned hyperparameter."""
     traces = {}
     for name, value in values.items():
         columns = np.asarray(value).reshape(*value.shape[:2], -1)

@@ -17,10 +17,10 @@ class Draws(Pytree):
     """Each field has the leading axes [chains, draws]. The methods are for one draw.
 
     Attributes:
-        sizes: the rows in each slot, shape [..., K].
-        atoms: each slot's parameters. An empty slot's are a draw from the prior.
+        sizes: the rows in each component, shape [..., K].
+        atoms: each component's parameters. An empty component's are a draw from the prior.
         weights: the weights' state; for an urn, `weights.log_weights` has shape [..., K].
-        component_values: the components' learned settings.
+        component_values: the components' learned hyperparameters.
         overflow: what the method reported for the sweep.
     """
 
@@ -35,17 +35,17 @@ class Draws(Pytree):
         return jax.tree.map(lambda leaf: leaf.reshape(self.overflow.size, *leaf.shape[2:]), self)
 
     def padded(self, weights: Any, capacity: int) -> Self:
-        """With more slots, of no size or weight, before the last."""
-        slots = jnp.minimum(jnp.arange(capacity), self.sizes.shape[-1] - 1)
-        spare = (slots == slots[-1]).at[-1].set(False)
+        """With more components, of no size or weight, before the last."""
+        indices = jnp.minimum(jnp.arange(capacity), self.sizes.shape[-1] - 1)
+        spare = (indices == indices[-1]).at[-1].set(False)
         return self.replace(
-            sizes=jnp.where(spare, 0, jnp.asarray(self.sizes)[..., slots]),
-            atoms=jax.tree.map(lambda leaf: jnp.asarray(leaf)[:, :, slots], self.atoms),
+            sizes=jnp.where(spare, 0, jnp.asarray(self.sizes)[..., indices]),
+            atoms=jax.tree.map(lambda leaf: jnp.asarray(leaf)[:, :, indices], self.atoms),
             weights=jax.vmap(jax.vmap(lambda state: weights.grown(state, capacity)))(self.weights),
         )
 
     def at(self, model: Any, x: Any, *, smooth: bool = False) -> "Draws":
-        """The draw as it stands at one row's x, for models whose slots change with it.
+        """The draw as it stands at one row's x, for models whose atoms change with it.
 
         With `smooth`, anything on which a prediction depends linearly may take its mean.
         """
@@ -59,11 +59,11 @@ class Draws(Pytree):
         return shares
 
     def log_terms(self, model: Any, y: Any, x: Any, *, smooth: bool) -> Array:
-        """log(weight times likelihood) of each slot [K].
+        """log(weight times likelihood) of each component [K].
 
         The leftover mass belongs to many unseen atoms, so it gets the prior predictive density if
-        that is known. With `smooth`, so does every empty slot: that leaves the posterior mean as it
-        is and takes the noise out of its tails.
+        that is known. With `smooth`, so does every empty component: that leaves the posterior mean
+        as it is and takes the noise out of its tails.
         """
         components, here = model.components.given(self.component_values), self.at(model, x)
         fits = jax.vmap(lambda atom: components.log_prob(atom, y, x))(here.atoms)
@@ -76,7 +76,7 @@ class Draws(Pytree):
         return logsumexp(self.log_terms(model, y, x, smooth=smooth))
 
     def average(self, model: Any, x: Any, function: Callable[[Any, Any], Array]) -> Array:
-        """The weighted mean over the slots of `function(components, atom)`."""
+        """The weighted mean over the components of `function(components, atom)`."""
         components, here = model.components.given(self.component_values), self.at(model, x)
         values = jax.vmap(lambda atom: function(components, atom))(here.atoms)
         shares = jnp.exp(model.weights.log_weights(here.weights, x))

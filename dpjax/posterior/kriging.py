@@ -60,7 +60,7 @@ def krige(fit: Fit, replicate: int | None = None, *, num_draws: int = 1000) -> P
             sizes=sizes, atoms={"field": draws.atoms["field"][own]}, weights=weights
         )
 
-    # Evenly spread levels, shuffled within each slot, add far less noise than random ones.
+    # Evenly spread levels, shuffled within each component, add far less noise than random ones.
     levels = np.broadcast_to((np.arange(len(kept))[:, None] + 0.5) / len(kept), draws.sizes.shape)
     levels = np.random.default_rng(0).permuted(levels, axis=0)
     width = part.sites.shape[1] + part.covariates.shape[1]

@@ -41,7 +41,7 @@ def best_partition(draws: np.ndarray, loss: str) -> np.ndarray:
 
 
 def contingency(labels: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    """How many rows each draw's slots share with each cluster, shape [S, K, C]."""
+    """How many rows each draw's components share with each cluster, shape [S, K, C]."""
     shape = len(draws), int(draws.max()) + 1, int(labels.max()) + 1
     cells = (np.arange(len(draws))[:, None] * shape[1] + draws) * shape[2] + labels
     return np.bincount(cells.ravel(), minlength=int(np.prod(shape))).reshape(shape)

@@ -103,11 +103,11 @@ def log_ordinates(
     """
 
     def ordinate(item: Any) -> tuple[Array, Array]:
-        (row, slots), others = item, draws
-        if slots is not None:
-            own = slots[..., None] == jnp.arange(draws.sizes.shape[-1])
+        (row, own_labels), others = item, draws
+        if own_labels is not None:
+            own = own_labels[..., None] == jnp.arange(draws.sizes.shape[-1])
             others = draws.replace(sizes=draws.sizes - own)
-        inverses = -_log_probs(model, others, row, slots is not None)
+        inverses = -_log_probs(model, others, row, own_labels is not None)
         return -_log_mean(inverses), 1 / (len(inverses) * jnp.sum(jax.nn.softmax(inverses) ** 2))
 
     return lax.map(ordinate, ((y, x), None if labels is None else jnp.moveaxis(labels, -1, 0)))
@@ -165,11 +165,11 @@ def sample(model: Any, draws: Draws, key: Array, x: Any, count: int) -> Any:
     pooled = draws.pooled()
 
     def one(row: Any) -> Any:
-        pick_key, slot_key, row_key = jax.random.split(row[0], 3)
+        pick_key, label_key, row_key = jax.random.split(row[0], 3)
         index = jax.random.randint(pick_key, (), 0, len(pooled.overflow))
         draw = jax.tree.map(lambda leaf: leaf[index], pooled).at(model, row[1], smooth=True)
-        slot = choose(open_uniform(slot_key, ()), model.weights.log_weights(draw.weights, row[1]))
-        atom = jax.tree.map(lambda leaf: leaf[slot], draw.atoms)
+        label = choose(open_uniform(label_key, ()), model.weights.log_weights(draw.weights, row[1]))
+        atom = jax.tree.map(lambda leaf: leaf[label], draw.atoms)
         return model.components.given(draw.component_values).sample(row_key, atom, row[1])
 
     # Every row of a batch holds a whole draw.

@@ -246,13 +246,13 @@ def test_count_posteriors():
 
 
 @every_family
-def test_log_prior_follows_each_learnable_setting(float64, name):
+def test_log_prior_follows_each_hyperparameter(float64, name):
     case, atom = CASES[name], first(results(name)["atoms"])
     log_prior = jax.jit(lambda part: part.log_prior(atom))
-    for setting in case.part._domains:
-        moved = case.part.given({setting: 1.7 * getattr(case.part, setting)})
+    for field in case.part._domains:
+        moved = case.part.given({field: 1.7 * getattr(case.part, field)})
         expected = case.log_prior(moved, atom) - case.log_prior(case.part, atom)
-        assert log_prior(moved) - log_prior(case.part) == pytest.approx(expected), setting
+        assert log_prior(moved) - log_prior(case.part) == pytest.approx(expected), field
 
 
 @pytest.mark.parametrize("name", ["normal", "full", "regression", "poisson", "bernoulli"])
@@ -325,7 +325,7 @@ def test_a_far_outlier_in_float32(name):
         (lambda: components.Custom(print, {}), "dict of named priors"),
     ],
 )
-def test_bad_settings_are_refused(call, message):
+def test_bad_arguments_are_refused(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
 

@@ -17,7 +17,7 @@ def poisson_density(atom, y):
 
 
 @pytest.mark.long
-def test_custom_updates_reach_the_posterior_and_refill_empty_slots():
+def test_custom_updates_reach_the_posterior_and_refill_empty_components():
     part = components.Custom({"rate": distributions.Gamma(2.0, 0.5)}, poisson_density)
     labels, sizes = jnp.array([0, 0, 2, -1]), jnp.array([2, 0, 1])
     rows = Rows(jnp.array([9.0, 14.0, 0.0, 500.0]), None, labels >= 0, jnp.arange(4))
@@ -29,8 +29,10 @@ def test_custom_updates_reach_the_posterior_and_refill_empty_slots():
         return jax.lax.fori_loop(0, 30, step, {"rate": jnp.full(3, 100.0, float)})["rate"]
 
     draws = np.asarray(jax.jit(jax.vmap(run))(KEYS))
-    for slot, (shape, rate) in enumerate([(25, 2.5), (2, 0.5), (2, 1.5)]):
-        assert stats.kstest(draws[:, slot], stats.gamma(shape, scale=1 / rate).cdf).pvalue > 1e-4
+    for component, (shape, rate) in enumerate([(25, 2.5), (2, 0.5), (2, 1.5)]):
+        assert (
+            stats.kstest(draws[:, component], stats.gamma(shape, scale=1 / rate).cdf).pvalue > 1e-4
+        )
 
 
 def test_custom_says_what_it_lacks():

@@ -22,7 +22,7 @@ KEY = jax.random.key(0)
 long = pytest.mark.long
 
 SITES, HEIGHTS = np.array([0.0, 0.4, 1.0, 2.0]), np.array([1.0, -1.0, 0.5, 0.0])
-SETTINGS = np.array([0.2, 0.5]), 1.2, 0.8, 0.5, 0.6, 1.5
+HYPERPARAMETERS = np.array([0.2, 0.5]), 1.2, 0.8, 0.5, 0.6, 1.5
 Y = np.array([[1.0, -0.5, 0.8, 0.1], [1.6, 0.4, 1.5, -0.6], [-0.4, -1.2, 0.9, 1.0]])
 PRESENT = np.array([[1, 0, 1, 1], [1, 0, 0, 1], [1, 1, 1, 1]], bool)
 PARTITIONS = (0, 0, 0), (0, 0, 1), (0, 1, 0), (0, 1, 1), (0, 1, 2)
@@ -60,7 +60,7 @@ def test_the_formulas_match_a_multivariate_normal(precision):
 
     partial = np.where(PRESENT, Y, np.nan)[1]
     two, three = (log_density(Y[:count], *joint([0] * count)) for count in (2, 3))
-    found = formulas(SpatialField(SITES, HEIGHTS, *SETTINGS), Y, partial)
+    found = formulas(SpatialField(SITES, HEIGHTS, *HYPERPARAMETERS), Y, partial)
     expected = two, three - two, log_density(partial, *joint([0]))
     np.testing.assert_allclose(found, expected, rtol=1e-4)
 
@@ -108,7 +108,7 @@ def test_the_sampler_matches_enumeration_with_missing_sites():
     values = np.where(PRESENT, Y, np.nan)
     logs = [log_prior(each) + log_density(values, *joint(each)) for each in PARTITIONS]
     exact = dict(zip(PARTITIONS, special.softmax(logs), strict=True))
-    model = Mixture(weights.Dirichlet(1.0), Hiding(SITES, HEIGHTS, *SETTINGS))
+    model = Mixture(weights.Dirichlet(1.0), Hiding(SITES, HEIGHTS, *HYPERPARAMETERS))
     testing.check_enumeration(KEY, model, Collapsed(8), Y, exact=exact, num_sweeps=200)
 
 
@@ -145,7 +145,7 @@ def test_sweeps_preserve_the_joint_distribution_unless_a_bug_is_planted(planting
 
 @long
 def test_kriging_matches_enumeration():
-    model = Mixture(weights.Dirichlet(1.0), SpatialField(SITES, HEIGHTS, *SETTINGS))
+    model = Mixture(weights.Dirichlet(1.0), SpatialField(SITES, HEIGHTS, *HYPERPARAMETERS))
     fit = dp.infer(KEY, model, Y, mask=PRESENT, num_warmup=100, num_draws=2000)
     place, value = np.array([[0.6, -0.5]]), np.array([0.4])
     sites, heights = np.append(SITES, 0.6), np.append(HEIGHTS, -0.5)

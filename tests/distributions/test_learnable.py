@@ -1,4 +1,4 @@
-"""Learned settings: their change of variables, and their update."""
+"""Learned hyperparameters: their change of variables, and their update."""
 
 import jax
 import jax.numpy as jnp

@@ -25,7 +25,7 @@ def test_simulations_follow_the_prior():
 
 
 @pytest.mark.long
-def test_more_clusters_than_slots_is_an_error():
+def test_more_clusters_than_components_is_an_error():
     crowded = MODEL.replace(weights=weights.PitmanYor(1e3, 0.25))
     with pytest.raises(dp.StatusError, match="capacity"):
         crowded.simulate(jax.random.key(0), 8, capacity=2)

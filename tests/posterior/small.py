@@ -50,18 +50,18 @@ def partitions(concentration=1.0):
     return dp.testing.exact_partitions(model(concentration), REAL)
 
 
-def seatings(y=REAL, concentration=1.0):
-    """For each partition and seat of a new row: its probability, the members and the row's law."""
+def assignments(y=REAL, concentration=1.0):
+    """For each partition and label of a new row: its probability, the members and the row's law."""
     for labels, probability in dp.testing.exact_partitions(model(concentration), y).items():
         count = max(labels) + 1
-        for seat in range(count + 1):
-            members = np.equal(labels, seat)
-            weight = members.sum() - DISCOUNT if seat < count else concentration + DISCOUNT * count
+        for label in range(count + 1):
+            members = np.equal(labels, label)
+            weight = members.sum() - DISCOUNT if label < count else concentration + DISCOUNT * count
             yield probability * weight / (concentration + len(y)), members, student(y[members])
 
 
 def predictive(function, points, y=REAL, concentration=1.0):
-    return sum(p * getattr(law, function)(points) for p, _, law in seatings(y, concentration))
+    return sum(p * getattr(law, function)(points) for p, _, law in assignments(y, concentration))
 
 
 def by_draw(fit, function, points):

@@ -60,7 +60,7 @@ def test_co_clustering(fit):
 def test_membership(fit):
     partition = np.array([0, 0, -1, 1, 2])
     exact = np.zeros((len(POINTS), 4))
-    for probability, members, law in small.seatings():
+    for probability, members, law in small.assignments():
         counts = np.bincount(partition[MASK][members], minlength=4)
         shares = counts / counts.sum() if members.any() else np.eye(4)[3]
         exact += probability * np.outer(law.pdf(POINTS), shares)
