@@ -34,11 +34,13 @@ Partition = tuple[int, ...]
 def exact_partitions(model: Any, y: Any, x: Any = None) -> dict[Partition, float]:
     """The posterior probability of each partition of up to 7 rows, labelled by first appearance.
 
-    The model needs urn weights and conjugate components, and no learned settings.
+    The model needs urn weights and conjugate components, and no learned hyperparameters.
     """
     is_closed = isinstance(model.weights, Urn) and isinstance(model.components, Conjugate)
     if not is_closed or model.weights.priors or model.components.priors:
-        raise ValueError("enumeration needs urn weights, conjugate components and fixed settings")
+        raise ValueError(
+            "enumeration needs urn weights, conjugate components and fixed hyperparameters"
+        )
     rows, _ = read_rows(model, y, x, None, takes_mask=False)
     partitions = list(_partitions(require_size("the number of rows", len(rows), high=7)))
     probabilities = _enumerate(model, rows, np.array(partitions, np.int32))
@@ -48,13 +50,14 @@ def exact_partitions(model: Any, y: Any, x: Any = None) -> dict[Partition, float
 def simulated_partitions(
     key: Array, model: Any, y: Any, x: Any = None, *, capacity: int, num_draws: int = 400_000
 ) -> dict[Partition, float]:
-    """As `exact_partitions` for up to 4 rows and any weights, whose settings may be learned.
+    """As `exact_partitions` for up to 4 rows and any weights, whose hyperparameters may be learned.
 
     The prior of each partition is averaged over `num_draws` draws of the weights with `capacity`
-    slots, which a sampler must then keep to. The standard error is about 0.5 / sqrt(`num_draws`).
+    components, which a sampler must then keep to. The standard error is about 0.5 /
+    sqrt(`num_draws`).
     """
     if not isinstance(model.components, Conjugate) or model.components.priors:
-        raise ValueError("enumeration needs conjugate components with fixed settings")
+        raise ValueError("enumeration needs conjugate components with fixed hyperparameters")
     rows, _ = read_rows(model, y, x, None, takes_mask=False)
     partitions = list(_partitions(require_size("the number of rows", len(rows), high=4)))
     table, keys = np.array(partitions, np.int32), jax.random.split(key, num_draws)
@@ -112,8 +115,8 @@ def check_joint(
 ) -> dict[str, float]:
     """Geweke's (2004) test: sweeps that alternate with fresh data must preserve the prior.
 
-    It compares the number of clusters, ties, learned settings, and the first row's cluster, weight,
-    atom and fit. A sampler that never moves passes, so use `check_enumeration` too.
+    It compares the number of clusters, ties, learned hyperparameters, and the first row's cluster,
+    weight, atom and fit. A sampler that never moves passes, so use `check_enumeration` too.
     """
     num_rows = require_size("num_rows", num_rows)
     method, keys = _prepared(key, model, method, num_rows, num_chains, num_sweeps)
@@ -158,7 +161,9 @@ def _within(
     if failed := {name: round(z, 1) for name, z in scores.items() if not abs(z) <= limit}:
         message = f"the sampler is wrong about {subject}; z-scores: {failed}"
         if share := np.mean(overflow > 0):
-            message += f". Its slots ran out in {100 * share:.2g}% of sweeps; try more capacity"
+            message += (
+                f". Its truncation level was too low in {100 * share:.2g}% of sweeps; raise it"
+            )
         raise AssertionError(message)
     return scores
 
@@ -236,14 +241,14 @@ def _joint(method: Gibbs, keys: Array, model: Mixture, x: Any, count: int, num_s
 
 
 def _statistics(model: Mixture, rows: Rows, latent: Latent) -> dict[str, Array]:
-    (y, x), slot = rows.at(jnp.int32(0)), latent.labels[0]
-    atom = jax.tree.map(lambda leaf: leaf[slot], latent.atoms)
+    (y, x), label = rows.at(jnp.int32(0)), latent.labels[0]
+    atom = jax.tree.map(lambda leaf: leaf[label], latent.atoms)
     log_weights = model.weights.log_weights(latent.weights, x)
     found = {
         "clusters": jnp.sum(cluster_sizes(latent.labels, len(log_weights)) > 0),
-        "tie": slot == latent.labels[-1],
-        "size": jnp.sum(latent.labels == slot),
-        "weight": log_weights[slot],
+        "tie": label == latent.labels[-1],
+        "size": jnp.sum(latent.labels == label),
+        "weight": log_weights[label],
         "fit": model.components.given(latent.component_values).log_prob(atom, y, x),
     }
     if isinstance(latent.weights, UrnState):

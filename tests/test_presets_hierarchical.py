@@ -15,7 +15,7 @@ from dpjax.inference import Blocked
 from dpjax.plot.groups import clusters_by_group
 from dpjax.posterior.diagnostics import ConvergenceWarning
 from dpjax.presets.grouped import hierarchical
-from dpjax.weights.hierarchical.base import HierarchyState, _packed
+from dpjax.weights.hierarchical.base import HierarchyState, packed
 from dpjax.weights.hierarchical.dirichlet import HierarchicalDirichlet
 from dpjax.weights.hierarchical.pitman_yor import HierarchicalPitmanYor
 
@@ -142,7 +142,7 @@ def test_many_groups_weights_are_packed_closely(precision):
 
     @jax.jit
     def read_back(logs):
-        state = weights.grown(HierarchyState({}, logs[0], _packed(logs), None), 7)
+        state = weights.grown(HierarchyState({}, logs[0], packed(logs), None), 7)
         return state.groups, jax.vmap(weights.log_weights, (None, 0))(state, np.arange(300.0))
 
     stored, found = read_back(logs)
@@ -153,7 +153,7 @@ def test_many_groups_weights_are_packed_closely(precision):
 
 @long
 @pytest.mark.parametrize("discounts", [False, True])
-def test_a_group_for_each_row_is_an_ordinary_mixture_while_slots_grow(discounts):
+def test_a_group_for_each_row_is_an_ordinary_mixture_while_the_capacity_grows(discounts):
     y, x = np.tile(Y, 3) + np.random.default_rng(1).normal(0, 300, 300), np.arange(300)
     fit = short_fit(hierarchical(y, x, pitman_yor=discounts), y, x, method=Blocked(3))
     assert fit.method.capacity > 3

@@ -110,11 +110,11 @@ FIXED = [
 
 
 @pytest.mark.parametrize("part", FIXED, ids=["diagonal", "full"])
-def test_statistics_about_a_pivot_keep_a_narrow_cluster_in_float32(part):
+def test_statistics_about_an_origin_keep_a_narrow_cluster_in_float32(part):
     y = np.random.default_rng(0).normal(7.0, 1e-4, (500, 2)).astype("float32")
 
-    def summary(part, y, pivot):
-        about = part if pivot is None else part.with_origin(pivot)
+    def summary(part, y, origin):
+        about = part if origin is None else part.with_origin(origin)
         statistics = jax.tree.map(lambda leaf: leaf.sum(0), jax.vmap(about.statistics)(y, None))
         new = about.log_predictive(about.posterior(statistics), y[1], None)
         return about.log_marginal(statistics), new
@@ -142,15 +142,19 @@ def test_statistics_follow_a_mean_that_moves(name, float64):
     part, y = FAMILIES[name], np.random.default_rng(0).normal(size=(5, 3))
     y, x = (y, None) if name == "full" else (y[:, 0], X)
 
-    def tallies(values):
+    def statistics(values):
         return jax.vmap(part.given(values).row_statistics)(y, x).sum(0)[None]
 
     @jax.jit
     def both():
         old = part.central_values()
-        before = jax.vmap(part.given(old).unpack_statistics)(tallies(old))
+        before = jax.vmap(part.given(old).unpack_statistics)(statistics(old))
         new, after, _ = update_from_statistics(part, KEY, old, before, None, jnp.ones(1, bool))
-        return jax.vmap(part.pack_statistics)(jnp.full(1, 5.0), after), tallies(new), tallies(old)
+        return (
+            jax.vmap(part.pack_statistics)(jnp.full(1, 5.0), after),
+            statistics(new),
+            statistics(old),
+        )
 
     found, expected, unmoved = both()
     np.testing.assert_allclose(found, expected, atol=1e-9)

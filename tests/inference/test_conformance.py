@@ -113,7 +113,7 @@ def test_an_unsupported_combination_names_a_remedy(case):
         dp.infer(jax.random.key(0), *parts(*case[:2]), method=case[2])
 
 
-def test_unsupported_settings_name_a_remedy():
+def test_unsupported_arguments_name_a_remedy():
     key, y = jax.random.key(0), _reals[:, 0]
     learned = dp.Mixture(weights.Dirichlet(), components.Normal(shape=distributions.Gamma(1.0)))
     with pytest.raises(ValueError, match="cannot learn the components' shape; give it a number"):

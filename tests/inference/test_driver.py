@@ -249,7 +249,7 @@ def extension(file):
     ],
 )
 def test_an_interrupted_fit_is_the_uninterrupted_one(call, monkeypatch, tmp_path):
-    monkeypatch.setattr(mixture_chains, "MOST_BLOCKED_SLOTS", 16)
+    monkeypatch.setattr(mixture_chains, "MOST_BLOCKED_CAPACITY", 16)
     whole, file = call(None), tmp_path / "file"
     interrupted_at(monkeypatch, 4)
     resumed, interruptions = until_done(lambda: call(file))

@@ -23,7 +23,7 @@ UNIT, DRAWS = Uniform(0.0, 1.0), 40_000
 
 @jax.jit(static_argnums=2)
 def prior_weights(prior, x, capacity):
-    """Shape [draws, places, slots]."""
+    """Shape [draws, places, components]."""
 
     def draw(key):
         state = prior.sample_state(key, capacity)
@@ -288,7 +288,7 @@ def test_far_from_the_data_the_local_process_is_the_prior_and_single_p_is_not():
         (lambda: weights.Nested(weights.Dirichlet()), "Nested takes"),
     ],
 )
-def test_bad_settings_are_refused(build, message):
+def test_bad_arguments_are_refused(build, message):
     with pytest.raises((TypeError, ValueError), match=message):
         build()
 

@@ -30,7 +30,7 @@ def test_samplers_that_truncate_grow_until_the_clusters_fit(method):
 
 
 @pytest.mark.filterwarnings("ignore::dpjax.ConvergenceWarning")
-def test_the_default_turns_to_collapsed_sweeps_once_blocked_ones_need_too_many_slots(monkeypatch):
+def test_the_default_turns_to_collapsed_sweeps_once_blocked_ones_need_too_much_room(monkeypatch):
     y = np.random.default_rng(0).normal(20.0 * (np.arange(240) % 30), 0.5)
     model = dp.Mixture(weights.Dirichlet(0.3), components.Normal(300.0, 1e-5, 4.0, 1.0))
     monkeypatch.setattr(chains, "MOST_BLOCKED_CAPACITY", 16)
@@ -47,13 +47,13 @@ def test_steps_follow_the_shortfall_and_keep_to_the_bound():
 
 def bound(num_rows, capacity, clusters, log_leftover, num_draws=1000):
     rows = Rows(np.zeros(num_rows), None, np.ones(num_rows, bool), np.arange(num_rows))
-    slots = np.zeros((4, 1, capacity))
-    state = UrnState({}, np.zeros((4, 1)), slots + log_leftover)
-    draws = Draws(slots + (np.arange(capacity) < clusters), slots, state, {}, np.ones((4, 1)))
-    return growth.most_slots(inference.Blocked(), PLAIN, rows, draws, num_draws)
+    zeros = np.zeros((4, 1, capacity))
+    state = UrnState({}, np.zeros((4, 1)), zeros + log_leftover)
+    draws = Draws(zeros + (np.arange(capacity) < clusters), zeros, state, {}, np.ones((4, 1)))
+    return growth.capacity_bound(inference.Blocked(), PLAIN, rows, draws, num_draws)
 
 
-def test_slots_grow_only_while_they_can_help():
+def test_the_truncation_level_grows_only_while_that_can_help():
     assert bound(100, 128, 60, -5.0)[0] == 1024
     assert bound(3000, 2048, 2048, -8.0)[0] > 3000
     most, reason = bound(100, 128, 60, -60.0)
@@ -65,9 +65,9 @@ def test_slots_grow_only_while_they_can_help():
 
 
 @pytest.mark.filterwarnings("ignore::dpjax.ConvergenceWarning")
-def test_slots_that_may_not_grow_end_the_fit_with_the_reason(monkeypatch):
+def test_a_truncation_level_that_may_not_grow_ends_the_fit_with_the_reason(monkeypatch):
     monkeypatch.setattr(growth, "_MOST_BYTES", 2**10)
-    with pytest.raises(dp.StatusError, match=r"ran out at 24: 60 rows form.*GiB.*too sharp"):
+    with pytest.raises(dp.StatusError, match=r"too low at 24: 60 rows form.*GiB.*too sharp"):
         dp.infer(0, SHARP, SPREAD, None, 1, 10, 10**5, method=inference.Collapsed(24))
 
 

@@ -81,7 +81,7 @@ def assert_mean(draws, expected):
 
 
 def ties(weights, x, capacity):
-    """Draws [DRAWS, rows, rows] of the chance of a tie, with the last slot's many atoms apart."""
+    """Draws [DRAWS, rows, rows] of the chance of a tie; the last component's atoms stay apart."""
     drawn = np.asarray(prior_weights(weights, np.array(x), capacity))
     np.testing.assert_allclose(drawn.sum(-1), 1, atol=1e-5)
     return np.einsum("dik,djk->dij", drawn[..., :-1], drawn[..., :-1])
@@ -106,16 +106,16 @@ def test_the_correlation_between_groups():
 
 @long
 @pytest.mark.parametrize(
-    ("settings", "between", "within"),
+    ("hyperparameters", "between", "within"),
     [
         ((1.0, 1.0, 0.5, 0.5), 0.25, 0.4375),
         ((0.0, 0.0, 0.8, 0.5), 0.5, 0.6),
         ((2.0, 1.0), 0.5, 2 / 3),
     ],
 )
-def test_pitman_yor_ties(settings, between, within):
-    # Among the last slot's tiny atoms, rows all but never tie unless they share a table.
-    weights = HierarchicalPitmanYor(2, *settings)
+def test_pitman_yor_ties(hyperparameters, between, within):
+    # Among the last component's tiny atoms, rows all but never tie unless they share a table.
+    weights = HierarchicalPitmanYor(2, *hyperparameters)
     drawn = np.asarray(prior_weights(weights, np.arange(2.0), 128))
     shared_table = (1 - weights.discount) / (1 + weights.concentration)
     own, other = drawn[:, 0], drawn[:, 1]
@@ -125,7 +125,7 @@ def test_pitman_yor_ties(settings, between, within):
 
 @long
 def test_two_words_in_one_group():
-    """Each atom is one of two words. A group's share of the last slot is mostly one table's."""
+    """Each atom is one of two words. One table has most of a group's unassigned mass."""
     drawn = np.asarray(
         prior_weights(HierarchicalPitmanYor(2, 1.0, 1.0, 0.5, 0.5), np.arange(2.0), 128)
     )
@@ -150,8 +150,8 @@ def test_simulation_follows_the_franchise(weights):
     x = np.array([0.0, 0.0, 1.0, 5.0])
     draw = jax.jit(jax.vmap(lambda key: weights.simulate(unrolled(key), 4, x, 32)[0]))
     labels = np.asarray(draw(jax.random.split(KEY, DRAWS // 4)))
-    settings = {name: getattr(weights, name) for name in weights.domains}
-    for partition, chance in franchise(x, **settings).items():
+    hyperparameters = {name: getattr(weights, name) for name in weights.domains}
+    for partition, chance in franchise(x, **hyperparameters).items():
         pattern = np.equal.outer(partition, partition)
         assert_mean(np.all((labels[:, None] == labels[..., None]) == pattern, (1, 2)), chance)
 
@@ -167,8 +167,8 @@ def test_simulation_follows_the_franchise(weights):
 )
 def test_the_sampler_matches_enumeration(weights):
     y, x = np.array([-1.0, 0.0, 2.5, 0.4]), np.array([0.0, 0.0, 0.0, 2.0])
-    settings = {name: getattr(weights, name) for name in weights.domains}
-    exact = posterior(franchise(x, **settings), y)
+    hyperparameters = {name: getattr(weights, name) for name in weights.domains}
+    exact = posterior(franchise(x, **hyperparameters), y)
     scores = testing.check_enumeration(KEY, Mixture(weights, ATOMS), Blocked(24), y, x, exact=exact)
     assert len(scores) == 15
 

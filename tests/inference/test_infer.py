@@ -46,7 +46,7 @@ def test_labels_are_thinned_when_they_are_many(monkeypatch):
     assert (short.label_stride, long.label_stride) == (2, 4)
     np.testing.assert_array_equal(long.labels, np.asarray(whole.labels)[:, :260:4])
     assert_same(dp.extend(short, 130), long)
-    # Labels paired with the wrong draws would send this row to the far cluster's slot at times.
+    # Labels paired with the wrong draws would send this row to the far cluster at times.
     assert long.membership([7.5], partition=[0, 0, -1, 0, 1])[0, 1] < 0.2
 
 
@@ -60,7 +60,7 @@ def test_too_few_draws_warn():
 
 
 @pytest.mark.long
-def test_slots_grow_on_the_host():
+def test_the_truncation_level_grows_on_the_host():
     fit = small.run(method=inference.Collapsed(2))
     assert fit.method.capacity == fit.draws.sizes.shape[-1] > 4
     counts = np.asarray(fit.num_clusters)
@@ -98,7 +98,7 @@ def test_growth_between_draws_keeps_the_earlier_ones():
 
 
 @pytest.mark.long
-def test_under_vmap_full_slots_and_nan_flag_their_own_lanes():
+def test_under_vmap_overflow_and_nan_flag_their_own_lanes():
     def run(concentration, y):
         model = dp.Mixture(weights.Dirichlet(concentration), components.Normal())
         return dp.infer(KEY, model, y, None, 2, 20, 50, method=inference.Collapsed(4))

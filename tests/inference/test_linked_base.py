@@ -120,7 +120,7 @@ def test_the_joint_distribution_and_a_planted_bug(planting, monkeypatch):
         return sound(part.replace(spread=spreads), rows, cells, counts, variances)
 
     monkeypatch.setattr(linked, "_regress", slipping)
-    # Slots' numbers mean nothing across groups, so the rows that "tie" compares share one.
+    # Components' numbers mean nothing across groups, so the rows that "tie" compares share one.
     groups, x = Groups([-1.0, 1.0], 1.0), np.array([-1.0, -0.4, 0.7, 1.5, 1.0, -1.6, -1.0])
     positive = Gamma(6.0, 6.0)
     prior = GroupedDirichlet(groups, Gamma(4.0, 6.0), Normal(0.0, 0.4))
@@ -137,7 +137,7 @@ def test_the_joint_distribution_and_a_planted_bug(planting, monkeypatch):
         assert max(map(abs, scores(1.0).values())) > 4
 
 
-def test_more_slots_leave_the_weights_as_they_were():
+def test_more_components_leave_the_weights_as_they_were():
     prior = GroupedDirichlet(PAIR)
 
     @jax.jit

@@ -47,13 +47,13 @@ def plain_weights(weights, state, x):
     points = weights.low + state.spots * np.subtract(weights.high, weights.low)
     near = np.flatnonzero(state.inside)
     if weights.ordering == "arrivals":
-        near = [slot for slot in near if points[slot, 0] <= x]
-    order = sorted(near, key=lambda slot: np.linalg.norm(x - points[slot]))
-    order += sorted(np.flatnonzero(~state.inside), key=lambda slot: state.spots[slot, 0])
+        near = [index for index in near if points[index, 0] <= x]
+    order = sorted(near, key=lambda index: np.linalg.norm(x - points[index]))
+    order += sorted(np.flatnonzero(~state.inside), key=lambda index: state.spots[index, 0])
     found, left = np.zeros(len(points) + 1), 1.0
-    for slot in order:
-        found[slot] = left / (1 + np.exp(-float(state.logits[slot])))
-        left -= found[slot]
+    for index in order:
+        found[index] = left / (1 + np.exp(-float(state.logits[index])))
+        left -= found[index]
     found[-1] = left
     return found
 
@@ -126,7 +126,7 @@ def test_the_closed_form_does_not_hold_in_the_plane():
 
 
 @orderings
-def test_the_priors_on_the_settings(ordering):
+def test_the_priors_on_the_hyperparameters(ordering):
     weights = OrderBased(0.0, 1.0, BetaOdds(2.0, 3.0), UniformCorrelation(0.7), ordering)
 
     @jax.jit
@@ -192,7 +192,7 @@ def eager_births(monkeypatch):
 
 
 def learned(ordering, slip=0.0):
-    """In 6 slots these often fill the buffer, and often use the tail and the last slot."""
+    """In 6 components these often fill the buffer, and often use the tail and the last one."""
     return EagerBirths(0.0, 2.0, BetaOdds(1.0, 4.0), UniformCorrelation(1.2), ordering, slip)
 
 
@@ -247,7 +247,7 @@ def test_the_posterior_returns_to_the_prior_far_from_the_data_and_not_near(order
 @long
 @unmixed
 def test_a_buffer_full_of_points_grows():
-    # With so small a concentration, no row ever reaches the last slot.
+    # With so small a concentration, no row ever reaches the last component.
     model = Mixture(OrderBased(0.0, 1.0, 0.1, 9.0), components.Normal())
     y, x = np.linspace(-1, 1, 10), np.linspace(0, 1, 10)
     fit = dp.infer(KEY, model, y, x, 2, 100, 100, method=Blocked(12))

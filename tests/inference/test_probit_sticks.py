@@ -137,7 +137,7 @@ def test_the_covariance_error_is_the_largest_over_all_pairs():
 
 
 @pytest.mark.parametrize(
-    ("settings", "message"),
+    ("arguments", "message"),
     [
         ({"points": np.arange(129.0)}, "at most 128 points"),
         ({"points": [0.0, np.nan]}, "points must be finite"),
@@ -150,9 +150,9 @@ def test_the_covariance_error_is_the_largest_over_all_pairs():
         ({"covariance": lambda d: 1 + d}, "positive definite"),
     ],
 )
-def test_bad_settings_are_refused(settings, message):
+def test_bad_arguments_are_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
-        ProbitSticks(**{"points": POINTS} | settings)
+        ProbitSticks(**{"points": POINTS} | arguments)
 
 
 def test_mismatched_data_are_refused():

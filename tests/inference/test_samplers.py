@@ -94,7 +94,7 @@ def test_enumeration_gives_the_reference_table(name):
 
 
 def table_cases():
-    # At discount 1/2 the mass beyond K slots falls only as 1 / K, so two methods need many.
+    # At discount 1/2 the mass beyond K components falls only as 1 / K, so two methods need many.
     for kind, capacity in (Collapsed, 8), (Blocked, 128), (Slice, 128):
         for every in 0, 1:
             for name in TABLE:
@@ -154,9 +154,9 @@ def test_enumeration_catches_a_chain_that_never_moves():
 
 
 @long
-def test_a_failure_from_too_few_slots_says_so():
+def test_a_failure_from_too_low_a_truncation_level_says_so():
     model = Mixture(weights.PitmanYor(1.0, 0.5), KnownVariance())
-    with pytest.raises(AssertionError, match="slots ran out"):
+    with pytest.raises(AssertionError, match="truncation level was too low"):
         testing.check_enumeration(KEY, model, Blocked(4), Y)
 
 

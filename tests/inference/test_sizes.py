@@ -33,7 +33,7 @@ def crossing_lines(count):
 
 
 def test_threads_and_births_in_float64(float64):
-    """From 1,000 rows, each chain has a thread and small clusters are renewed."""
+    """From 1,000 rows, each chain has a thread and small clusters have birth and death moves."""
     y, x = crossing_lines(1100)
     fit = dp.infer(KEY, LINES, y, x, 2, 60, 40, method=inference.Blocked(16))
     assert chains._run_apart(fit.method, fit.rows)
@@ -58,7 +58,7 @@ def test_which_moves_each_size_gets():
         assert defaults.split_merge_every(model, shape[0]) == every
 
 
-def test_restricted_rounds_agree_whether_or_not_they_hold_every_rows_statistics(monkeypatch):
+def test_restricted_scans_agree_whether_or_not_they_hold_every_rows_statistics(monkeypatch):
     y, x = crossing_lines(100)
     state, (rows, _) = inference.Blocked(12).init(KEY, LINES, y, x), read_rows(LINES, y, x, None)
     state = state.replace(labels=np.arange(100, dtype="int32") % 3)
@@ -93,7 +93,7 @@ def test_beyond_float32s_rows_clusters_split_only_in_warm_up(monkeypatch):
 
 
 @pytest.mark.parametrize("size", [64, 65])
-def test_choices_among_few_and_many_slots_invert_the_running_total(size):
+def test_choices_among_few_and_many_components_invert_the_running_total(size):
     random = np.random.default_rng(0)
     log_weights, uniforms = random.normal(size=(size, 200)), random.random(200)
     expected = np.sum(special.softmax(log_weights, 0).cumsum(0) < uniforms, axis=0)

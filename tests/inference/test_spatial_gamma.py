@@ -199,16 +199,16 @@ SCALES = Gamma(np.full(2, 4.0), 6.0), LogNormal(np.log([0.7, 3.0]), 0.4)
 
 @long
 @pytest.mark.parametrize(
-    ("method", "layout", "settings"),
+    ("method", "layout", "values"),
     [
         (Blocked(56, 2), Lifetimes, (*SCALES, Uniform(0.0, 0.5))),
         (Slice(128, 2), Windows, (Gamma(4.0, 4.0), LogNormal(0.7, 0.4), Uniform(0.0, 0.1))),
         (Collapsed(24), Windows, (*SCALES, Uniform(0.0, 0.7))),
     ],
 )
-def test_sweeps_preserve_the_joint_distribution_unless_a_bug_is_planted(method, layout, settings):
+def test_sweeps_preserve_the_joint_distribution_unless_a_bug_is_planted(method, layout, values):
     def check(slip):
-        weights = Slipping(layout(SPREAD), *settings, slip=slip)
+        weights = Slipping(layout(SPREAD), *values, slip=slip)
         model = Mixture(weights, KnownVariance())
         return testing.check_joint(KEY, model, method, 12, ROWS, num_chains=256, num_sweeps=50)
 

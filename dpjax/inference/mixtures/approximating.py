@@ -28,7 +28,7 @@ from dpjax.moves.for_weights.beta_sticks import stick_counts
 from dpjax.posterior.draws import Draws
 from dpjax.weights.base import UrnState
 
-_CHUNK, _MOST_SLOTS = 200, 1024
+_CHUNK, _MAX_CAPACITY = 200, 1024
 
 
 def approximate(
@@ -55,7 +55,7 @@ def approximate(
                 count = min(size, steps - done)
                 state, overflow = advance(method, key, state, model, rows, np.int32(count))
                 bar.update(jax.block_until_ready((count, state))[0])
-        if not on_host or not overflow or method.capacity >= _MOST_SLOTS:
+        if not on_host or not overflow or method.capacity >= _MAX_CAPACITY:
             draws, labels = draw(key, state, model, rows, overflow, num_draws)
             return method, state, draws, labels
         method = method.replace(capacity=2 * method.capacity)
@@ -88,7 +88,7 @@ def _draws(
     statistics = jax.vmap(model.components.unpack_statistics)(state.totals)
     prior = jnp.stack(model.weights.given(state.values).stick_parameters(capacity - 1))
     shapes = prior + jnp.stack(stick_counts(state.totals[:, 0]))
-    # A slot that has a share of the rows is a cluster, even if it is no row's likeliest.
+    # A component that has a share of the rows is a cluster, even if it is no row's likeliest.
     sizes = jnp.maximum(cluster_sizes(labels, capacity), state.totals[:, 0] >= 0.5)
 
     def draw(key: Array) -> Draws:

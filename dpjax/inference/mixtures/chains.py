@@ -88,7 +88,9 @@ class MixtureKernel(Kernel):
         # A short block must not grow on one chance event.
         if draws.overflow.sum() <= tolerance * max(draws.overflow.size, 100) or state.status.any():
             return None
-        most, barrier = growth.most_slots(self.method, self.model, self.data, draws, chains.planned)
+        most, barrier = growth.capacity_bound(
+            self.method, self.model, self.data, draws, chains.planned
+        )
         # A method that tolerates nothing counts rows that wanted a cluster of their own.
         capacity = next_capacity(old, most, float(draws.overflow.mean()) / (tolerance or 0.1))
         if capacity > old:
@@ -96,7 +98,7 @@ class MixtureKernel(Kernel):
         overflow = draws.overflow.sum() + sum(each.overflow.sum() for each, _ in chains.kept)
         allowed = 2 * tolerance * max(chains.num_chains * chains.planned, 100)
         if overflow > allowed and not chains.num_warmup:
-            raise StatusError(f"the components for clusters ran out at {old:,}: {barrier}")
+            raise StatusError(f"the truncation level was too low at {old:,}: {barrier}")
         return None
 
     def resized(self, capacity: int) -> Self:

@@ -49,7 +49,7 @@ class Gibbs(Method):
             require_size("capacity", self.capacity, low=least_capacity(model.weights))
         return method
 
-    def _slots_wanted(self, model: Mixture, num_rows: int) -> int:
+    def _capacity_wanted(self, model: Mixture, num_rows: int) -> int:
         return max(move.capacity(model, num_rows) for move in self._leading_moves(model))
 
     def _tolerance(self, model: Mixture, num_rows: int) -> float:
@@ -147,7 +147,7 @@ def _scatter(count: int) -> np.ndarray:
 
 @jax.jit(static_argnums=3)
 def grown(key: Array, state: ChainState, model: Mixture, capacity: int) -> ChainState:
-    """The state with more slots. The last slot stays last, since it holds the leftover mass."""
+    """The state with more components. The last stays last, since it holds the unassigned mass."""
     components, last = model.components.given(state.component_values), state.capacity - 1
     fresh = jax.vmap(components.sample_atom)(jax.random.split(key, capacity - state.capacity))
     return state.replace(

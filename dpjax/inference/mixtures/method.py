@@ -12,14 +12,14 @@ from dpjax.data.reading import read_rows
 from dpjax.data.rows import Rows
 from dpjax.mixture import Mixture
 
-MOST_SLOTS = 2**14
+MAX_CAPACITY = 2**14
 
 
 class Info(NamedTuple):
     """What a step reports, apart from its state.
 
     Attributes:
-        overflow: how often the slots ran out; see each method.
+        overflow: how often the truncation level was too low; see each method.
         log_evidence: the variational method's lower bound; otherwise None.
     """
 
@@ -32,14 +32,14 @@ class Method(Pytree):
     """A way to fit a mixture.
 
     Args:
-        capacity: the number of slots for clusters. The default follows from the prior and the rows.
+        capacity: the truncation level. The default follows from the prior and the rows.
     """
 
     capacity: int | None = static(default=None)
 
     def __post_init__(self) -> None:
         if self.capacity is not None:
-            self._assign(capacity=require_size("capacity", self.capacity, 2, MOST_SLOTS))
+            self._assign(capacity=require_size("capacity", self.capacity, 2, MAX_CAPACITY))
         super().__post_init__()
 
     def init(self, key: Array, model: Mixture, y: Any, x: Any = None, *, mask: Any = None) -> Any:
@@ -64,8 +64,8 @@ class Method(Pytree):
         self._require_support(model)
         if self.capacity is not None:
             return self
-        wanted = self._slots_wanted(model, num_rows)
-        return self.replace(capacity=min(wanted + -wanted % 8, MOST_SLOTS))
+        wanted = self._capacity_wanted(model, num_rows)
+        return self.replace(capacity=min(wanted + -wanted % 8, MAX_CAPACITY))
 
     def _tolerance(self, model: Mixture, num_rows: int) -> float:
         """The mean `overflow` of a step above which the capacity counts as binding."""
@@ -82,7 +82,7 @@ class Method(Pytree):
         if not isinstance(model, Mixture):
             raise TypeError(f"the model must be a dpjax.Mixture; got {type(model).__name__}")
 
-    def _slots_wanted(self, model: Mixture, num_rows: int) -> int:
+    def _capacity_wanted(self, model: Mixture, num_rows: int) -> int:
         raise NotImplementedError
 
     def _start(self, key: Array, model: Mixture, rows: Rows) -> Any:

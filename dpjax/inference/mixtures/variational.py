@@ -29,11 +29,12 @@ _MERGE_EVERY = 3
 
 
 class VariationalState(Pytree):
-    """The approximate posterior, as each slot's expected statistics.
+    """The approximate posterior, as each component's expected sufficient statistics.
 
     Attributes:
-        totals: each slot's size and then its flattened statistics, shape [K, 1 + S], largest first.
-        values: the weights' learned settings, as point estimates.
+        totals: each component's size and then its flattened statistics, shape [K, 1 + S], largest
+            first.
+        values: the weights' learned hyperparameters, as point estimates.
         first_batch: the uniforms that choose the batch on which the clusters are found.
         component_values: the components' hyperparameters: one draw, given `totals`.
     """
@@ -57,11 +58,11 @@ class Variational(Method):
     that raises the bound. Natural-gradient steps on fresh batches then refine them. A cluster too
     rare to show in one batch can be missed, and intervals are too narrow where clusters overlap.
 
-    `overflow` is 1 if over half of the slots are still in use after the search.
+    `overflow` is 1 if over half of the components are still in use after the search.
 
     Args:
         batch_size: the rows in a batch.
-        num_steps: by default 9 for each slot to search, then ten passes' worth to refine.
+        num_steps: by default 9 for each component to search, then ten passes' worth to refine.
     """
 
     batch_size: int = static(default=4096)
@@ -99,7 +100,7 @@ class Variational(Method):
             100, 10 * num_rows // self.batch_size
         )
 
-    def _slots_wanted(self, model: Mixture, num_rows: int) -> int:
+    def _capacity_wanted(self, model: Mixture, num_rows: int) -> int:
         return 32
 
     def _start(self, key: Array, model: Mixture, rows: Rows) -> VariationalState:
@@ -192,7 +193,7 @@ def _log_marginals(model: Any, totals: Array) -> Array:
 
 
 def _log_sticks(urn: Any, sizes: Array) -> Array:
-    """The log probability of labels with these slot sizes, the sticks integrated out."""
+    """The log probability of labels with these component sizes, the sticks integrated out."""
     (taken, left), (took, passed) = urn.stick_parameters(len(sizes) - 1), stick_counts(sizes)
     each = log_rising(
         jnp.stack([taken, left, taken + left]), jnp.stack([took, passed, took + passed])
@@ -207,16 +208,17 @@ def _log_evidence(model: Any, urn: Any, totals: Array) -> Array:
 def _best_merge(model: Any, urn: Any, totals: Array, shares: Array) -> Array:
     """Merge the pair that most raises the bound, if any does (Hughes and Sudderth 2013).
 
-    Each slot's candidates are the four that it shares most rows with, which keeps the cost linear.
+    Each component's candidates are the four that it shares most rows with, which keeps the cost
+    linear.
     """
-    capacity, slots = len(totals), jnp.arange(len(totals))
+    capacity, indices = len(totals), jnp.arange(len(totals))
     overlaps = jnp.matmul(shares, shares.T, precision="highest") / (totals[:, 0] + 1)
     _, partners = jax.lax.top_k(
-        jnp.where(slots[:, None] == slots, -1, overlaps), min(4, capacity - 1)
+        jnp.where(indices[:, None] == indices, -1, overlaps), min(4, capacity - 1)
     )
-    # Each slot is also paired with itself, which gives the unmerged terms from the same code.
-    first = jnp.concatenate([slots, jnp.repeat(slots, partners.shape[1])])
-    second = jnp.concatenate([slots, partners.ravel()])
+    # Each component is also paired with itself, which gives the unmerged terms from the same code.
+    first = jnp.concatenate([indices, jnp.repeat(indices, partners.shape[1])])
+    second = jnp.concatenate([indices, partners.ravel()])
     paired = real(first != second)[:, None]
     terms = _log_marginals(model, totals[first] + paired * totals[second])
     terms += special.entr(shares[first] + paired * shares[second]).sum(1)
