@@ -97,7 +97,7 @@ def streaming(make):
 
 
 def methods(training):
-    """Each method's forecast function, and the settings chosen on the `training` batches."""
+    """Each method's forecast function, and the parameters chosen on the `training` batches."""
 
     def best(choices, method):
         return min(choices, key=lambda choice: observed_loss(training, method(choice)(training)))
@@ -131,7 +131,7 @@ def main():
     generator = np.random.default_rng(0)
     figure = Figure(figsize=(10, 3.8), layout="constrained")
     axes = dict(zip(PLOTTED, figure.subplots(1, 2), strict=True))
-    columns, settings = [], []
+    columns, choices = [], []
     for scenario in SCENARIOS:
         forecasts, chosen = methods(simulate(generator, scenario, NUM_TRAINING_INTERVALS)[0])
         streams = [simulate(generator, scenario, NUM_INTERVALS) for _ in range(NUM_STREAMS)]
@@ -143,13 +143,13 @@ def main():
         for name in ("Window, tuned", "Adaptive, tuned"):
             losses[f"*{name}* minus *Tuned*"] = losses[name] - losses["Tuned"]
         columns.append({name: str(dp.summarize(values)) for name, values in losses.items()})
-        settings.append(chosen)
+        choices.append(chosen)
         if scenario in axes:
             draw(axes[scenario], scenario, forecasts, streams[0])
 
     rows = [["Method", *SCENARIOS], ["---", *["--:"] * len(SCENARIOS)]]
     rows += [[name, *(column[name] for column in columns)] for name in columns[0]]
-    rows.append(["Chosen factor; adaptive factor; window", *settings])
+    rows.append(["Chosen factor; adaptive factor; window", *choices])
     table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
     print(table)
     save_text(table, "forgetting_comparison.md")

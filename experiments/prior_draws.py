@@ -9,7 +9,7 @@ import dpjax as dp
 from dpjax import components, distributions, weights
 
 GRID, DESIGN = np.linspace(0.0, 10.0, 201), np.linspace(0.0, 10.0, 21)
-ORIGIN, SLOTS = 6, 96
+ORIGIN, CAPACITY = 6, 96
 
 
 def models():
@@ -42,11 +42,11 @@ def main():
     for index, (ax, (name, model)) in enumerate(zip(panels.flat, models().items(), strict=True)):
         key, colour = jax.random.key(index), f"C{index}"
         x = DESIGN if name == "linked_base" else GRID
-        measure = model.sample_measure(key, x, capacity=SLOTS)
+        measure = model.sample_measure(key, x, capacity=CAPACITY)
         areas = 60 * np.asarray(measure.weights)
-        ax.scatter(np.repeat(x, SLOTS), measure.means, areas, colour, lw=0)
+        ax.scatter(np.repeat(x, CAPACITY), measure.means, areas, colour, lw=0)
         ax.set(title=name, ylim=(-3.2, 3.2))
-        found = model.correlation(key, DESIGN[ORIGIN:], num_draws=4000, capacity=SLOTS)
+        found = model.correlation(key, DESIGN[ORIGIN:], num_draws=4000, capacity=CAPACITY)
         curves.plot(DESIGN[ORIGIN:] - DESIGN[ORIGIN], found[0], color=colour, label=name)
     left.supxlabel("x", fontsize="medium")
     left.supylabel("each atom's mean; area shows its weight", fontsize="medium")

@@ -17,7 +17,7 @@ import dpjax as dp
 from dpjax import weights
 from dpjax.distributions import Gamma, LogNormal
 
-TOMOTOPY_SETTINGS = {"defaults": {}, "64 initial topics": {"initial_k": 64}}
+TOMOTOPY_OPTIONS = {"defaults": {}, "64 initial topics": {"initial_k": 64}}
 
 
 def fit_ours(bags, model, years=None):
@@ -26,9 +26,9 @@ def fit_ours(bags, model, years=None):
     return fit, time.perf_counter() - start
 
 
-def fit_tomotopy(bags, seconds, **settings):
+def fit_tomotopy(bags, seconds, **options):
     """Its topics [K, words] and a document's Dirichlet parameters [K], on all cores."""
-    model = tomotopy.HDPModel(seed=0, **settings)
+    model = tomotopy.HDPModel(seed=0, **options)
     for counts in bags.train.toarray():
         model.add_doc(np.repeat(bags.vocabulary, counts).tolist())
     deadline = time.perf_counter() + seconds
@@ -66,8 +66,8 @@ def main():
     last = fit.replace(kept=jax.tree.map(lambda leaf: leaf[:, -1:], fit.kept))
     report("dpjax, HDP, last draw alone", seconds, last.topics, last.prior())
     print(fit.summary(bags.vocabulary))
-    for name, settings in TOMOTOPY_SETTINGS.items():
-        report(f"tomotopy, {name}", seconds, *fit_tomotopy(bags, seconds, **settings))
+    for name, options in TOMOTOPY_OPTIONS.items():
+        report(f"tomotopy, {name}", seconds, *fit_tomotopy(bags, seconds, **options))
 
     decades, test_decades = (years // 10 * 10 + 5 for years in (bags.train_years, bags.test_years))
     layout = weights.Lifetimes(np.unique(decades))

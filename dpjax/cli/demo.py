@@ -24,7 +24,7 @@ STOPPING_TITLE = "6.1  When to stop sampling a Student t with mean 20"
 TRACKING_TITLE = f"6.2  Tracking a drifting mean over {paper.NUM_INTERVALS} intervals"
 NOTES = """\
 Each figure of ours is a mean over runs ± its standard error; "sd" is the spread of one run.
-The paper prints single runs. Its stated settings do not give its N of 811 or 5, and its
+The paper prints single runs. Its stated parameters do not give its N of 811 or 5, and its
 drift has a sign slip, corrected here. docs/paper.md explains each difference."""
 
 

@@ -69,13 +69,13 @@ class Pytree:
             return [values[name] for name in children], tuple(values[name] for name in statics)
 
         def flatten_with_keys(node: Pytree) -> tuple[list[Any], tuple[Any, ...]]:
-            leaves, settings = flatten(node)
-            return list(zip(keys, leaves, strict=True)), settings
+            leaves, static_values = flatten(node)
+            return list(zip(keys, leaves, strict=True)), static_values
 
-        def unflatten(settings: Any, leaves: Iterable[Any]) -> Pytree:
+        def unflatten(static_values: Any, leaves: Iterable[Any]) -> Pytree:
             # JAX rebuilds trees around placeholders, which a constructor would reject.
             node = object.__new__(cls)
-            vars(node).update(zip(children + statics, (*leaves, *settings), strict=True))
+            vars(node).update(zip(children + statics, (*leaves, *static_values), strict=True))
             return node
 
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)

@@ -24,7 +24,7 @@ class Status(enum.IntFlag):
     NONFINITE_SAMPLE = 1
     """A sample was NaN or infinite, or not of the model's kind."""
     INVALID_SETTING = 2
-    """A traced setting was out of range."""
+    """A traced argument was out of range."""
     BUFFER_FULL = 4
     """A process had no room for another atom."""
     VERTICES_FULL = 8
@@ -47,7 +47,7 @@ _ADVICE = {
         "source, and mark padding with length=, lengths= or mask="
     ),
     Status.INVALID_SETTING: (
-        "a traced setting was out of range (a threshold, factor, concentration, length or "
+        "a traced argument was out of range (a threshold, factor, concentration, length or "
         "distribution parameter); pass the same values outside jit and vmap to learn which"
     ),
     Status.BUFFER_FULL: "the buffer of atoms was full; raise capacity=",

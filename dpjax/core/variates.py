@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from dpjax.core.lanes import max_over_lanes
 
-_UNROLLED_SLOTS = 64
+_UNROLLED_CHOICES = 64
 
 
 def student_t(key: Array, df: ArrayLike, shape: tuple[int, ...]) -> Array:
@@ -66,7 +66,7 @@ def choose(uniforms: Array, log_weights: Array) -> Array:
 
     It is -1 where no weight is positive and finite.
     """
-    if log_weights.ndim > 1 and len(log_weights) <= _UNROLLED_SLOTS:
+    if log_weights.ndim > 1 and len(log_weights) <= _UNROLLED_CHOICES:
         # With a reduction here, XLA would hand all the arithmetic to a much slower library.
         top = functools.reduce(jnp.maximum, log_weights)
         return choose_by_weights(uniforms, [jnp.exp(each - top) for each in log_weights])

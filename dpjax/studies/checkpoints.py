@@ -69,7 +69,7 @@ class Checkpoint:
             warn(f"results have gained fields since {self.file} was saved; its rows are run again")
             return []
         # The same operations and numbers may be arranged differently, as NumPyro does in every
-        # process, or two settings may have been swapped. Repeating a batch tells which. Several
+        # process, or two arguments may have been swapped. Repeating a batch tells which. Several
         # hosts always repeat it, since they must all start the same work.
         if saved["study"]["program"] != self.study["program"] or jax.process_count() > 1:
             for old, new in zip(saved["rows"], map(np.asarray, first_batch()), strict=True):
@@ -88,7 +88,7 @@ class Checkpoint:
     def _unrepeated(self) -> ValueError:
         return ValueError(
             f"{self.file} is the checkpoint of a different study (its first results do not "
-            "repeat); restore the settings and the version of dpjax, or choose another file"
+            "repeat); restore the arguments and the version of dpjax, or choose another file"
         )
 
 

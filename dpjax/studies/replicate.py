@@ -41,10 +41,11 @@ def replicate(
     bits whatever the total and the device count. Failure flags never raise here; see `check`.
 
     Args:
-        function: takes a key, and a keyword for each setting in `grid`; returns a pytree of arrays.
+        function: takes a key, and a keyword for each argument in `grid`; returns a pytree of
+            arrays.
         key: a JAX key, or an integer seed.
         num_replications: how many times to run each combination.
-        grid: the values of each setting, along their first axis. Every combination runs with the
+        grid: the values of each argument, along their first axis. Every combination runs with the
             same keys, and the results have the shape [replications, *grid, ...].
         reduce: picks what to keep of one result. Flags that it drops draw a warning.
         batch_size: the width of `vmap` on a device. The default follows from the function's arrays.
@@ -68,16 +69,16 @@ def replicate(
     key = read_key(key)
     count = require_size("num_replications", num_replications, high=2**30)
     if not isinstance(grid, Mapping | None):
-        raise TypeError("grid must be a dict of each setting's values; every combination is run")
-    settings = {name: _read_values(name, values) for name, values in (grid or {}).items()}
-    shape = (count, *map(len, settings.values()))
-    num_cells = require_size("the number of settings in the grid", math.prod(shape[1:]))
+        raise TypeError("grid must be a dict of each argument's values; every combination is run")
+    axes = {name: _read_values(name, values) for name, values in (grid or {}).items()}
+    shape = (count, *map(len, axes.values()))
+    num_cells = require_size("the number of combinations in the grid", math.prod(shape[1:]))
 
     def one(key: Array, replication: Array, cell: Array) -> tuple[Any, Array | None]:
         places = jnp.unravel_index(cell, shape[1:])
         chosen = {
             name: jnp.asarray(values)[place]
-            for (name, values), place in zip(settings.items(), places, strict=True)
+            for (name, values), place in zip(axes.items(), places, strict=True)
         }
         result = function(jax.random.fold_in(key, replication), **chosen)
         if reduce is None:

@@ -1,6 +1,6 @@
 """The urn's particle filter beside a plain NumPy one, over tenfold ranges of time and particles.
 
-Both work on all particles at once, in 16 slots, and estimate the same evidence.
+Both work on all particles at once, in 16 components, and estimate the same evidence.
 """
 
 import functools
@@ -13,7 +13,7 @@ from scipy.special import gammaln
 import dpjax as dp
 from dpjax import components, weights
 
-SLOTS, BATCH, CONCENTRATION, SURVIVAL = 16, 5, 1.0, 0.7
+CAPACITY, BATCH, CONCENTRATION, SURVIVAL = 16, 5, 1.0, 0.7
 MEAN_COUNT, SHAPE, RATE = 0.1, 2.0, 1.0
 MODEL = dp.PolyaUrn(
     weights.Evolving(CONCENTRATION, SURVIVAL), components.Normal(0.0, MEAN_COUNT, SHAPE, RATE)
@@ -29,7 +29,7 @@ def predictive(value, size, total, squares):
 
 def plain_filter(batches, count):
     random, everyone = np.random.default_rng(0), np.arange(count)
-    living, sums = np.zeros((count, SLOTS), int), np.zeros((3, count, SLOTS))
+    living, sums = np.zeros((count, CAPACITY), int), np.zeros((3, count, CAPACITY))
     shares, log_evidence = np.full(count, 1 / count), 0.0
     for batch in batches:
         living = random.binomial(living, SURVIVAL)
@@ -41,17 +41,17 @@ def plain_filter(batches, count):
             masses = living.astype(float)
             masses[everyone, living.argmin(1)] += CONCENTRATION
             through = np.cumsum(masses * predictive(value, *sums), axis=1)
-            slots = np.argmax(through >= random.random((count, 1)) * through[:, -1:], axis=1)
+            labels = np.argmax(through >= random.random((count, 1)) * through[:, -1:], axis=1)
             shares = shares * through[:, -1] / masses.sum(1)
             log_evidence, shares = log_evidence + np.log(shares.sum()), shares / shares.sum()
-            living[everyone, slots] += 1
-            sums[:, everyone, slots] += value ** np.arange(3)[:, None]
+            living[everyone, labels] += 1
+            sums[:, everyone, labels] += value ** np.arange(3)[:, None]
     return log_evidence
 
 
 def our_filter(y, x, count):
     method, (first, second) = (
-        dp.inference.Particle(count, SLOTS),
+        dp.inference.Particle(count, CAPACITY),
         jax.random.split(jax.random.key(1)),
     )
     return method.step(second, method.init(first, MODEL), MODEL, y, x)[0].log_evidence

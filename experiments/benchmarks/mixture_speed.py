@@ -45,9 +45,9 @@ def bnpmix(y, seed):
         np.savetxt(grid, GRID)
         seconds, densities = 0.0, []
         for chain in range(CHAINS):
-            settings = map(str, (WARMUP, DRAWS, CHAINS * seed + chain))
+            arguments = map(str, (WARMUP, DRAWS, CHAINS * seed + chain))
             command = ["Rscript", Path(__file__).with_name("bnpmix_slice.R"), data, grid, output]
-            seconds += float(subprocess.check_output([*command, *settings]))
+            seconds += float(subprocess.check_output([*command, *arguments]))
             densities.append(np.loadtxt(output))
     return seconds, np.transpose(densities, (2, 0, 1))
 

@@ -17,7 +17,7 @@ import dpjax as dp
 from dpjax.core.compiling import tuned_jit
 
 MODELS = ["linked_base", "single_p", "kernel_sticks", "local", "order_based", "probit_sticks"]
-SLOTS, SWEEPS = 32, 2
+CAPACITY, SWEEPS = 32, 2
 
 
 def default_fit(name, table):
@@ -25,11 +25,13 @@ def default_fit(name, table):
     fit = dp.infer(jax.random.key(0), getattr(dp.presets, name)(y, x), y, x)
     seconds, found = time.perf_counter() - start, fit.diagnostics()
     worst = max(r for trace, r in found.r_hat.items() if trace.startswith("log_density"))
-    return f"{seconds:.0f} s, {fit.method.capacity} slots, worst R-hat of the density {worst:.3f}"
+    return (
+        f"{seconds:.0f} s, capacity {fit.method.capacity}, worst R-hat of the density {worst:.3f}"
+    )
 
 
 def sweeps(state, model, y, x):
-    step = dp.inference.Blocked(SLOTS).step
+    step = dp.inference.Blocked(CAPACITY).step
     keys = jax.random.split(jax.random.key(1), SWEEPS)
     return jax.lax.scan(lambda state, key: step(key, state, model, y, x), state, keys)
 
@@ -41,7 +43,7 @@ def growth(name):
     model = getattr(dp.presets, name)(y[: 10**4], x[: 10**4])
     for size in 10**4, 10**5:
         data = model, y[:size], x[:size]
-        state = dp.inference.Blocked(SLOTS).init(jax.random.key(0), *data)
+        state = dp.inference.Blocked(CAPACITY).init(jax.random.key(0), *data)
         runs[size] = functools.partial(tuned_jit(sweeps, True), state, *data)
     small, large = alternate(runs, 3).values()
     each = 1e3 * np.median(small["times"]) / SWEEPS

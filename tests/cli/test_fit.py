@@ -71,7 +71,7 @@ def model_of(write, monkeypatch, float64):
     class Built(Exception):
         pass
 
-    def infer(key, model, *data, **settings):
+    def infer(key, model, *data, **keywords):
         raise Built(model)
 
     def model_of(frame, options):

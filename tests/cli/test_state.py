@@ -107,7 +107,7 @@ def test_a_match_that_may_be_chance_is_counted_aloud(cli, day):
     assert "starts as the last one ended" in cli.err
 
 
-def test_settings_may_be_repeated_but_not_contradicted(cli, day, write, state):
+def test_options_may_be_repeated_but_not_contradicted(cli, day, write, state):
     prior = cli.json(*day(rows(DAYS[:100])), "--batch", 7, "--forgetting", 0.8)["prior"]
     for conflict in [
         "--batch 8",

@@ -47,7 +47,7 @@ def test_clear_and_traced_results_pass_through_checked():
         jax.jit(check)(clear)
 
 
-def test_invalid_traced_settings_are_flagged_lane_by_lane():
+def test_invalid_traced_arguments_are_flagged_lane_by_lane():
     flags = jax.jit(jax.vmap(lambda scale: flag_invalid([Normal(0.0, scale)])))
     assert flags(np.array([1, -1, np.nan, 2])).tolist() == [0, 2, 2, 0]
 

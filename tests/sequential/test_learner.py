@@ -153,7 +153,7 @@ def test_a_posterior_as_prior_brings_its_vertices(float64):
     np.testing.assert_allclose(run.posterior.mean(), reference.mean())
 
 
-def test_settings_are_leaves():
+def test_arguments_are_leaves():
     traces = []
 
     @jax.jit
@@ -223,7 +223,7 @@ def test_constant_streams_and_far_offsets():
     np.testing.assert_allclose(run.posterior.mean(), 1e4 + reference.mean(), atol=1e-3)
 
 
-def test_settings_out_of_range():
+def test_arguments_out_of_range():
     for threshold in 0.0, -1.0, np.nan, np.inf:
         with pytest.raises(ValueError, match="threshold must be finite and above 0"):
             learner(threshold)
@@ -237,6 +237,6 @@ def test_settings_out_of_range():
         drawn = chosen.learn(KEY, distributions.Normal(0.0, scale))
         return drawn.status | chosen.learn_from(jnp.arange(64.0), length).status
 
-    settings = [(0.1, 3, 1, 9), (-1, 3, 1, 9), (0.1, 0, 1, 9), (0.1, 3, -1, 9), (0.1, 3, 1, 65)]
-    statuses = jax.jit(jax.vmap(run))(*map(jnp.array, zip(*settings, strict=True)))
+    arguments = [(0.1, 3, 1, 9), (-1, 3, 1, 9), (0.1, 0, 1, 9), (0.1, 3, -1, 9), (0.1, 3, 1, 65)]
+    statuses = jax.jit(jax.vmap(run))(*map(jnp.array, zip(*arguments, strict=True)))
     np.testing.assert_array_equal(statuses, [0] + [dp.Status.INVALID_SETTING] * 4)

@@ -45,11 +45,11 @@ def test_the_score_is_the_crps(precision, digits):
 
 
 def test_gradients_match_finite_differences_of_ours_and_of_the_closed_form(float64):
-    def ours(settings):
-        return tracker(*settings).score(BATCHES, LENGTHS).mean()
+    def ours(arguments):
+        return tracker(*arguments).score(BATCHES, LENGTHS).mean()
 
-    def exact(settings):
-        return np.average(exact_crps(BATCHES, LENGTHS, *settings), 0, LENGTHS)
+    def exact(arguments):
+        return np.average(exact_crps(BATCHES, LENGTHS, *arguments), 0, LENGTHS)
 
     point, steps = np.array([0.8, 2.0, 0.5, 4.0]), 1e-5 * np.eye(4)
     gradient = jax.jit(jax.grad(ours))(point)

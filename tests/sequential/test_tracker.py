@@ -144,7 +144,7 @@ def test_every_way_in_gives_the_same_path():
     second = ours.track_from(padded[3:], state=first.state)
     np.testing.assert_allclose(np.append(first.mean, second.mean), path.mean, atol=1e-6)
     np.testing.assert_allclose(online.mean, path.mean, atol=1e-6)
-    with pytest.raises(ValueError, match="same settings"):
+    with pytest.raises(ValueError, match="same arguments"):
         tracker(capacity=8).track_from(padded, state=first.state)
 
 
@@ -178,7 +178,7 @@ def test_failures_are_flagged_one_replication_at_a_time():
     assert np.isfinite(paths.mean).all()
 
 
-def test_bad_settings_raise_when_they_can():
+def test_bad_arguments_raise_when_they_can():
     for factor in -0.1, 1.1, np.nan:
         with pytest.raises(ValueError, match="between 0 and 1"):
             tracker(factor)

@@ -45,7 +45,7 @@ def _runs(learner, batches):
 
 
 def stopping_numbers(batches, prior=None, threshold=paper.THRESHOLD, min_samples=30):
-    """Algorithm 1's N for each row. The settings are arguments, so the cases compile once."""
+    """Algorithm 1's N for each row. The parameters are arguments, so the cases compile once."""
     rule = stopping.PredictiveKL(threshold, min_samples)
     runs = _runs(dp.Learner(prior or paper.prior(3.0), rule), batches)
     dp.check(runs)

@@ -54,7 +54,7 @@ def test_a_grid_is_traced_once_and_shares_its_keys(batch_size):
 @pytest.mark.long
 def test_flags_never_raise_and_a_reducer_cannot_hide_them():
     grid = {"threshold": [0.05, -1.0]}
-    with pytest.warns(RuntimeWarning, match=r"replications \(0, 1\), \(1, 1\): a traced setting"):
+    with pytest.warns(RuntimeWarning, match=r"replications \(0, 1\), \(1, 1\): a traced argument"):
         counts = dp.replicate(learn, KEY, 2, grid=grid, reduce=lambda run: run.num_samples)
     assert np.all(counts[:, 0] >= 30)
 
@@ -82,14 +82,14 @@ def test_it_composes_with_jit_vmap_and_grad():
 
 @pytest.mark.parametrize("wrap", [lambda inner: inner, jax.jit], ids=["plain", "jit"])
 def test_a_changed_closure_is_never_served_old_code(wrap):
-    setting = {}
+    held = {}
 
     def function(key):
-        look_up = wrap(lambda index: jnp.asarray(setting["table"])[index])
+        look_up = wrap(lambda index: jnp.asarray(held["table"])[index])
         return look_up(jax.random.randint(key, (), 4000, 5000))
 
     for value in 1.0, 2.0:
-        setting["table"] = np.where(np.arange(10_000) // 1000 == 4, value, np.arange(10_000))
+        held["table"] = np.where(np.arange(10_000) // 1000 == 4, value, np.arange(10_000))
         assert np.all(dp.replicate(function, KEY, 3) == value)
 
 

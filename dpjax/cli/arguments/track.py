@@ -64,7 +64,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--state",
         type=Path,
         metavar="FILE",
-        help="continue the tracker saved in FILE, with its settings, and save it there again",
+        help="continue the tracker saved in FILE, with its options, and save it there again",
     )
     group.add_argument(
         "--allow-overlap",

@@ -20,7 +20,7 @@ from dpjax.cli.track.following import FIELDS, TARGET_CDF_ERROR, follow, start
 from dpjax.cli.track.intervals import Batch, require_within_limit, split
 from dpjax.cli.track.joining import join
 from dpjax.cli.track.overlap import admit
-from dpjax.cli.track.state import Saved, StateFile, inherit, require_same_column, settings_of
+from dpjax.cli.track.state import Saved, StateFile, inherit, options_of, require_same_column
 
 _ROWS_SHOWN = 20
 _PATIENCE = 1000
@@ -59,7 +59,7 @@ def _track(file: StateFile | None, options: Namespace) -> None:
     if saved.num_samples + len(column.values) == 1:
         result["notes"].append("one sample says nothing of the spread, so nor do its quantiles")
     following = Saved(
-        settings_of(options, column.name, prior, factor),
+        options_of(options, column.name, prior, factor),
         prior,
         state if settled else None,
         batches[bookmark:],

@@ -139,7 +139,7 @@ def _locked(path: Path) -> Iterator[None]:
         yield
 
 
-def settings_of(options: Namespace, column: str, prior: Prior, factor: float) -> dict[str, Any]:
+def options_of(options: Namespace, column: str, prior: Prior, factor: float) -> dict[str, Any]:
     """What later runs take over, with the defaults filled in."""
     return {name: getattr(options, name) for name in _LASTING} | {
         "prior": options.prior and str(options.prior),

@@ -125,7 +125,7 @@ class Rule(Pytree):
         return ()
 
     def _require_shapes(self, prior: DirichletProcess) -> None:
-        """Refuse arrays of settings that would be spread over a block's samples."""
+        """Refuse arrays of arguments that would be spread over a block's samples."""
 
     def _conclude(self, state: Any, whole: Block) -> Conclusion:
         """Once the run has ended, after `whole.room` samples."""
@@ -172,8 +172,8 @@ def next_check(number: Array, bits: int = 4) -> Array:
     return (number // step + 1) * step
 
 
-def require_single(**settings: Any) -> None:
-    for name, value in settings.items():
+def require_single(**arguments: Any) -> None:
+    for name, value in arguments.items():
         if np.shape(value) not in ((), (1,)):
             raise ValueError(f"{name} must be one number; use vmap for several")
 

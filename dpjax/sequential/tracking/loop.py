@@ -113,7 +113,7 @@ def close(
         status |= flag(state.interval >= len(schedule), Status.INVALID_SETTING)
     following = following.replace(status=following.status | status)
 
-    # A bad sample ends only its own interval; a bad setting ends them all.
+    # A bad sample ends only its own interval; a bad argument ends them all.
     lasting = following.status & Status.INVALID_SETTING.value
     opening = LearnerState._opening(following, tracker.learner.rule, rule_state, lasting)
     summary = summary_of(
@@ -150,5 +150,5 @@ def _require_match(state: LearnerState, expected: LearnerState) -> None:
     if layout(state) != layout(expected):
         raise ValueError(
             "the state comes from a tracker with another kind of base, rule or alternative, or "
-            "another capacity or precision; continue it with the same settings"
+            "another capacity or precision; continue it with the same arguments"
         )
