@@ -1,7 +1,7 @@
 """Work on other threads, under the JAX settings of the thread that asked for it."""
 
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from typing import Any
 
@@ -16,6 +16,13 @@ _SETTINGS: tuple[Any, ...] = (
     jax.debug_infs,
     jax.log_compiles,
 )
+
+
+def result_of(future: Future[Any]) -> Any:
+    """`future.result()`, which on its own can sleep through a Ctrl-C that comes as it begins."""
+    while not future.done():
+        wait([future], timeout=0.1)
+    return future.result()
 
 
 class Pool(ThreadPoolExecutor):

@@ -1,5 +1,6 @@
 """The driver: its calls change nothing, and interrupted chains resume from a checkpoint."""
 
+import _thread
 import functools
 import itertools
 import os
@@ -131,13 +132,19 @@ def test_chains_resume_from_every_sweep(monkeypatch, tmp_path):
     assert_same(resumed, whole)
 
 
-def test_ctrl_c_does_not_wait_for_the_threads():
+def press_ctrl_c():
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+
+# The second wakes no waiting thread, like a signal that comes just before the wait begins.
+@pytest.mark.parametrize("interrupt", [press_ctrl_c, _thread.interrupt_main])
+def test_ctrl_c_does_not_wait_for_the_threads(interrupt):
     entered, released = threading.Event(), threading.Event()
 
     def stall():
         if not entered.is_set():
             entered.set()
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            interrupt()
         if not released.wait(120):
             waited.append(True)
 

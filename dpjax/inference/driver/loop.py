@@ -15,7 +15,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Primitive
 from dpjax.core.compiling import tuned_jit
 from dpjax.core.lanes import select
 from dpjax.core.pytree import stacked
-from dpjax.core.threads import Pool
+from dpjax.core.threads import Pool, result_of
 from dpjax.core.threefry import unrolled
 from dpjax.inference.driver.kernel import Chains, Kernel, Layout, Record
 
@@ -44,11 +44,11 @@ class Loop:
         self._in_turn = self._apart and calls_lapack(traced.jaxpr.jaxpr)
 
     def wait(self) -> None:
-        self._compiled.result()
+        result_of(self._compiled)
 
     def __call__(self, keys: Any, state: Any, report: Any, *plan: int) -> tuple[Any, Any, Record]:
         """The states, reports and records on the host, after the `plan` that `_sweeps` takes."""
-        program, numbers = self._compiled.result(), np.array(plan, np.int32)
+        program, numbers = result_of(self._compiled), np.array(plan, np.int32)
 
         def call(chains: Any) -> Any:
             *ended, records = jax.device_get(program(self._kernel, chains, numbers))
@@ -56,11 +56,11 @@ class Loop:
             return *ended, jax.tree.map(lambda leaf: leaf[made].copy(), records)
 
         if not self._apart:
-            return self._pool.submit(call, (keys, state, report)).result()
+            return result_of(self._pool.submit(call, (keys, state, report)))
         chains = [_one_chain((keys, state, report), index) for index in range(len(keys))]
         if self._in_turn:
-            return stacked([self._pool.submit(call, chain).result() for chain in chains])
-        return stacked(self._pool.map(call, chains))
+            return stacked([result_of(self._pool.submit(call, chain)) for chain in chains])
+        return stacked(map(result_of, [self._pool.submit(call, chain) for chain in chains]))
 
 
 def run_traced(chains: Chains) -> tuple[Any, Record]:

@@ -16,7 +16,7 @@ from jax import Array
 from dpjax.core.compiling import hasty_jit, tuned_jit
 from dpjax.core.progress import progress_bar
 from dpjax.core.pytree import is_concrete, on_device
-from dpjax.core.threads import Pool
+from dpjax.core.threads import Pool, result_of
 from dpjax.core.warning import warn
 from dpjax.inference.driver.checkpoint import Checkpoint
 from dpjax.inference.driver.kernel import Block, Chains, Kernel, joined
@@ -86,7 +86,7 @@ class _Runner:
         starting = self.pool.submit(lambda: jax.device_get(lowered.compile()(kernel, key)))
         if not kernel.sized_by_start:
             self._prepare(kernel, *traced.out_info)
-        keys, state = starting.result()
+        keys, state = result_of(starting)
         chains = chains.replace(keys=keys, state=state)
         if kernel.sized_by_start and (capacity := kernel.capacity_wanted(chains, state, None)):
             chains = _resized(chains, capacity)
