@@ -18,7 +18,12 @@ Atom = Any
 
 
 class Components(Learnable):
-    """A likelihood for one cluster, and a prior on its atom. `x` is None without covariates."""
+    """A likelihood for one cluster, and a prior on its atom.
+
+    An `atom` is one component's parameters, as a pytree. `y` and `x` are one row, in the model's
+    units, and `x` is None without covariates. Only `update`, `log_likelihoods` and the checks take
+    many at once.
+    """
 
     takes_entry_mask: ClassVar[bool] = False
     """Whether single entries of a row may be missing; they arrive as NaN."""
@@ -27,40 +32,47 @@ class Components(Learnable):
     """Whether the clusters have parameters in common, besides their base measure."""
 
     def sample_atom(self, key: Array) -> Atom:
-        """A draw from the prior."""
+        """One atom from the prior."""
         raise NotImplementedError
 
     def log_prior(self, atom: Atom) -> Array:
-        """The prior's log density, up to terms that depend on no learned hyperparameter."""
+        """One atom's log prior density, up to terms that depend on no learned hyperparameter."""
         raise NotImplementedError(
             f"to learn a hyperparameter of its atoms' prior, give {type(self).__name__} `log_prior`"
         )
 
     def log_prob(self, atom: Atom, y: Any, x: Any) -> Array:
-        """The log likelihood of one row."""
+        """The log likelihood of one row under one atom, as a single number."""
         raise NotImplementedError
 
     def log_likelihoods(self, atoms: Atom, rows: Rows) -> Array:
-        """`log_prob` of every atom and row, shape [K, N]."""
+        """`log_prob` of every one of `atoms` [K, ...] and of the N `rows`, shape [K, N]."""
         by_row = jax.vmap(self.log_prob, (None, 0, 0))
         return jax.vmap(by_row, (0, None, None))(atoms, rows.y, rows.x)
 
     def sample(self, key: Array, atom: Atom, x: Any) -> Any:
-        """One simulated row."""
+        """One row of y, simulated from one atom."""
         raise NotImplementedError(f"{type(self).__name__} cannot simulate rows; give it `sample`")
 
     def cdf(self, atom: Atom, y: Array, x: Any) -> Array:
-        """P(Y <= y); for vectors, of each coordinate by itself."""
+        """P(Y <= y) under one atom, shaped as y; for vectors, of each coordinate by itself."""
         raise NotImplementedError(f"{type(self).__name__} has no CDF, and so no quantiles")
 
     def expectation(self, atom: Atom, x: Any) -> Array:
-        """The mean of a row."""
+        """The mean of a row under one atom, in the shape of a row."""
         raise NotImplementedError(f"{type(self).__name__} has no mean")
 
     def update(self, key: Array, atoms: Atom, rows: Rows, labels: Array, sizes: Array) -> Atom:
-        """New atoms [K, ...] that leave their law, given `labels` [N] and `sizes` [K], invariant.
+        """A move that leaves the atoms' law given the labels invariant.
 
-        Masked rows have the label -1. Empty components must get fresh draws from the prior.
+        Args:
+            atoms: the current ones, with a leading axis of K.
+            rows: `y` and `x` [N, ...], and the `mask` [N] of real rows.
+            labels: each row's component, shape [N]; -1 for a masked row.
+            sizes: the rows in each component, shape [K].
+
+        Returns:
+            New atoms [K, ...]. Those of empty components must be fresh draws from the prior.
         """
         # The library's components hold no samplers, but a subclass may call one through `super`.
         from dpjax.moves.atoms import update_atoms
@@ -87,23 +99,23 @@ class Conjugate(Components):
     """Whether `posterior` is cheap enough to redo for every row that moves."""
 
     def statistics(self, y: Any, x: Any) -> Any:
-        """One row's statistics: a pytree of floats in which the log likelihood is linear."""
+        """One row's sufficient statistics: a pytree of floats, in which `log_prob` is linear."""
         raise NotImplementedError
 
     def no_statistics(self) -> Any:
-        """Those of an empty cluster."""
+        """The sufficient statistics of an empty cluster: zeros, shaped as those of a row."""
         raise NotImplementedError
 
     def posterior(self, statistics: Any) -> Any:
-        """Whatever `log_predictive` and `sample_posterior` need of a cluster."""
+        """Whatever `log_predictive` and `sample_posterior` need, from a cluster's `statistics`."""
         raise NotImplementedError
 
     def log_marginal(self, statistics: Any) -> Array:
-        """The log density of a cluster's rows."""
+        """The log density of a cluster's rows, from the sum of their sufficient `statistics`."""
         raise NotImplementedError
 
     def log_predictive(self, posterior: Any, y: Any, x: Any) -> Array:
-        """The log density of one more row."""
+        """The log density of one more row in a cluster, from what `posterior` returned."""
         raise NotImplementedError
 
     def sample_posterior(self, key: Array, posterior: Any) -> Atom:

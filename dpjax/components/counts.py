@@ -192,9 +192,13 @@ class Categorical(Conjugate):
 
 
 class Multinomial(Categorical):
-    """As `Categorical`, but a row holds a count for each category.
+    """A row holds counts [`num_categories`], with probabilities from Dirichlet(concentration).
 
-    Each row's own total is taken as given. `total` is used only to simulate.
+    Atoms hold "log_probabilities".
+
+    Args:
+        concentration: one number for every category, or one each.
+        total: the sum of a simulated row. In a fit, each row's own is taken as given.
     """
 
     total: int = static(default=1)

@@ -153,6 +153,7 @@ class GaussianProcess(RandomFunction):
         signal: the process's variance, as a multiple of the cluster's noise variance v.
         trend: likewise for the intercept and each slope; 0 leaves the line out.
         covariance: "gaussian", "matern52", "matern32", "exponential", or a function of distance.
+        shape, rate: 1 / v ~ Gamma(shape, rate).
     """
 
     points: Any
@@ -218,6 +219,7 @@ class Anova(RandomFunction):
         levels: for each factor, a list of its codes.
         signal: the variance of an effect, as a multiple of the cluster's noise variance v.
         trend: likewise for the intercept.
+        shape, rate: 1 / v ~ Gamma(shape, rate).
     """
 
     levels: Any

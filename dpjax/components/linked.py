@@ -35,6 +35,7 @@ class LinkedNormal(Components):
     `slope_scale`, is its prior.
 
     Args:
+        groups: a `weights.Groups`, the same as that of the `GroupedDirichlet` weights.
         amplitude: the process's standard deviation.
         length_scale: one number, or one for each coordinate of x.
         points: where the process is exact, shape [M] or [M, D]. An x in no group also gets the
@@ -42,6 +43,7 @@ class LinkedNormal(Components):
         intercept_scale, slope_scale: the coefficients' prior standard deviations; either may be 0.
         resolution, ties: the step in which y is recorded, and the most equal values in a group.
             They add to the rate so that no variance falls far below `resolution` ** 2 / 6.
+        covariance: of the process, as for `GaussianProcess`.
     """
 
     groups: Groups

@@ -51,10 +51,12 @@ class Groups(Pytree):
 
     @property
     def count(self) -> int:
+        """The number of groups, G."""
         return self.points.shape[-2]
 
     @property
     def dimension(self) -> int:
+        """The coordinates of a point, D."""
         return self.points.shape[-1]
 
     def index(self, x: Array) -> Array:

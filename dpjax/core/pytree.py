@@ -37,7 +37,11 @@ def register(kind: Kind) -> Kind:
 
 
 def static(**options: Any) -> Any:
-    """Declare a field that is part of the compiled program: a size, a mode or a callable."""
+    """Declare a field that is part of the compiled program: a size, a mode or a callable.
+
+    Args:
+        options: those of `dataclasses.field`, such as `default`.
+    """
     return dataclasses.field(metadata={"static": True}, **options)
 
 

@@ -29,15 +29,15 @@ class Distribution(Pytree):
         raise NotImplementedError
 
     def log_prob(self, value: ArrayLike) -> Array:
-        """The log density; minus infinity outside the support."""
+        """The log density at `value`, broadcast likewise; minus infinity outside the support."""
         raise NotImplementedError
 
     def cdf(self, value: ArrayLike) -> Array:
-        """P(X <= value)."""
+        """P(X <= value), with `value` broadcast against the parameters."""
         raise NotImplementedError
 
     def icdf(self, probability: ArrayLike) -> Array:
-        """The smallest value whose CDF reaches `probability`."""
+        """The smallest value whose CDF reaches `probability`, broadcast against the parameters."""
         probability = real(probability)
         shape = jax.eval_shape(self.cdf, probability).shape
         low, high = self.bounds
@@ -47,17 +47,17 @@ class Distribution(Pytree):
 
     @property
     def mean(self) -> Array:
-        """The mean; NaN where there is none."""
+        """The mean, in the parameters' shape; NaN where there is none."""
         return real(jnp.nan)
 
     @property
     def variance(self) -> Array:
-        """The variance; infinite or NaN where there is none."""
+        """The variance, in the parameters' shape; infinite or NaN where there is none."""
         return real(jnp.nan)
 
     @property
     def bounds(self) -> tuple[Any, Any]:
-        """The ends of the support."""
+        """The ends of the support, (low, high)."""
         return -jnp.inf, jnp.inf
 
     def log_mass(self, low: ArrayLike, high: ArrayLike) -> Array:

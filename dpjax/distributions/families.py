@@ -124,7 +124,7 @@ class Normal(Family):
 
 
 class StudentT(Family):
-    """Student t with `df` degrees of freedom. `scale` is not squared."""
+    """`loc` plus `scale` times a Student t with `df` degrees of freedom."""
 
     df: Any
     loc: Any = 0.0

@@ -146,16 +146,16 @@ class Learnable(Pytree):
 
     @property
     def priors(self) -> dict[str, Distribution]:
-        """The hyperparameters to learn."""
+        """The prior of each hyperparameter to learn, by name."""
         fields = {name: getattr(self, name) for name in self.domains}
         return {name: value for name, value in fields.items() if isinstance(value, Distribution)}
 
     def given(self, values: Values) -> Self:
-        """This part with numbers in place of its priors."""
+        """This part with `values`, a dict of numbers by name, in place of those priors."""
         return self.replace(**values)
 
     def draw_values(self, key: Array) -> Values:
-        """The learned hyperparameters, drawn from their priors."""
+        """The learned hyperparameters by name, drawn from their priors."""
         values = {}
         for index, (name, prior) in enumerate(self.priors.items()):
             value = prior.sample(jax.random.fold_in(key, index))
@@ -194,7 +194,16 @@ class Learnable(Pytree):
         log_likelihood: Callable[[Self], Array],
         _spacings: tuple[float, ...] = (0.3, 0.04, 0.004),
     ) -> Values:
-        """A Gibbs update of the learned hyperparameters; with no key, a step toward their mode."""
+        """A Gibbs update of the learned hyperparameters; with no key, a step toward their mode.
+
+        Args:
+            values: their current numbers, by name.
+            log_likelihood: from this part with numbers in place of its priors, the log density of
+                whatever depends on them.
+
+        Returns:
+            The new numbers, by name.
+        """
         if not (priors := self.priors):
             return values
 

@@ -91,7 +91,7 @@ class Move(Pytree):
         return ()
 
     def capacity(self, model: Mixture, num_rows: int) -> int:
-        """The truncation level that the move wants to start with; 0 if any will do."""
+        """The truncation level to start with, for this model on so many rows; 0 if any will do."""
         return 0
 
     def tolerance(self, model: Mixture, num_rows: int) -> float:

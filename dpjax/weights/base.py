@@ -23,11 +23,23 @@ class Weights(Learnable):
     varies_with_x: ClassVar[bool] = False
 
     def simulate(self, key: Array, num_rows: int, x: Any, capacity: int) -> tuple[Array, Any]:
-        """Labels [N] from the prior, which may exceed the capacity, and the matching state."""
+        """Labels from the prior, and a state that matches them.
+
+        Args:
+            x: the rows' covariates [`num_rows`, ...], or None.
+            capacity: the state's truncation level K.
+
+        Returns:
+            The labels [`num_rows`], which may exceed the capacity, and the state.
+        """
         raise NotImplementedError
 
     def start(self, key: Array, labels: Array, x: Any, capacity: int) -> Any:
-        """A state for a chain to start from, roughly suited to `labels` [N]; -1 is a masked row."""
+        """A state of `capacity` components for a chain to start from, roughly suited to the labels.
+
+        Args:
+            labels, x: as for `update`.
+        """
         from dpjax.moves.weight_update import start_weights
 
         return start_weights(self, key, labels, x, capacity)
@@ -36,6 +48,11 @@ class Weights(Learnable):
         self, key: Array, state: Any, labels: Array, sizes: Array, x: Any
     ) -> tuple[Any, Array]:
         """A move that leaves the state's law given the labels invariant; it may reorder components.
+
+        Args:
+            labels: each row's component, shape [N]; -1 for a masked row.
+            sizes: the rows in each component, shape [K].
+            x: the rows' covariates [N, ...], or None.
 
         Returns:
             The state, and for each component [K] the one whose rows and atom it takes over.
@@ -46,7 +63,7 @@ class Weights(Learnable):
         return update_weights(self, key, state, labels, sizes, x)[:2]
 
     def log_weights(self, state: Any, x: Any) -> Array:
-        """Shape [K], for one row's x."""
+        """The log weights [K] of one `state`, at one row's x."""
         raise NotImplementedError
 
     def unassigned_mass(self, state: Any, x: Any) -> Array:
@@ -54,15 +71,15 @@ class Weights(Learnable):
         return jnp.exp(self.log_weights(state, x)[-1])
 
     def grown(self, state: Any, capacity: int) -> Any:
-        """The state with more components, all of no weight."""
+        """The state with `capacity` components, of which the new ones have no weight."""
         raise NotImplementedError
 
     def slots_needed(self, num_rows: int, leftover_rows: float) -> int:
-        """A capacity at which about `leftover_rows` rows would fall in the last component."""
+        """A truncation level at which about `leftover_rows` of `num_rows` choose the last."""
         return 64
 
     def tolerated_overflow(self, num_rows: int) -> float:
-        """The mean number of rows in the last component above which the capacity is too low."""
+        """How many of `num_rows` the last component may hold on average, before `infer` grows K."""
         return 0.02
 
     @property
@@ -83,7 +100,7 @@ class Weights(Learnable):
         return ()
 
     def simulation_capacity(self, num_rows: int) -> int:
-        """The truncation level at which the prior is drawn, unless the user says."""
+        """The truncation level at which so many rows are simulated, unless the user says."""
         return min(num_rows + 1, 4096)
 
 

@@ -17,7 +17,7 @@ class Dependent(Weights):
     varies_with_x: ClassVar = True
 
     def sample_state(self, key: Array, capacity: int) -> Any:
-        """A draw from the prior, learned hyperparameters included."""
+        """A state of `capacity` components from the prior, learned hyperparameters included."""
         raise NotImplementedError
 
     def simulate(self, key: Array, num_rows: int, x: Any, capacity: int) -> tuple[Array, Any]:

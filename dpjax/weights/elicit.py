@@ -16,8 +16,13 @@ def with_expected_clusters(
 ) -> PitmanYor:
     """Weights under which `num_rows` rows form `num_clusters` clusters on average.
 
-    With `learn` the concentration has a gamma prior of shape 2, over which the average is taken;
-    otherwise it is a number.
+    Args:
+        discount: a fixed number, from 0 and below 1.
+        learn: whether the concentration has a gamma prior of shape 2, over which the average is
+            taken. Otherwise it is a number.
+
+    Returns:
+        `PitmanYor` weights.
     """
     num_rows = require_size("num_rows", num_rows, low=2, high=2**53)
     PitmanYor(1.0, discount)

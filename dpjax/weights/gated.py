@@ -65,6 +65,7 @@ class Gated(Sticks):
 
     @property
     def dimension(self) -> int:
+        """The coordinates of a row of x."""
         return math.prod(draw_shape(self.locations))
 
     def covariate_requirements(self, x: Any) -> Iterable[Requirement]:
@@ -176,6 +177,7 @@ class LocalDirichlet(Gated):
         locations: as for `KernelSticks`. Let them reach a radius beyond the rows of x.
         radius: one number, or one for each coordinate of x.
         everywhere: as for `KernelSticks`. Distant measures then share those sticks.
+        concentration: of each x's Dirichlet process. It and the radius may be given priors.
     """
 
     concentration: Any = 1.0

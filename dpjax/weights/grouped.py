@@ -39,6 +39,7 @@ class GroupedDirichlet(Dependent):
     its design point; an x in no group, at the nearest place in the box around the design points.
 
     Args:
+        groups: a `Groups`, which says to which each x belongs.
         slope: one number, or one for each coordinate of x.
         modulation: a positive function of a point, which is a number if x has one coordinate.
     """
@@ -86,7 +87,7 @@ class GroupedDirichlet(Dependent):
         )
 
     def concentration_at(self, x: Array) -> Array:
-        """For one point, given numbers for the hyperparameters."""
+        """The concentration at one point x, given numbers for the hyperparameters."""
         points = real(self.groups.points)
         point = jnp.clip(jnp.atleast_1d(x), points.min(0), points.max(0))
         return self.concentration * jnp.exp(jnp.sum(self.slope * point)) * self._factor(point)

@@ -62,7 +62,7 @@ class GeneralizedGamma(Pytree):
         return cls(mass, discount, 0.0)
 
     def normalized(self) -> Normalized:
-        """The weights for a mixture."""
+        """The `Normalized` weights for a mixture."""
         return Normalized(self.mass, self.discount, self.tilt)
 
     @property
@@ -86,7 +86,12 @@ class GeneralizedGamma(Pytree):
         return self._tail(jnp.log(real(size)))
 
     def sample(self, key: Array, num_jumps: int) -> Jumps:
-        """The largest jumps, by Ferguson and Klass's (1972) inversion of the tail."""
+        """The largest jumps, by Ferguson and Klass's (1972) inversion of the tail.
+
+        Returns:
+            Their `log_jumps` [`num_jumps`] in falling order, and `log_omitted`, the log of the
+            mean total of the rest.
+        """
         return _ferguson_klass(self, key, require_size("num_jumps", num_jumps))
 
     def _tail(self, log_size: Array) -> Array:

@@ -39,6 +39,7 @@ class Nested(Dependent):
     Component k * `width` + m is atom m of stick k. The very last takes what the sticks leave.
 
     Args:
+        outer: the `Sticks` weights.
         atom_concentration: that of the inner processes; a distribution here is its prior.
         width: the atoms of each. The last stands for all the rest, and counts as unassigned mass:
             on average (a / (1 + a)) ** (`width` - 1) at concentration a.

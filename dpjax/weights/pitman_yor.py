@@ -84,7 +84,11 @@ class PitmanYor(Urn, BetaSticks):
 
 
 class Dirichlet(PitmanYor):
-    """The Dirichlet process: sticks V_k ~ Beta(1, concentration)."""
+    """The Dirichlet process: sticks V_k ~ Beta(1, concentration).
+
+    Args:
+        concentration: a positive number, or a prior. The larger it is, the more clusters there are.
+    """
 
     domains: ClassVar = {"concentration": POSITIVE}
 

@@ -46,6 +46,7 @@ class ProbitSticks(Sticks):
             a row's cluster; near 1, the weights ignore x.
         covariance: "gaussian", "matern52", "matern32", "exponential", or your own positive definite
             function of scaled distance that is 1 at 0.
+        concentration, discount: of the sticks, as for `PitmanYor`.
     """
 
     points: Any

@@ -76,5 +76,5 @@ class Sticks(Dependent):
         return state.replace(sticks=jnp.concatenate([state.sticks, spare]))
 
     def shares_at(self, shared: Any, x: Array) -> Callable[[Array], Array]:
-        """From sticks [L, S], their `share` [L, N] at rows of x; a subclass may do it quicker."""
+        """A function from sticks [L, S] to their `share` [L, N] at x; a subclass may be quicker."""
         return jax.vmap(lambda stick: jax.vmap(lambda x: self.share(shared, stick, x))(x))

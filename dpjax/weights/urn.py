@@ -48,7 +48,7 @@ class Urn(Unvarying):
             raise ValueError(f"{type(self).__name__} takes single numbers; vmap over several")
 
     def sample_partition(self, key: Array, num_rows: int) -> Array:
-        """Labels [N] from the restaurant process, numbered by first appearance. It is exact."""
+        """Exact labels [`num_rows`] from the restaurant process, numbered by first appearance."""
         return _sample_partition(self, key, require_size("num_rows", num_rows))
 
     def log_partition_probability(self, sizes: ArrayLike) -> Array:
@@ -63,11 +63,11 @@ class Urn(Unvarying):
         return _log_partition_probability(self, real(values))
 
     def opening_weight(self, num_clusters: Array, latent: Array) -> Array:
-        """The weight of a new cluster, beside so many others."""
+        """The weight of a new cluster beside `num_clusters` others, given the `latent` number."""
         raise NotImplementedError
 
     def sample_weights(self, key: Array, sizes: Array, latent: Array) -> Array:
-        """Log weights [K] given `sizes` [K], whose occupied components come first."""
+        """Log weights [K] given `latent` and `sizes` [K], whose occupied components come first."""
         raise NotImplementedError
 
     def simulate(self, key: Array, num_rows: int, x: Any, capacity: int) -> tuple[Array, UrnState]:

@@ -14,7 +14,13 @@ from dpjax.weights.pitman_yor import Dirichlet, PitmanYor
 class HierarchicalDirichlet(Hierarchical):
     """G_0 ~ DP(top_concentration), and for each group G_j ~ DP(concentration, G_0).
 
-    A distribution in place of either number is its prior. See `Hierarchical` for the arguments.
+    A distribution in place of either number is its prior.
+
+    Args:
+        num_groups: x is a row's group, 0 to `num_groups` - 1. Any other x stands for a new group.
+        concentration: the larger it is, the more alike the groups are.
+        top_concentration: the larger it is, the more clusters there are.
+        column: if x has several, the one with the group. The components read the others.
     """
 
     domains: ClassVar = {"concentration": POSITIVE, "top_concentration": POSITIVE}

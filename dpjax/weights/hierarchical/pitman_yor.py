@@ -27,7 +27,10 @@ from dpjax.weights.pitman_yor import PitmanYor
 class HierarchicalPitmanYor(Hierarchical):
     """G_0 ~ PY(top_discount, top_concentration), and G_j ~ PY(discount, concentration, G_0).
 
-    A distribution in place of any of the four numbers is its prior. See `Hierarchical`.
+    A distribution in place of any of the four numbers is its prior.
+
+    Args:
+        num_groups, column: as for `HierarchicalDirichlet`.
     """
 
     discount: Any = 0.0

@@ -72,6 +72,7 @@ class OrderBased(Dependent):
 
     @property
     def dimension(self) -> int:
+        """The coordinates of a row of x."""
         return math.prod(np.shape(self.low))
 
     def covariate_requirements(self, x: Any) -> Iterable[Requirement]:

@@ -104,6 +104,7 @@ class Cover(Layout):
 
     @property
     def count(self) -> int:
+        """The number of indices, T."""
         return self.matrix.shape[-1]
 
     def _regions(self, window: Array, mass: Array) -> Regions:
@@ -158,6 +159,7 @@ class Timeline(Layout):
 
     @property
     def count(self) -> int:
+        """The number of indices, T."""
         return self.times.shape[-1]
 
     def _shared(self, apart: Array) -> Array:
@@ -223,7 +225,11 @@ class Timeline(Layout):
 
 
 class Windows(Timeline):
-    """Every jump lives for exactly one window, so times further apart are independent."""
+    """Every jump lives for exactly one window, so times further apart are independent.
+
+    Args:
+        times: those at which rows may lie, ascending, shape [T], with T at most 1,024.
+    """
 
     _reshapes: ClassVar = True
 
@@ -247,7 +253,11 @@ class Windows(Timeline):
 
 
 class Lifetimes(Timeline):
-    """Jumps live for exponential times whose mean is the window, so dependence fades gradually."""
+    """Jumps live for exponential times whose mean is the window, so dependence fades gradually.
+
+    Args:
+        times: those at which rows may lie, ascending, shape [T], with T at most 1,024.
+    """
 
     def _regions(self, window: Array, mass: Array) -> Regions:
         return shapes.lifetime_regions(self.times, window, mass)
