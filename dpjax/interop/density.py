@@ -82,7 +82,7 @@ class LogDensity(Pytree):
         return _start(self, key)
 
     def constrain(self, position: Position) -> dict[str, Any]:
-        """The "log_weights" [K], the "atoms" in the model's units, and the learned "values".
+        """A position's "log_weights" [K], "atoms" in the model's units, and learned "values".
 
         For many positions, `vmap` this.
         """

@@ -34,6 +34,7 @@ def clusters_by_group(
     Args:
         names: one for each of the model's groups, in ascending order; by default those in x.
         partition: by default `fit.partition()`.
+        ax: to draw on, and return; by default a new figure's.
     """
     weights = fit.model.weights
     if not isinstance(weights, Hierarchical):

@@ -20,6 +20,10 @@ def density(fit: ClusterFit, level: float = 0.95, *, ax: "Axes | None" = None) -
     """The predictive density of scalar data, with a pointwise credible band, over a histogram.
 
     Rows so far out that they would flatten the picture are counted in the legend.
+
+    Args:
+        level: the probability that the band holds at a point.
+        ax: to draw on, and return; by default a new figure's.
     """
     values, present = fitted_values(fit)
     if values.ndim != 1 or fit.rows.x is not None:
@@ -62,6 +66,10 @@ def clusters(
     """Two coordinates of vector data, coloured by `partition`, by default `fit.partition()`.
 
     Clusters beyond the first eight are grey. Far outliers are counted in the legend.
+
+    Args:
+        coordinates: the two columns of y.
+        ax: to draw on, and return; by default a new figure's.
     """
     values, present = fitted_values(fit)
     if values.ndim != 2 or values.shape[1] < 2:
@@ -89,6 +97,7 @@ def chains(fit: Fitted, name: str | None = None, *, ax: "Axes | None" = None) ->
 
     Args:
         name: by default the first, which is the number of clusters, topics or tables.
+        ax: to draw on, and return; by default a new figure's.
     """
     if not (traces := fit.traces()):
         raise ValueError(f"a {type(fit).__name__} has no draws to plot")
@@ -111,6 +120,9 @@ def co_clustering(
     """The probability that two rows share a cluster, for up to 500 evenly spaced rows.
 
     They are ordered by `partition`, by default `fit.partition()`, and then by their first value.
+
+    Args:
+        ax: to draw on, and return; by default a new figure's.
     """
     values, present = fitted_values(fit)
     order = np.lexsort((values.reshape(len(values), -1)[:, 0], _labels(fit, partition)))

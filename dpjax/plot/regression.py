@@ -46,6 +46,7 @@ def conditional(
         covariate: the column of x that runs across.
         at: a row of x that gives the other columns' values; by default their medians.
         probabilities: of the quantile curves, which end where they leave the picture.
+        ax: to draw on, and return; by default a new figure's.
     """
     values, points = _rows(fit)
     held = _held(points, covariate, _row(fit.model, at))

@@ -21,7 +21,13 @@ _MOST_POINTS = 4000
 
 
 def cdf(posterior: DirichletProcess, level: float = 0.95, *, ax: "Axes | None" = None) -> "Axes":
-    """The predictive CDF between its 0.5% and 99.5% quantiles, with a pointwise credible band."""
+    """The predictive CDF between its 0.5% and 99.5% quantiles, with a pointwise credible band.
+
+    Args:
+        posterior: a `DirichletProcess` over scalars.
+        level: the probability that the band holds at a point.
+        ax: to draw on, and return; by default a new figure's.
+    """
     require_one(posterior)
     ends = np.asarray(_quantiles(posterior, np.linspace(0.005, 0.995, 256)))
     margin = (ends[-1] - ends[0]) / 20 or abs(ends[0]) / 20 or 1
@@ -39,7 +45,12 @@ def cdf(posterior: DirichletProcess, level: float = 0.95, *, ax: "Axes | None" =
 
 
 def trace(run: Run, threshold: float | None = None, *, ax: "Axes | None" = None) -> "Axes":
-    """The rule's statistic at each sample of a run made with `trace=True`, and where it stopped."""
+    """The rule's statistic at each sample of a run made with `trace=True`, and where it stopped.
+
+    Args:
+        threshold: where to draw a line for the target, if anywhere.
+        ax: to draw on, and return; by default a new figure's.
+    """
     require_one(run)
     if run.trace is None:
         raise ValueError("the run has no trace; learn it again with trace=True")
@@ -76,6 +87,7 @@ def fan(
         probabilities: rising, shape [P]. If P is odd, the middle one is a line.
         times: a number, date or label for each interval; by default its index.
         samples: each interval's samples, to draw as dots.
+        ax: to draw on, and return; by default a new figure's.
     """
     recorded = quantiles.recorded if isinstance(quantiles, Path) else quantiles
     values, levels = np.asarray(recorded, float), np.asarray(probabilities, float)

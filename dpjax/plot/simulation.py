@@ -24,6 +24,7 @@ def transient(run: Run, axis: int | str = 0, *, ax: "Axes | None" = None) -> "Ax
 
     Args:
         axis: for several outputs, the coordinate or its name.
+        ax: to draw on, and return; by default a new figure's.
     """
     require_one(run)
     posterior = run.posterior.marginal(axis) if run.posterior.sample_shape else run.posterior
@@ -57,6 +58,7 @@ def narrowing(
     Args:
         axis: for several outputs, the coordinate or its name; for combined rules, the rule's place.
         length: how many of the samples are real.
+        ax: to draw on, and return; by default a new figure's.
     """
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         run = learner.learn_from(samples, length)

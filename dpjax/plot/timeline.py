@@ -37,6 +37,7 @@ def cluster_weights(
     Args:
         times: where to draw, in the units of x; by default up to 512 of the fitted values.
         partition: one label a row; by default `fit.partition()`.
+        ax: to draw on, and return; by default a new figure's.
     """
     if not isinstance(fit, ClusterFit):
         raise TypeError(f"cluster_weights draws the fit of a Mixture; got {type(fit).__name__}")

@@ -62,6 +62,7 @@ class LearnerState(Pytree):
 
     @property
     def num_samples(self) -> Array:
+        """How many samples this interval has taken."""
         return self.progress.num_samples
 
     @property
@@ -71,6 +72,7 @@ class LearnerState(Pytree):
 
     @property
     def status(self) -> Array:
+        """Failure flags; see `dpjax.check`."""
         return self.progress.status | self.prior.status
 
     @property

@@ -65,7 +65,7 @@ class LanguageFit(Fitted):
         return jnp.asarray(self._averaged(questions)[: len(contexts)], float)
 
     def perplexity(self, y: Any) -> float:
-        """The exponential of minus the mean of `log_prob`."""
+        """The exponential of minus the mean of `log_prob(y)`; lower is better."""
         scores = np.asarray(self.log_prob(y), float)
         if not len(scores):
             raise ValueError("perplexity needs at least one token")

@@ -51,7 +51,7 @@ class SegmentationFit(Fitted):
         return self.labels[..., *self._points(scene)]
 
     def uncertainty(self, scene: int | None = None) -> Array:
-        """The probability [points] that each is in another layer than `partition` says."""
+        """The probability [points] that each is in another layer than `partition(scene)` says."""
         own = jnp.take_along_axis(self.probabilities, self.labels[..., None], -1)[..., 0]
         return jnp.maximum(1 - own[..., *self._points(scene)], 0)
 

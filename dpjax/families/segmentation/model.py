@@ -121,7 +121,11 @@ class Segmentation(Pytree):
     def simulate(
         self, key: Array, num_rows: int, x: Any, *, capacity: int = 256
     ) -> tuple[Any, LayerLatent]:
-        """Features from the prior for all `num_rows` points of x, and the truth behind them."""
+        """Features from the prior for all `num_rows` points of x, and the truth behind them.
+
+        Args:
+            capacity: the layers of a scene.
+        """
         scenes, size = self._scenes(x), require_size("capacity", capacity, 2, 4096)
         ends = np.cumsum([len(scene) for scene in scenes])
         if require_size("num_rows", num_rows) != ends[-1]:
@@ -131,7 +135,7 @@ class Segmentation(Pytree):
         return (jnp.split(y, ends[:-1]) if is_several(x) else y), latent
 
     def covariance_error(self, x: Any) -> Array:
-        """For each point, the variance that the low rank loses. No covariance loses more."""
+        """For each point of x, the variance that the low rank loses. No covariance loses more."""
         scenes = self._scenes(x)
         kept = [
             jnp.sum(self._loadings(scene, np.ones(len(scene), bool)) ** 2, 0) for scene in scenes

@@ -18,6 +18,8 @@ def segments(
 
     Args:
         image: the `images.Superpixels` of that one of the fit's scenes.
+        scene: its index, if there are several.
+        ax: to draw on, and return; by default a new figure's.
     """
     from matplotlib.collections import LineCollection
     from matplotlib.colors import to_rgba_array

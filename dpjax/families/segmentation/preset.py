@@ -24,6 +24,7 @@ def segmentation(
     Only the 127 commonest bins are kept apart, or 255 for several images.
 
     Args:
+        images: what `images.superpixels` returns, or a list of those.
         detail: the weight of colour and texture against smoothness; more gives more segments.
     """
     several = [images] if isinstance(images, Superpixels) else list(images)

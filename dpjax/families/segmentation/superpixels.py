@@ -70,6 +70,7 @@ def superpixels(image: Any, num_superpixels: int = 1000) -> Superpixels:
     Args:
         image: [height, width], or with 1 to 4 channels: grey or RGB, then any alpha, which is laid
             over white. Unsigned integers span their type's range, and floats 0 to 1.
+        num_superpixels: how many to aim for.
     """
     count = require_size("num_superpixels", num_superpixels, 1, 2**15)
     colours = _working_colours(image := np.asarray(image))

@@ -61,6 +61,8 @@ class LayerVariational(Pytree):
 
     Args:
         capacity: the layers of a scene. The last takes every point that reaches it.
+        num_restarts: the starts, of which the best is kept.
+        num_steps, learning_rate: Adam's, for each start.
     """
 
     capacity: int = static(default=16)

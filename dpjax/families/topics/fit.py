@@ -84,6 +84,7 @@ class TopicFit(Fitted):
         """The likeliest words of each of the J topics: their numbers, or entries of `vocabulary`.
 
         Args:
+            num_words: how many of each topic.
             distinctive: rank instead by p log(p / the word's share of the corpus), which passes
                 over the words that all topics use.
         """
@@ -137,6 +138,7 @@ class TopicFit(Fitted):
         marginal probability.
 
         Args:
+            y, x: new documents, as for `infer`.
             given: other tokens of the same documents. With them, each token of y is predicted from
                 these alone, which is document completion.
             key: for the order, or for the short chains on `given`; by default a fixed one.
@@ -153,7 +155,7 @@ class TopicFit(Fitted):
     def perplexity(
         self, y: Any, x: Any = None, *, given: Any = None, key: Array | None = None
     ) -> Array:
-        """exp(-`log_prob` a token), over all the new documents; lower is better."""
+        """exp(-`log_prob` a token), with its arguments, over all new documents; lower is better."""
         new, x, given = self._read_new(y, x, given)
         if not new.num_tokens:
             raise ValueError("perplexity needs at least one token in y")

@@ -30,6 +30,8 @@ def topics_over_time(
     Args:
         vocabulary: the words, to label each band with its `num_words` most distinctive.
         x: each document's time, if the model was fitted without.
+        num_topics: how many get a band.
+        ax: to draw on, and return; by default a new figure's.
     """
     if not isinstance(fit, TopicFit):
         raise TypeError(f"this draws the fit of a TopicModel; got {type(fit).__name__}")

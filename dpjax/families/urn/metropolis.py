@@ -30,6 +30,7 @@ class ParticleMetropolis(UrnChain):
 
     Args:
         capacity: the components for clusters alive at once.
+        num_particles: in each filter.
     """
 
     num_particles: int = static(default=128)

@@ -23,6 +23,7 @@ class MovingNormal(Normal):
     still integrate out, by a Kalman filter on the statistics.
 
     Args:
+        mean, mean_count, shape, rate: as for `Normal`.
         persistence: the correlation between a cluster's means one unit of time apart.
     """
 

@@ -45,6 +45,7 @@ class Particle(Pytree):
     for the evidence, but on a long stream few values survive; fix them from a fit to its start.
 
     Args:
+        num_particles: the size of the filter; its cost is in proportion.
         capacity: the components for clusters alive at once. `infer` grows it; `step` sets a flag.
         threshold: the particles are resampled when their effective share falls to this.
     """
@@ -65,7 +66,7 @@ class Particle(Pytree):
         yield (self.threshold >= 0) & (self.threshold <= 1), "threshold must lie in [0, 1]"
 
     def init(self, key: Array, model: PolyaUrn) -> ParticleState:
-        """Empty urns."""
+        """The filter's state before any row: an empty urn for each particle."""
         return _init(self, key, _bare(model))
 
     def step(
@@ -94,7 +95,11 @@ class Particle(Pytree):
     def forecast(
         self, key: Array, state: ParticleState, model: PolyaUrn, num_draws: int = 1000
     ) -> Forecast:
-        """Densities, quantiles, means and bands at the state's time or any later one."""
+        """Densities, quantiles, means and bands at the state's time or any later one.
+
+        Returns:
+            An object with a fit's predictions, which rest on `num_draws` draws from the particles.
+        """
         draws, rows = _forecast(key, state, _bare(model), require_size("num_draws", num_draws))
         return checked(Forecast(model, rows, draws, state.status))
 

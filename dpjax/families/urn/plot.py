@@ -31,6 +31,7 @@ def lives(
     Args:
         partition: a label for each row; by default `fit.partition()`.
         num_clusters: how many of the largest clusters get a lane. The others share the last.
+        ax: to draw on, and return; by default a new figure's.
     """
     times, labels = _rows(fit, partition)
     names, labels, sizes = np.unique(labels, return_inverse=True, return_counts=True)

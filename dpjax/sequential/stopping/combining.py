@@ -82,14 +82,14 @@ class Combined(Rule):
 
 
 class AllOf(Combined):
-    """Stop at the first sample that meets all the rules."""
+    """Stop at the first sample that meets all of `rules`, a list of stopping rules."""
 
     _join = operator.and_
     __init__ = Combined.__init__
 
 
 class AnyOf(Combined):
-    """Stop at the first sample that meets any of the rules."""
+    """Stop at the first sample that meets any of `rules`, a list of stopping rules."""
 
     _join = operator.or_
     __init__ = Combined.__init__

@@ -116,7 +116,14 @@ class DivergenceRule(Rule):
 
 
 class PredictiveKL(DivergenceRule):
-    """The predictive's divergence (21). With the default parts this is Algorithm 1."""
+    """The predictive's divergence (21). With the default parts this is Algorithm 1.
+
+    Args:
+        threshold: the paper's epsilon.
+        min_samples: the fewest to score; by default 30, or 1 with `Realized`.
+        smoother: turns the divergences into a verdict; by default `Modelled`.
+        partition: the cells on which to measure; by default `DataVertices`.
+    """
 
     _: dataclasses.KW_ONLY
     partition: Partition | None = DataVertices()
@@ -129,6 +136,9 @@ class DirichletKL(DivergenceRule):
     """The induced Dirichlet's divergence (19), by default on a slowly refined partition (33).
 
     On `DataVertices` it does not converge (Lemma 5), so expect to reach `max_samples` there.
+
+    Args:
+        threshold, min_samples, smoother, partition: as for `PredictiveKL`.
     """
 
     _: dataclasses.KW_ONLY
@@ -142,6 +152,10 @@ class ReverseKL(DivergenceRule):
     """The predictive's reverse divergence: (22) on a partition, or without one (28).
 
     Without a partition the stopping number does not depend on the data (29).
+
+    Args:
+        threshold, min_samples: as for `PredictiveKL`.
+        smoother, partition: likewise, but by default `Realized` and none.
     """
 
     _: dataclasses.KW_ONLY
@@ -157,7 +171,13 @@ class ReverseKL(DivergenceRule):
 
 
 class LookAhead(DivergenceRule):
-    """The expected (19) over the next `horizon` samples, on `FixedCells` (14)."""
+    """The expected (19) over the next `horizon` samples, on `FixedCells` (14).
+
+    Args:
+        threshold, min_samples: as for `PredictiveKL`.
+        smoother: likewise, but by default `Realized`.
+        partition: the `FixedCells`, which must be given.
+    """
 
     _: dataclasses.KW_ONLY
     smoother: Smoother = Realized()
@@ -177,7 +197,12 @@ class LookAhead(DivergenceRule):
 
 
 class MaxEntropy(DivergenceRule):
-    """The divergence between successive moment-matched normals (53), summed over coordinates."""
+    """The divergence between successive moment-matched normals (53), summed over coordinates.
+
+    Args:
+        threshold, min_samples: as for `PredictiveKL`.
+        smoother: likewise, but by default `Realized`. It takes no partition.
+    """
 
     _: dataclasses.KW_ONLY
     smoother: Smoother = Realized()

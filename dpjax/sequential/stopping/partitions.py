@@ -70,7 +70,11 @@ class DataVertices(Partition):
 
 
 class FixedCells(Partition):
-    """The cells (-inf, first), [first, second), ..., [last, inf) of rising `edges` (Remark 3)."""
+    """The cells (-inf, first), [first, second), ..., [last, inf) of rising `edges` (Remark 3).
+
+    Args:
+        axis: for vectors, the coordinate to partition along.
+    """
 
     edges: Any
     axis: int = static(default=0)
@@ -110,6 +114,9 @@ class Refining(Partition):
 
     A sample becomes a vertex when it takes floor(n ** rate) up a step: the 1st, 4th, 9th and so on
     by default. Under forgetting, n is the samples' total weight.
+
+    Args:
+        axis: for vectors, the coordinate to partition along.
     """
 
     rate: Any = 0.5

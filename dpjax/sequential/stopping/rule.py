@@ -106,7 +106,7 @@ class Rule(Pytree):
         return None
 
     def score(self, state: Any, block: Block) -> Scores:
-        """After each of the block's samples in turn, the statistic and whether to stop."""
+        """`Scores` for each of a `Block`'s samples in turn, from the `state` before the block."""
         raise NotImplementedError
 
     def forget(
@@ -115,7 +115,9 @@ class Rule(Pytree):
         """The state for the next interval, and a status.
 
         Args:
+            state: the rule's, at the end of the interval.
             interval: the one that has ended; `interval.room` of its samples were taken.
+            factor: the share of belief that is kept.
             following: the process that the next one starts from.
         """
         return state, jnp.int32(0)

@@ -45,6 +45,8 @@ class MeanPrecision(Precision):
         joint: whether `level` holds for all outputs at once.
         correlated: whether the samples are a series, such as a queue's or a Markov chain's. The
             rule then discards the initial transient and allows for autocorrelation.
+        min_samples: the fewest to take, at least 2.
+        level: the probability that the interval holds.
     """
 
     tolerance: Any = None

@@ -56,6 +56,7 @@ class QuantilePrecision(Precision):
         tolerance, relative: one number, or one for each probability.
         joint, correlated: as for `MeanPrecision`.
         axis: for several outputs, the coordinate or its name.
+        min_samples, level: likewise.
     """
 
     probability: Any

@@ -33,6 +33,8 @@ class Best(Estimating):
         margin: the largest loss that does not matter, in the outputs' units.
         minimize: whether the smallest mean is the best.
         correlated: as for `MeanPrecision`.
+        min_samples: likewise.
+        level: the probability that the leader is within the margin.
     """
 
     margin: Any
