@@ -65,9 +65,19 @@ class Mixture(Pytree):
     """Each row draws a cluster from `weights`, and its value from that cluster's component.
 
     Args:
+        weights: a prior from `dpjax.weights`, or your own.
+        components: a likelihood with its prior, from `dpjax.components` or your own.
         units: if given, the components describe the data after this change of units. Data and
             predictions stay in the user's units; atoms are in the model's.
         covariate_units: likewise for x.
+
+    Example:
+        >>> import dpjax as dp
+        >>> prior = dp.weights.Dirichlet(concentration=dp.distributions.Gamma(2.0, 2.0))
+        >>> model = dp.Mixture(prior, dp.components.Normal())
+        >>> y, truth = model.simulate(0, 10)
+        >>> y.shape, truth.labels.shape, list(truth.values)
+        ((10,), (10,), ['concentration'])
     """
 
     weights: Weights
@@ -151,9 +161,15 @@ class Mixture(Pytree):
         """Data from the prior, and the truth behind them.
 
         Args:
+            key: a JAX key, or an integer seed.
+            num_rows: how many to draw.
+            x: their covariates [`num_rows`, ...], if the model has any.
             capacity: the truncation level. Urn weights are never truncated: by default there is a
                 component for every row up to 4,096, and more clusters than that is an error.
                 Weights that depend on x leave their remaining mass to the last component.
+
+        Returns:
+            y [`num_rows`, ...], and a truth with `labels`, `atoms`, `weights` and `values`.
         """
         count, x = require_size("num_rows", num_rows), self._read(x)
         if any(jnp.shape(leaf)[:1] != (count,) for leaf in jax.tree.leaves(x)):
@@ -166,7 +182,15 @@ class Mixture(Pytree):
     def sample_measure(
         self, key: Array | int, x: Any = None, *, capacity: int | None = None
     ) -> "RandomMeasure":
-        """One draw from the prior of the mixing measure, at each row of `x` if there is one."""
+        """One draw from the prior of the mixing measure, at each row of `x` if there is one.
+
+        Args:
+            x: shape [rows, ...], if the model has covariates.
+            capacity: the truncation level K; by default as the weights need.
+
+        Returns:
+            A `RandomMeasure`, with `weights` [rows, K], `atoms` and `means`.
+        """
         x = self._read(x)
         capacity = self._capacity(_MEASURED_ROWS, capacity)
         measure = _sample_measure(self._for_compiling(x), read_key(key), x, capacity)
@@ -181,6 +205,9 @@ class Mixture(Pytree):
 
         It is that of G_x(A), for A the atoms whose mean is below its prior median at x. With atoms
         that ignore x, every set gives the same. The standard error is about 1 / sqrt(`num_draws`).
+
+        Args:
+            capacity: as for `sample_measure`.
         """
         if x is None:
             raise ValueError("correlation needs the covariates to compare; got x=None")

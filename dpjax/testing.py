@@ -35,6 +35,12 @@ def exact_partitions(model: Any, y: Any, x: Any = None) -> dict[Partition, float
     """The posterior probability of each partition of up to 7 rows, labelled by first appearance.
 
     The model needs urn weights and conjugate components, and no learned hyperparameters.
+
+    Args:
+        y, x: as for `infer`.
+
+    Returns:
+        A dict from tuples of labels, such as (0, 0, 1), to probabilities.
     """
     is_closed = isinstance(model.weights, Urn) and isinstance(model.components, Conjugate)
     if not is_closed or model.weights.priors or model.components.priors:
@@ -52,9 +58,14 @@ def simulated_partitions(
 ) -> dict[Partition, float]:
     """As `exact_partitions` for up to 4 rows and any weights, whose hyperparameters may be learned.
 
-    The prior of each partition is averaged over `num_draws` draws of the weights with `capacity`
-    components, which a sampler must then keep to. The standard error is about 0.5 /
-    sqrt(`num_draws`).
+    Args:
+        y, x: as for `infer`.
+        capacity: the truncation level of the weights, which a sampler must then keep to.
+        num_draws: of the weights, over which each partition's prior is averaged. The standard
+            error is about 0.5 / sqrt(`num_draws`).
+
+    Returns:
+        A dict from tuples of labels to probabilities, for `check_enumeration`'s `exact`.
     """
     if not isinstance(model.components, Conjugate) or model.components.priors:
         raise ValueError("enumeration needs conjugate components with fixed hyperparameters")
@@ -84,6 +95,16 @@ def check_enumeration(
     """Compare how often chains visit each partition with `exact`, by default `exact_partitions`.
 
     The chains start from the method's own start, and the first quarter of each is dropped.
+
+    Args:
+        method: a Markov chain, such as `inference.Blocked()` or a `Sweep`.
+        y, x: as for `infer`.
+        exact: a dict from tuples of labels to probabilities.
+        num_chains, num_sweeps: how many chains to run, at least 16, and how long each is.
+        limit: a z-score beyond this raises `AssertionError`.
+
+    Returns:
+        The z-score of each partition's frequency.
     """
     exact = exact_partitions(model, y, x) if exact is None else exact
     rows, _ = read_rows(model, y, x, None, takes_mask=False)
@@ -117,6 +138,25 @@ def check_joint(
 
     It compares the number of clusters, ties, learned hyperparameters, and the first row's cluster,
     weight, atom and fit. A sampler that never moves passes, so use `check_enumeration` too.
+
+    Args:
+        model: a `Mixture` whose components can simulate.
+        method: a Markov chain, such as `inference.Blocked()` or a `Sweep`.
+        num_rows: in each simulated data set.
+        x: their covariates [`num_rows`, ...], if the model has any.
+        num_chains, num_sweeps: how many chains to run, at least 16, and how long each is.
+        limit: a z-score beyond this raises `AssertionError`.
+
+    Returns:
+        The z-score of each quantity's mean and mean square, by name.
+
+    Example:
+        >>> import jax
+        >>> import dpjax as dp
+        >>> model = dp.Mixture(dp.weights.Dirichlet(), dp.components.Poisson())
+        >>> scores = dp.testing.check_joint(jax.random.key(0), model, dp.inference.Collapsed())
+        >>> abs(scores["tie"]) < 4
+        True
     """
     num_rows = require_size("num_rows", num_rows)
     method, keys = _prepared(key, model, method, num_rows, num_chains, num_sweeps)

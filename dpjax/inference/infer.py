@@ -40,6 +40,9 @@ def infer(
 
     Args:
         key: a JAX key, or an integer seed.
+        model: a `Mixture`, `PolyaUrn`, `TopicModel`, `NGram`, `SequenceMemoizer` or `Segmentation`.
+        y, x: for a mixture, shape [rows, ...]. Other kinds of model say what they take.
+        num_chains, num_warmup: the chains, and the sweeps that each drops at its start.
         num_draws: kept from each chain, `thin` sweeps apart.
         method: "blocked", "collapsed", "slice", "variational", "particle",
             "expectation_propagation", or one from `dpjax.inference`, as suits the model. A
@@ -51,6 +54,15 @@ def infer(
 
     Returns:
         The model's kind of fit, whose draws have the leading axes [chains, draws].
+
+    Example:
+        >>> import numpy as np
+        >>> import dpjax as dp
+        >>> y = np.repeat([2, 40], 10)
+        >>> model = dp.Mixture(dp.weights.Dirichlet(0.2), dp.components.Poisson(1.0, 0.05))
+        >>> fit = dp.infer(0, model, y)
+        >>> fit.num_clusters.shape, np.bincount(fit.partition()).tolist()
+        ((4, 1000), [10, 10])
     """
     make_room()
     options = Options(num_chains, num_warmup, num_draws, thin, method, mask, progress, checkpoint)
@@ -73,6 +85,13 @@ def extend(
 
     Returns:
         A fit of the same kind, with draws [chains, draws + `num_draws`].
+
+    Example:
+        >>> import dpjax as dp
+        >>> model = dp.Mixture(dp.weights.Dirichlet(0.2), dp.components.Poisson(1.0, 0.05))
+        >>> fit = dp.infer(0, model, [2] * 10 + [40] * 10)
+        >>> dp.extend(fit, 500).num_clusters.shape
+        (4, 1500)
     """
     options = Options(progress=progress, checkpoint=checkpoint)
     return _reported(extend_fit(fit, require_size("num_draws", num_draws), options))

@@ -18,7 +18,7 @@ class ConvergenceWarning(UserWarning):
 
 @dataclasses.dataclass(frozen=True)
 class Diagnostics:
-    """For each label-free quantity: its mean and spread, R-hat and bulk effective size."""
+    """The `mean`, `standard_deviation`, `r_hat` and bulk `effective_size` of each trace."""
 
     mean: dict[str, float]
     standard_deviation: dict[str, float]

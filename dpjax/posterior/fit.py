@@ -32,6 +32,7 @@ class Criterion:
     """The estimated log density of as many new rows as were fitted; higher is better.
 
     Attributes:
+        total, standard_error: the estimate, and its error from the spread over the rows.
         pointwise: each row's share. The spread of its difference between two fits compares them.
         effective_parameters: how far `total` falls below the in-sample log density.
     """
@@ -98,7 +99,7 @@ class ClusterFit(Predicting, Fitted):
         return labels
 
     def co_clustering(self, rows: Any = None) -> np.ndarray:
-        """The probability that two rows share a cluster, for all rows or for these indices."""
+        """The probability [R, R] that two rows share a cluster, for R indices or for all rows."""
         require_one_known(self)
         draws = np.asarray(self.labels).reshape(-1, len(self.rows))
         draws = draws if rows is None else draws[:, np.asarray(rows).ravel()]
@@ -156,6 +157,9 @@ class ClusterFit(Predicting, Fitted):
 
         It warns if some row's log density has a posterior variance above 0.4, where the criterion
         is unreliable (Vehtari, Gelman and Gabry 2017).
+
+        Returns:
+            A `Criterion`, with a `total` and each row's share of it.
         """
         in_sample, penalties = self._pointwise()
         self._warn_of_rows(
@@ -244,7 +248,11 @@ class ClusterFit(Predicting, Fitted):
 
 
 class Fit(ClusterFit, metaclass=abc.ABCMeta):
-    """The result of `infer` for a `Mixture`, whose rows are independent given a draw."""
+    """The result of `infer` for a `Mixture`, whose rows are independent given a draw.
+
+    Predictions take `y` and `x` as `infer` does, in the data's units. A single row of either may
+    come without its leading axis, and then serves for all the rows of the other.
+    """
 
     @property
     def acceptance(self) -> dict[str, Array]:
@@ -264,6 +272,9 @@ class Fit(ClusterFit, metaclass=abc.ABCMeta):
         These are harmonic means. With `Custom` components or the variational method, they flatter
         a row that always has a cluster to itself. It warns if some row's mean rests on under a
         twentieth of the draws, in effect.
+
+        Returns:
+            A `Criterion`, with a `total` and each row's share of it.
         """
         in_sample, _ = self._pointwise()
         labels = self.labels if self.label_stride else None

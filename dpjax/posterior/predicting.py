@@ -45,11 +45,20 @@ class Predicting(Pytree):
 
     @over_replications
     def log_prob(self, y: Any, x: Any = None, *, mask: Any = None) -> Array:
-        """The log predictive density or mass of each row; 0 for a masked one."""
+        """The log predictive density or mass of each row.
+
+        Args:
+            y: shape [rows, ...], or one row.
+            x: likewise, if the model has covariates.
+            mask: as for `infer`. A masked row gets 0.
+
+        Returns:
+            Shape [rows], or [] if y and x are single rows.
+        """
         return jax.device_put(self._on_rows(prediction.log_prob, y, x, mask))
 
     def density(self, y: Any, x: Any = None) -> Any:
-        """The predictive density or mass of each row."""
+        """The predictive density or mass [rows], with `y` and `x` as for `log_prob`."""
         return _exp(self._log_density(y, x))
 
     @over_replications
@@ -58,44 +67,52 @@ class Predicting(Pytree):
 
     @over_replications
     def density_interval(self, y: Any, x: Any = None, level: ArrayLike = 0.95) -> tuple[Any, Any]:
-        """The ends of a central interval for the density of F at each row."""
+        """(low, high), each shaped as `density`, that hold F's density with probability `level`."""
         ends = _exp(self._on_rows(prediction.log_prob_interval, y, x, NO_MASK, read_level(level)))
         return ends[..., 0], ends[..., 1]
 
     @over_replications
     def cdf(self, y: ArrayLike, x: Any = None) -> Array:
-        """P(Y <= y)."""
+        """The predictive P(Y <= y); for vectors, of each coordinate by itself.
+
+        Args:
+            y: in any shape, which for vectors ends in D.
+            x: if the model has covariates, one row for all the values, or one for each.
+
+        Returns:
+            The shape of y; for a single y and several rows of x, with those rows first.
+        """
         return self._cdf(y, x, None)
 
     @over_replications
     def cdf_interval(
         self, y: ArrayLike, x: Any = None, level: ArrayLike = 0.95
     ) -> tuple[Array, Array]:
-        """The ends of a central interval for `cdf`."""
+        """(low, high), each shaped as `cdf`, that hold F(y) with probability `level`."""
         low, high = self._cdf(y, x, read_level(level))
         return low, high
 
     def exceedance(self, y: ArrayLike, x: Any = None) -> Array:
-        """P(Y > y)."""
+        """The predictive P(Y > y), with the arguments and the shape of `cdf`."""
         return 1 - self.cdf(y, x)
 
     def exceedance_interval(
         self, y: ArrayLike, x: Any = None, level: ArrayLike = 0.95
     ) -> tuple[Array, Array]:
-        """The ends of a central interval for `exceedance`."""
+        """(low, high), each shaped as `cdf`, that hold 1 - F(y) with probability `level`."""
         low, high = self.cdf_interval(y, x, level)
         return 1 - high, 1 - low
 
     @over_replications
     def mean(self, x: Any = None) -> Any:
-        """The mean of a new row; with `x`, one for each of its rows."""
+        """The predictive mean, shaped as a row of y; with `x` [rows, ...], one for each row."""
         x, places = self._covariates(x)
         means = prediction.mean(self._bare, self.draws, x, None)
         return self._outward(means if x is None or places else means[0])
 
     @over_replications
     def mean_interval(self, x: Any = None, level: ArrayLike = 0.95) -> tuple[Any, Any]:
-        """The ends of a central interval for the mean of F."""
+        """(low, high), each shaped as `mean`, that hold F's mean with probability `level`."""
         x, places = self._covariates(x)
         ends = prediction.mean(self._bare, self.draws, x, read_level(level))
         low, high = self._outward(ends if x is None or places else ends[:, 0])
@@ -103,20 +120,37 @@ class Predicting(Pytree):
 
     @over_replications
     def quantile(self, probabilities: ArrayLike, x: Any = None) -> Any:
-        """Shape [rows of x, probabilities, coordinates], without the axes that do not apply."""
+        """The predictive quantiles; for vectors, of each coordinate by itself.
+
+        Args:
+            probabilities: strictly between 0 and 1, in any shape.
+            x: one row or several, if the model has covariates.
+
+        Returns:
+            Shape [rows of x, probabilities, coordinates], without the axes that do not apply.
+        """
         return self._quantile(probabilities, x, None)
 
     @over_replications
     def quantile_interval(
         self, probabilities: ArrayLike, x: Any = None, level: ArrayLike = 0.95
     ) -> tuple[Any, Any]:
-        """The ends of a central interval for the quantiles of F, each shaped as `quantile`."""
+        """(low, high), each shaped as `quantile`, that hold F's with probability `level`."""
         low, high = self._quantile(probabilities, x, read_level(level))
         return low, high
 
     @over_replications
     def sample(self, key: Array, sample_shape: int | tuple[int, ...] = (), x: Any = None) -> Any:
-        """Independent new rows; with `x`, that many for each of its rows, on a further axis."""
+        """Independent new rows from the predictive.
+
+        Args:
+            key: a JAX key, or an integer seed.
+            sample_shape: how many to draw along each leading axis.
+            x: one row or several, if the model has covariates.
+
+        Returns:
+            Shape [*sample_shape, rows of x, ...], without the axes that do not apply.
+        """
         shape = (sample_shape,) if isinstance(sample_shape, int) else tuple(sample_shape)
         x, places = self._covariates(x)
         count = require_size("the number of samples", int(np.prod(shape + places)))

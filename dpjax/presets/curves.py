@@ -44,6 +44,15 @@ def single_p(
 
     Returns:
         A `Mixture` for `infer`, which takes the data in their own units.
+
+    Example:
+        >>> import numpy as np
+        >>> import dpjax as dp
+        >>> x = np.linspace(0.0, 10.0, 50)
+        >>> y = np.random.default_rng(0).normal(2 * x, 0.5)
+        >>> fit = dp.infer(0, dp.presets.single_p(y, x, atoms="linear"), y, x)
+        >>> fit.quantile(0.5, [2.0, 8.0]).round().tolist()
+        [4.0, 16.0]
     """
     if atoms not in ("gp", "linear", "anova"):
         raise ValueError(f'atoms must be "gp", "linear" or "anova"; got {atoms!r}')

@@ -25,20 +25,46 @@ def dirichlet_mixture(y: Any, *, covariance: str | None = None, mask: Any = None
 
     Returns:
         A `Mixture` for `infer`, which takes the data in their own units.
+
+    Example:
+        >>> import numpy as np
+        >>> import dpjax as dp
+        >>> y = np.random.default_rng(0).normal(np.repeat([-10.0, 10.0], [40, 20]))
+        >>> fit = dp.infer(0, dp.presets.dirichlet_mixture(y), y)
+        >>> round(float(fit.cdf(0.0)), 1)
+        0.7
     """
     return _normal_mixture(weights.Dirichlet(Gamma(2.0, 2.0)), y, covariance, mask)
 
 
 @labelled
 def pitman_yor_mixture(y: Any, *, covariance: str | None = None, mask: Any = None) -> Mixture:
-    """As `dirichlet_mixture`, with a discount too, learned between 0 and 1/2."""
+    """A Pitman-Yor mixture of normals, with a learned concentration and a discount up to 1/2.
+
+    The discount allows many small clusters, whose number grows as a power of the rows.
+
+    Args:
+        y: shape [rows] or [rows, D], in any units.
+        covariance, mask: as for `dirichlet_mixture`.
+
+    Returns:
+        A `Mixture` for `infer`, which takes the data in their own units.
+    """
     urn = weights.PitmanYor(Gamma(2.0, 2.0), Uniform(0.0, 0.5))
     return _normal_mixture(urn, y, covariance, mask)
 
 
 @labelled
 def normalized_mixture(y: Any, *, covariance: str | None = None, mask: Any = None) -> Mixture:
-    """As `pitman_yor_mixture`, with normalized generalized gamma weights."""
+    """A normalized generalized gamma mixture of normals, with a learned mass and discount.
+
+    Args:
+        y: shape [rows] or [rows, D], in any units.
+        covariance, mask: as for `dirichlet_mixture`.
+
+    Returns:
+        A `Mixture` for `infer`, which takes the data in their own units.
+    """
     urn = weights.Normalized(Gamma(2.0, 2.0), Uniform(0.0, 0.5))
     return _normal_mixture(urn, y, covariance, mask)
 

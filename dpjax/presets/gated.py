@@ -48,7 +48,16 @@ def kernel_sticks(
 
 @labelled
 def local(y: Any, x: Any, *, components: Components | None = None, mask: Any = None) -> Mixture:
-    """As `kernel_sticks`, with the local Dirichlet process and learned radii."""
+    """The local Dirichlet process over regression lines, with learned locations and radii.
+
+    Args:
+        y: shape [rows], in any units.
+        x: shape [rows] or [rows, D], in any units. Each coordinate has a radius of its own.
+        components, mask: as for `kernel_sticks`.
+
+    Returns:
+        A `Mixture` for `infer`, which takes the data in their own units.
+    """
     scaled = Scaled.of(y, x, mask)
     sticks = weights.LocalDirichlet(
         _locations(scaled), Gamma(2.0, 4.0), _reach(scaled, 1.0), everywhere=_EVERYWHERE

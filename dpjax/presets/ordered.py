@@ -31,6 +31,7 @@ def order_based(
     of those, an eighth of it is used. With several, the window holds about 20 points a priori.
 
     Args:
+        y: shape [rows], in any units.
         x: shape [rows] or [rows, D], in any units.
         ordering: "permutations", or for one covariate such as time, "arrivals".
         components: in place of the lines. They describe y as it stands, and x standardized.

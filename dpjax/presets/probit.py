@@ -22,6 +22,8 @@ def probit_sticks(
     It learns the concentration, the nugget, and a length scale for each covariate.
 
     Args:
+        y: shape [rows], in any units.
+        x: shape [rows] or [rows, D], in any units.
         components: in place of the lines; they describe y as it stands, and x standardized.
         mask: True for the rows that are present.
 

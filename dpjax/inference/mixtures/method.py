@@ -43,7 +43,7 @@ class Method(Pytree):
         super().__post_init__()
 
     def init(self, key: Array, model: Mixture, y: Any, x: Any = None, *, mask: Any = None) -> Any:
-        """A starting state."""
+        """One chain's starting state, for `step`. The model and the rows are as for `infer`."""
         rows, status = read_rows(model, y, x, mask)
         require(model.weights.fit_requirements(rows.x))
         model._warn_of_regressed_codes(rows)
@@ -54,7 +54,12 @@ class Method(Pytree):
     def step(
         self, key: Array, state: Any, model: Mixture, y: Any, x: Any = None, *, mask: Any = None
     ) -> tuple[Any, Info]:
-        """One sweep or update: the new state, and its diagnostics."""
+        """One sweep or update of `state`, given the same model and rows as `init`.
+
+        Returns:
+            The new state, and a report with `num_clusters`, `overflow` and, for the variational
+            method, `log_evidence`.
+        """
         self._require_support(model)
         rows, _ = read_rows(model, y, x, mask)
         return _step(self, key, state, model._for_compiling(rows.x, rows.y), rows)

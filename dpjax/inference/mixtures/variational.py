@@ -61,6 +61,7 @@ class Variational(Method):
     `overflow` is 1 if over half of the components are still in use after the search.
 
     Args:
+        capacity: the truncation level.
         batch_size: the rows in a batch.
         num_steps: by default 9 for each component to search, then ten passes' worth to refine.
     """
