@@ -9,6 +9,7 @@ import griffe
 
 PYTREE = "dpjax.core.pytree.Pytree"
 SEVERAL_NAMES = re.compile(r"^ {4}\w+(, \w+)+:", re.M)
+EXAMPLE = re.compile(r"^Example:\n((?: {4}.*\n?)+)", re.M)
 
 
 class Pytrees(griffe.Extension):
@@ -17,6 +18,11 @@ class Pytrees(griffe.Extension):
         if obj.docstring:
             obj.docstring.value = SEVERAL_NAMES.sub(
                 lambda entry: entry[0].replace(", ", ",\N{NO-BREAK SPACE}"), obj.docstring.value
+            )
+            # Markdown would read an unfenced ">>>" as three quotations.
+            obj.docstring.value = EXAMPLE.sub(
+                lambda found: f"Example:\n    ```pycon\n{found[1].rstrip()}\n    ```\n",
+                obj.docstring.value,
             )
 
     def on_package(self, *, pkg, **_):
