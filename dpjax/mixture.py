@@ -56,9 +56,9 @@ def named_values(weights: Any, component_values: Values) -> Values:
 
 
 def require_fitting_parts(model: Any) -> None:
-    """Ask each part that has `model_requirements(model)` whether it can go in this model."""
+    """Ask each part whether it can go in this model."""
     for part in model.weights, model.components:
-        require(part.model_requirements(model) if hasattr(part, "model_requirements") else ())
+        require(part.model_requirements(model))
 
 
 class Mixture(Pytree):
@@ -93,7 +93,6 @@ class Mixture(Pytree):
                 "components.Normal(); a random measure needs .normalized()"
             )
         require_fitting_parts(self)
-        require(self.weights.component_requirements(self.components))
         if self.units is not None:
             shape = self.components.row_shape
             if shape is None or {jnp.shape(leaf) for leaf in jax.tree.leaves(self.units)} - {

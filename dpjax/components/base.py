@@ -10,6 +10,7 @@ from jax.flatten_util import ravel_pytree
 
 from dpjax.components.statistics import origins_of, posterior_atoms, totals_about
 from dpjax.core.lanes import select
+from dpjax.core.pytree import Requirement
 from dpjax.data.rows import RowCheck, Rows
 from dpjax.distributions.learnable import Learnable
 
@@ -86,6 +87,10 @@ class Components(Learnable):
 
     def row_checks(self, y: Any) -> Iterable[RowCheck]:
         """Conditions on the rows of y [N, ...], written with operators so that tracers pass."""
+        return ()
+
+    def model_requirements(self, model: Any) -> Iterable[Requirement]:
+        """Pairs of a condition on the model that these components go in, and its message."""
         return ()
 
 

@@ -193,9 +193,10 @@ class MultivariateNormal(Pivoted):
     @property
     def _scale_matrix(self) -> Array:
         if self.shared_spread is not None:
-            below = np.tril_indices(self.row_shape[0], -1)
-            entries = self.shared_spread * self._shared[: len(below[0])]
-            factor = jnp.diag(jnp.sqrt(self._diagonal_squares)).at[below].set(entries)
+            below = np.tri(self.row_shape[0], k=-1, dtype=bool)
+            places = np.maximum(np.cumsum(below).reshape(below.shape) - 1, 0)
+            diagonal = np.eye(len(below)) * jnp.sqrt(self._diagonal_squares)
+            factor = jnp.where(below, self.shared_spread * self._shared[places], diagonal)
             product = self.df * jnp.matmul(factor, factor.T, precision="highest")
             return product + rounding_floor(product)
         spread = jnp.broadcast_to(jnp.sqrt(real(self.scale)), self.row_shape)

@@ -65,7 +65,9 @@ def log_determinant(triangle: Array) -> Array:
 
 def rounding_floor(squares: Array) -> Array:
     """A diagonal the size of a sum of squares' rounding, which keeps a far outlier's definite."""
-    return lax.stop_gradient(4 * len(squares) * epsilon() * jnp.diag(jnp.abs(jnp.diag(squares))))
+    # A mask fuses with its neighbours, where `diag` would be kernels of its own to compile.
+    floors = 4 * len(squares) * epsilon() * jnp.abs(lax.stop_gradient(squares))
+    return jnp.where(np.eye(len(squares), dtype=bool), floors, 0)
 
 
 def packing(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -15,6 +15,7 @@ from dpjax.core.pytree import Pytree, Requirement, is_concrete
 from dpjax.core.variates import choose, open_uniform
 from dpjax.distributions.adapters import Foreign, as_distribution, is_discrete
 from dpjax.distributions.base import Distribution, draw_shape
+from dpjax.distributions.families import Family
 
 Values = dict[str, Array]
 
@@ -55,32 +56,63 @@ def constrain_entries(prior: Distribution, free: Array) -> tuple[Array, Array]:
 
 def _stretched(prior: Distribution, free: Array) -> tuple[Array, Array]:
     """The value for each entry of `free`, and the log slope of that map."""
-    low, high = (real(bound) for bound in prior.bounds)
-    has_low, has_high, (centre, spread) = low > -jnp.inf, high < jnp.inf, _centre_and_spread(prior)
-    low, high = jnp.where(has_low, low, 0), jnp.where(has_high, high, 0)
-    both, either = has_low & has_high, has_low | has_high
-    width, grown = jnp.where(both, high - low, 1), jnp.exp(jnp.where(either & ~both, free, 0))
-    value = jnp.select(
-        [both, has_low, has_high],
-        [low + width * jax.nn.sigmoid(free), low + grown, high - grown],
-        centre + spread * free,
+
+    def between(low: Array, high: Array, free: Array) -> tuple[Array, Array]:
+        log_slope = jnp.log(high - low) + jax.nn.log_sigmoid(free) + jax.nn.log_sigmoid(-free)
+        return low + (high - low) * jax.nn.sigmoid(free), log_slope
+
+    def unbounded(centre: Array, spread: Array, free: Array) -> tuple[Array, Array]:
+        return centre + spread * free, jnp.log(spread)
+
+    value, log_slope = _by_support(
+        prior, free, between, lambda end, sign, free: (end + sign * jnp.exp(free), free), unbounded
     )
-    log_both = jnp.log(width) + jax.nn.log_sigmoid(free) + jax.nn.log_sigmoid(-free)
-    log_slope = jnp.select([both, either], [log_both, free], jnp.log(spread))
     # A value that rounds onto a bound has no way back, so it is ruled out.
-    inside = ((value > low) | ~has_low) & ((value < high) | ~has_high) & jnp.isfinite(value)
-    return value, jnp.where(inside, log_slope, -jnp.inf)
+    low, high = prior.bounds
+    return value, jnp.where((value > low) & (value < high), log_slope, -jnp.inf)
 
 
 def unconstrain(prior: Distribution, value: Array) -> Array:
     """The inverse of `constrain`, kept finite for a value on a bound."""
-    low, high = (real(bound) for bound in prior.bounds)
-    centre, spread = _centre_and_spread(prior)
-    tiny = jnp.finfo(low.dtype).tiny
-    above = jnp.where(low > -jnp.inf, jnp.log(jnp.maximum(value - low, tiny)), 0)
-    below = jnp.where(high < jnp.inf, jnp.log(jnp.maximum(high - value, tiny)), 0)
-    bounded = jnp.where(low > -jnp.inf, above - below, below)
-    return jnp.where((low > -jnp.inf) | (high < jnp.inf), bounded, (value - centre) / spread)
+
+    def log_gap(end: Array, sign: int, value: Array) -> Array:
+        return jnp.log(jnp.maximum(sign * (value - end), jnp.finfo(end.dtype).tiny))
+
+    return _by_support(
+        prior,
+        value,
+        lambda low, high, value: log_gap(low, 1, value) - log_gap(high, -1, value),
+        log_gap,
+        lambda centre, spread, value: (value - centre) / spread,
+    )
+
+
+def _by_support(
+    prior: Distribution, point: Array, between: Any, beyond: Any, unbounded: Any
+) -> Any:
+    """The case that suits each entry's bounds: `between` two, `beyond` one, or `unbounded`."""
+    # A family's parameters are finite. Knowing the case saves much of a small sweep's compilation.
+    has_low, has_high = (
+        math.isfinite(end) if type(end) is float else isinstance(prior, Family) or jnp.isfinite(end)
+        for end in prior.bounds
+    )
+    if type(has_low) is type(has_high) is bool:
+        low, high = map(real, prior.bounds)
+        if has_low and has_high:
+            return between(low, high, point)
+        if has_low or has_high:
+            return beyond(low, 1, point) if has_low else beyond(high, -1, point)
+        return unbounded(*_centre_and_spread(prior), point)
+    # The cases that do not apply get harmless numbers, which keeps gradients finite.
+    both, one = has_low & has_high, has_low ^ has_high
+    low, high = map(real, prior.bounds)
+    end, sign = jnp.select([has_low, has_high], [low, high]), jnp.where(has_low, 1, -1)
+    return jax.tree.map(
+        lambda *cases: jnp.where(both, cases[0], jnp.where(one, cases[1], cases[2])),
+        between(jnp.where(both, low, 0), jnp.where(both, high, 1), point),
+        beyond(end, sign, jnp.where(one, point, 0)),
+        unbounded(*_centre_and_spread(prior), point),
+    )
 
 
 def _centre_and_spread(prior: Distribution) -> tuple[Array, Array]:

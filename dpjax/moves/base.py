@@ -18,12 +18,13 @@ class MoveInfo(NamedTuple):
     """What a move reports. The default is that of a Gibbs step, which is always accepted.
 
     Attributes:
-        accepted, proposed: the numbers of proposals.
+        accepted: a count, or whether each of some proposals was taken.
+        proposed: their number; by default one for each entry of `accepted`.
         overflow: how often the truncation level was too low for the move.
     """
 
     accepted: Any = 1
-    proposed: Any = 1
+    proposed: Any = None
     overflow: Any = 0
 
 
@@ -46,7 +47,6 @@ class Move(Pytree):
         reads: the blocks that must be up to date before the move.
         integrates_out: the blocks that it leaves out of date.
         redraws: the blocks that it updates, and leaves up to date.
-        gradual: whether the first half of warm-up should see a growing share of the rows.
     """
 
     every: int = static(default=1, kw_only=True)
@@ -54,10 +54,14 @@ class Move(Pytree):
     reads: ClassVar[tuple[str, ...]] = _BLOCKS
     integrates_out: ClassVar[tuple[str, ...]] = ()
     redraws: ClassVar[tuple[str, ...]] = ()
-    gradual: ClassVar[bool] = False
+
+    _is_gradual: ClassVar[bool] = False
+    """Whether the first half of warm-up should see a growing share of the rows."""
 
     def __post_init__(self) -> None:
         require_size("every", self.every)
+        if annotated := {"reads", "integrates_out", "redraws"} & {*self._children}:
+            raise TypeError(f"give {min(annotated)} no annotation, which would make it a field")
         name, summed = type(self).__name__, set(self.integrates_out)
         if {*self.reads, *summed} - set(_BLOCKS) or set(self.redraws) - {
             *_BLOCKS,
@@ -102,6 +106,11 @@ class Move(Pytree):
         """The sweeps between draws, unless `infer` is told."""
         return 1
 
+    def _covers(self, model: Mixture) -> set[str]:
+        """`redraws`, with each hyperparameter by name, and any sticks that only walks can move."""
+        named = model.components.priors if "hyperparameters" in self.redraws else ()
+        return {*self.redraws, *named, *["sticks"] * ("weights" in self.redraws)}
+
 
 def first_that_applies(moves: Iterable[Move], model: Mixture) -> Move:
     """If none does, the last, so that its requirements give the reason."""
@@ -138,10 +147,15 @@ def is_registered(generic: Any, part: Any) -> bool:
 
 def pooled(*infos: MoveInfo) -> MoveInfo:
     """The totals of some reports, whose fields may be arrays."""
-    return MoveInfo(*(sum(map(jnp.sum, each)) for each in zip(*infos, strict=True)))
+    whole = [
+        each._replace(proposed=jnp.size(each.accepted)) if each.proposed is None else each
+        for each in infos
+    ]
+    return MoveInfo(*(sum(map(jnp.sum, each)) for each in zip(*whole, strict=True)))
 
 
 def or_gibbs(info: MoveInfo) -> MoveInfo:
     """A Gibbs step's report, if the update had no Metropolis steps to make."""
+    info = pooled(info)
     none = info.proposed == 0
     return info._replace(accepted=info.accepted + none, proposed=info.proposed + none)

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import jax
-from jax import Array
+import jax.numpy as jnp
+from jax import Array, lax
 
 from dpjax.components.base import Atom, Components
 from dpjax.components.columns import unwrapped
@@ -42,6 +43,9 @@ class BaseMeasureUpdate(Move):
         met = is_registered(update_jointly, part) or bool(served_by_statistics(part))
         yield needs(self, part, met, "components with a joint update for their priors")
 
+    def _covers(self, model: Mixture) -> set[str]:
+        return {"atoms", *served_jointly(model.components)}
+
 
 @functools.singledispatch
 def update_jointly(
@@ -64,11 +68,23 @@ def update_jointly(
     given = components.given(values)
     origins = origins_of(given, rows, labels, len(sizes))
     statistics = totals_about(given, origins, rows, labels)
-    own, statistics, info = update_from_statistics(
-        components.given(others), value_key, own, statistics, origins, sizes > 0
-    )
-    values = others | own
-    return values, posterior_atoms(atom_key, components.given(values), statistics, origins), info
+    part = components.given(others)
+
+    def updated(own: Values, atoms: Atom, statistics: Any) -> Any:
+        own, statistics, info = update_from_statistics(
+            part, value_key, own, atoms, statistics, origins, sizes > 0
+        )
+        return own, statistics, jnp.array(info[:2], jnp.int32)
+
+    # The atoms are drawn before the values and again after them, in a loop so as to compile once.
+    def turn(index: Array, carry: Any) -> Any:
+        (own, statistics, _), key = carry[0], jax.random.fold_in(atom_key, index)
+        atoms = posterior_atoms(key, part.given(own), statistics, origins)
+        return lax.cond(index == 0, updated, lambda *_: carry[0], own, atoms, statistics), atoms
+
+    start = (own, statistics, jnp.zeros(2, jnp.int32)), atoms
+    (own, _, counts), atoms = lax.fori_loop(0, 2, turn, start)
+    return others | own, atoms, MoveInfo(*counts)
 
 
 def served_jointly(components: Components) -> set[str]:
@@ -88,11 +104,14 @@ def update_from_statistics(
     components: Components,
     key: Array,
     values: Values,
+    atoms: Any,
     statistics: Any,
     origins: Array | None,
     occupied: Array,
 ) -> tuple[Values, Any, MoveInfo]:
-    """Leave the values' law invariant, given K clusters' statistics, with the atoms integrated out.
+    """Leave the values' law invariant, given K clusters' statistics and a draw of their `atoms`.
+
+    The atoms may be integrated out on the way, so they must be drawn again afterwards.
 
     Returns:
         The new values, the statistics that the same rows have under them, and the counts.

@@ -31,7 +31,7 @@ class BirthDeath(JumpMoves):
     """Offer small clusters a new weight and an atom from the prior, and then draw all labels.
 
     It needs urn weights. Above a truncation level of 64, or on over 131,072 rows, it only draws the
-    labels.
+    labels. The rate counts exchanges of one empty component for another too.
 
     Args:
         num_proposals: in each sweep.

@@ -24,7 +24,7 @@ class DependentAssignment(Assignment):
     Many rows pin a stick's place and reach, so a chain must find its way while they are few.
     """
 
-    gradual: ClassVar = True
+    _is_gradual: ClassVar = True
 
     def requirements_on(self, model: Mixture) -> Iterable[Requirement]:
         yield needs(self, model.weights, isinstance(model.weights, Dependent), "Dependent weights")

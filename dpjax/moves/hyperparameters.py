@@ -59,6 +59,9 @@ class HyperparameterUpdate(Move):
         for name in self.names or ():
             yield name in part.priors, f"the components have no prior for {name!r}"
 
+    def _covers(self, model: Mixture) -> set[str]:
+        return set(self.names or model.components.priors)
+
 
 def update_hyperparameters(
     key: Array,

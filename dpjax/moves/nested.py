@@ -22,6 +22,9 @@ class NestedMoves(DependentAssignment):
     def requirements_on(self, model: Mixture) -> Iterable[Requirement]:
         yield needs(self, model.weights, isinstance(model.weights, Nested), "Nested weights")
 
+    def _covers(self, model: Mixture) -> set[str]:
+        return {"labels", "sticks"}
+
     def _explored(
         self, key: Array, weights: Nested, state: NestedState, log_fits: Array, rows: Rows
     ) -> tuple[NestedState, Array, MoveInfo]:

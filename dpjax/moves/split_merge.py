@@ -33,6 +33,7 @@ class SplitMerge(Move):
 
     It needs conjugate components, and urn weights, `BetaSticks` or `SpatialGamma`. In float32 the
     acceptance ratio is too coarse beyond 50,000 rows, so there the move is made only in warm-up.
+    `overflow` is 1 if a split had no component to go to.
     """
 
     reads: ClassVar = ("labels",)
@@ -42,10 +43,10 @@ class SplitMerge(Move):
         self, key: Array, state: ChainState, model: Mixture, data: Rows
     ) -> tuple[ChainState, MoveInfo]:
         def move(old: Any) -> Any:
-            new, accepted = _split_or_merge(key, old[0], model, data)
-            return new, accepted, jnp.array(True)
+            new, accepted, crowded = _split_or_merge(key, old[0], model, data)
+            return new, accepted, jnp.array(True), crowded
 
-        none = state, jnp.array(False), jnp.array(False)
+        none: Any = state, *[jnp.array(False)] * 3
         if epsilon() < 1e-10 or len(data) <= _FLOAT32_ROWS:
             state, *counts = move(none)
         else:
@@ -63,7 +64,7 @@ class SplitMerge(Move):
 
 def _split_or_merge(
     key: Array, state: ChainState, model: Any, rows: Rows
-) -> tuple[ChainState, Array]:
+) -> tuple[ChainState, Array, Array]:
     prior, labels = partition_prior(model.weights)(model.weights, state.weights), state.labels
     uniform_key, lean_key, target_key, settle_key = jax.random.split(key, 4)
     components = model.components.given(state.component_values)
@@ -92,7 +93,7 @@ def _split_or_merge(
     accept = (rows.count > 1) & (jnp.log(chance) < jnp.where(splitting, log_split, -log_split))
     labels = jnp.where(accept & second, jnp.where(splitting, vacant, kept), labels)
     weights = prior.settled(settle_key, labels, rows.x, labels[anchors])
-    return state.replace(labels=labels, weights=weights), accept
+    return state.replace(labels=labels, weights=weights), accept, splitting & jnp.isnan(log_prior)
 
 
 def _anchors(prior: PartitionPrior, components: Any, rows: Rows, uniforms: Array) -> Array:

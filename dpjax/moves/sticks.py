@@ -22,7 +22,7 @@ from dpjax.core.variates import open_uniform
 from dpjax.data.rows import Rows
 from dpjax.distributions.learnable import Values
 from dpjax.mixture import Mixture
-from dpjax.moves.base import NO_PROPOSALS, MoveInfo, needs, pooled
+from dpjax.moves.base import NO_PROPOSALS, MoveInfo, is_registered, needs, pooled
 from dpjax.moves.dependent import DependentAssignment, relative_fits
 from dpjax.moves.walking import walk
 from dpjax.weights.sticks import Sticks, StickState
@@ -43,6 +43,14 @@ class StickMoves(DependentAssignment):
 
     def thin(self, model: Mixture, num_rows: int) -> int:
         return stick_proposals(model.weights).thin(num_rows)
+
+    def _covers(self, model: Mixture) -> set[str]:
+        # Sticks of the general kind have nothing for `WeightUpdate` to draw.
+        return {
+            "labels",
+            "sticks",
+            *["weights"] * (not is_registered(stick_proposals, model.weights)),
+        }
 
     def _explored(
         self, key: Array, weights: Sticks, state: StickState, log_fits: Array, rows: Rows

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.special import gammaln
 
 from dpjax.core.numerics import real
 from dpjax.core.special import log_rising
@@ -23,6 +24,7 @@ class WeightUpdate(Move):
     """Draw the weights and their hyperparameters given the labels; it may reorder the components.
 
     Weights that define `update` are moved by it, and count as accepted if their state changes.
+    Otherwise the rate is that of any Metropolis steps, such as the label swaps of `BetaSticks`.
     """
 
     reads: ClassVar = ("labels",)
@@ -40,6 +42,10 @@ class WeightUpdate(Move):
             atoms=jax.tree.map(lambda leaf: leaf[order], state.atoms),
             weights=weights,
         ), or_gibbs(info)
+
+    def _covers(self, model: Mixture) -> set[str]:
+        is_own = type(model.weights).update is not Weights.update
+        return {"weights", *["sticks"] * is_own}
 
 
 def updated(
@@ -84,16 +90,22 @@ def update_sticks(
     alone.
     """
     value_key, stick_key = jax.random.split(key)
-    counts = real(jnp.stack([taken, passed, taken + passed]))
 
     def log_likelihood(part: Any) -> Array:
-        first, second = parameters(part)
-        starts = jnp.stack(jnp.broadcast_arrays(first, second, first + second)).reshape(3, -1)
-        each = log_rising(starts, counts)
-        return jnp.sum(each[0] + each[1] - each[2]) + log_rest(part)
+        return log_stick_likelihood(*parameters(part), taken, passed) + log_rest(part)
 
     fixed = {name: value for name, value in values.items() if name in held}
     free = {name: value for name, value in values.items() if name not in held}
     values = fixed | weights.given(fixed).update_values(value_key, free, log_likelihood)
     first, second = parameters(weights.given(values))
-    return values, draw_sticks(stick_key, first + counts[0], second + counts[1])
+    return values, draw_sticks(stick_key, first + real(taken), second + real(passed))
+
+
+def log_stick_likelihood(first: Any, second: Any, taken: Array, passed: Array) -> Array:
+    """Of Beta sticks' two parameters, with the sticks summed out, up to a constant."""
+    counts = real(jnp.stack([taken, passed, taken + passed]))
+    starts = jnp.stack(jnp.broadcast_arrays(first, second, first + second)).reshape(3, -1)
+    # Each log Gamma(count) is left out, since in float32 it would swamp the rest.
+    small, large = jnp.minimum(starts, counts), jnp.maximum(starts, counts)
+    each = jnp.where(counts > 0, log_rising(large, small) - gammaln(small), 0)
+    return jnp.sum(each[0] + each[1] - each[2])

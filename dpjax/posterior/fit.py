@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from dpjax.core.problems import Phrase, Row
-from dpjax.core.pytree import over_replications, static
+from dpjax.core.pytree import is_concrete, over_replications, static
 from dpjax.core.warning import warn
 from dpjax.distributions.learnable import Values
 from dpjax.mixture import named_values
@@ -21,7 +21,7 @@ from dpjax.posterior.draws import Draws
 from dpjax.posterior.fitted import Fitted
 from dpjax.posterior.predicting import Predicting
 
-_PROBES = 7
+NUM_PROBES = 7
 _MOST_PAIRED_ROWS = 20_000
 _MOST_SHARES = 2**24
 _MOST_VARIANCE, _LEAST_EFFECTIVE = 0.4, 0.05
@@ -68,7 +68,8 @@ class ClusterFit(Predicting, Fitted):
     @property
     def num_clusters(self) -> Array:
         """The occupied clusters, shape [chains, draws]."""
-        return jnp.sum(self.draws.sizes > 0, axis=-1)
+        xp: Any = np if is_concrete(self.draws.sizes) else jnp
+        return jax.device_put(xp.sum(xp.asarray(self.draws.sizes) > 0, axis=-1))
 
     @property
     def values(self) -> Values:
@@ -179,7 +180,7 @@ class ClusterFit(Predicting, Fitted):
         y, x, mask = jax.device_get((self.rows.y, self.rows.x, self.rows.mask))
         first = jax.tree.leaves(y)[0].reshape(len(mask), -1)[:, 0]
         order = np.flatnonzero(mask)[np.argsort(first[mask], kind="stable")]
-        probes = order[((np.arange(_PROBES) + 0.5) / _PROBES * len(order)).astype(int)]
+        probes = order[((np.arange(NUM_PROBES) + 0.5) / NUM_PROBES * len(order)).astype(int)]
         y, x = jax.tree.map(lambda leaf: leaf[probes], (y, x))
         values = np.asarray(prediction.log_prob_draws(self._bare, self.draws, y, x))
         for row, value in zip(probes, values - self._log_volume(y)[:, None], strict=True):

@@ -87,8 +87,8 @@ class Weights(Learnable):
         """The column of x that holds a code for these weights, and so is no regressor."""
         return None
 
-    def component_requirements(self, components: Any) -> Iterable[Requirement]:
-        """Conditions on the components that these weights are mixed with."""
+    def model_requirements(self, model: Any) -> Iterable[Requirement]:
+        """Pairs of a condition on the model that these weights go in, and its message."""
         return ()
 
     def fit_requirements(self, x: Any) -> Iterable[Requirement]:

@@ -37,7 +37,11 @@ class BetaSticks(Unvarying):
             f"{name} must give two arrays of shape [num_sticks]",
         )
         for each in parameters:
-            yield each > 0, f"{name} must give numbers above 0"
+            # Far sticks that no fit reaches may underflow.
+            yield (
+                (each > 0) | ((each == 0) & (np.arange(len(each)) >= 32)),
+                f"{name} must give numbers above 0",
+            )
 
     def sample_log_weights(self, key: Array, capacity: int) -> Array:
         """Log weights [capacity] from the prior; the last is all the mass beyond the others."""

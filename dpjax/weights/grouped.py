@@ -72,7 +72,8 @@ class GroupedDirichlet(Dependent):
     def covariate_requirements(self, x: Any) -> Iterable[Requirement]:
         return needs_points(self, x, self.groups.dimension)
 
-    def component_requirements(self, components: Any) -> Iterable[Requirement]:
+    def model_requirements(self, model: Any) -> Iterable[Requirement]:
+        components = model.components
         # Atoms that groups shared would give the components an identity, which `update` ignores.
         ours, theirs = jax.tree.leaves(self.groups), jax.tree.leaves(vars(components).get("groups"))
         mismatch = "GroupedDirichlet weights need LinkedNormal components with the same groups"

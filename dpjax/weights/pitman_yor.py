@@ -16,6 +16,7 @@ from dpjax.core.sticks import log_stick_weights, split_logs
 from dpjax.core.variates import log_gamma
 from dpjax.distributions import Distribution
 from dpjax.distributions.learnable import POSITIVE
+from dpjax.weights.base import Weights
 from dpjax.weights.beta_sticks import BetaSticks
 from dpjax.weights.urn import Urn, expected_clusters
 
@@ -34,7 +35,7 @@ class PitmanYor(Urn, BetaSticks):
     may_be_zero: ClassVar = ("discount",)
 
     def requirements(self) -> Iterable[Requirement]:
-        yield from Urn.requirements(self)
+        yield from Weights.requirements(self)
         both = self.concentration, self.discount
         least = sum(each.bounds[0] if isinstance(each, Distribution) else each for each in both)
         yield least >= 0 if self.priors else least > 0, "concentration must be above -discount"

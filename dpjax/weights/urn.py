@@ -1,6 +1,7 @@
 """The protocol for exchangeable weights that integrate out."""
 
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -11,7 +12,7 @@ from jax.scipy.special import gammaln
 from jax.typing import ArrayLike
 
 from dpjax.core.numerics import real
-from dpjax.core.pytree import as_real, require, require_size
+from dpjax.core.pytree import Requirement, as_real, require, require_size
 from dpjax.core.special import log_rising
 from dpjax.core.variates import open_uniform
 from dpjax.data.rows import cluster_sizes
@@ -46,6 +47,11 @@ class Urn(Unvarying):
         super().__post_init__()
         if any(map(self._shape_of, self.domains)):
             raise ValueError(f"{type(self).__name__} takes single numbers; vmap over several")
+
+    def requirements(self) -> Iterable[Requirement]:
+        yield from super().requirements()
+        if "discount" not in self._domains:
+            yield (self.discount >= 0) & (self.discount < 1), "an urn's discount must lie in [0, 1)"
 
     def sample_partition(self, key: Array, num_rows: int) -> Array:
         """Exact labels [`num_rows`] from the restaurant process, numbered by first appearance."""
@@ -112,10 +118,10 @@ class Urn(Unvarying):
         return jax.lax.scan(seat, (jnp.int32(0), jnp.int32(0)), uniforms[:, 0])[1], real(0)
 
     def log_count_factor(self, sizes: Array, latent: Array) -> Array:
-        """The part of log p(partition, latent) that needs only the row and cluster counts.
+        """log(V Gamma(rows)), for `sizes` [K] in which zeros are padding.
 
-        It leaves out -log Gamma(rows), as `_log_size_factor` does log Gamma(size): in float32 they
-        would swamp the terms that depend on the hyperparameters.
+        p(partition, latent) is V times each cluster's (1 - discount) ... (size - 1 - discount).
+        Alone, log V is near -log Gamma(rows), which in float32 would swamp what can be learned.
         """
         raise NotImplementedError
 

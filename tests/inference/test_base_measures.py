@@ -8,6 +8,7 @@ from scipy import stats
 
 import dpjax as dp
 from dpjax import components, testing, weights
+from dpjax.components.statistics import posterior_atoms
 from dpjax.data.reading import read_rows
 from dpjax.distributions import Gamma, LogNormal, Normal
 from dpjax.distributions.power_law import PowerLaw
@@ -43,7 +44,7 @@ FAMILIES = {
 def joint(name, method, **options):
     model = dp.Mixture(weights.Dirichlet(1.0), FAMILIES[name])
     x = X if name == "lines" else None
-    return testing.check_joint(KEY, model, method, 5, x, num_chains=256, num_sweeps=40, **options)
+    return testing.check_joint(KEY, model, method, 5, x, num_sweeps=40, **options)
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -149,7 +150,10 @@ def test_statistics_follow_a_mean_that_moves(name, float64):
     def both():
         old = part.central_values()
         before = jax.vmap(part.given(old).unpack_statistics)(statistics(old))
-        new, after, _ = update_from_statistics(part, KEY, old, before, None, jnp.ones(1, bool))
+        atoms = posterior_atoms(KEY, part.given(old), before)
+        new, after, _ = update_from_statistics(
+            part, KEY, old, atoms, before, None, jnp.ones(1, bool)
+        )
         return (
             jax.vmap(part.pack_statistics)(jnp.full(1, 5.0), after),
             statistics(new),

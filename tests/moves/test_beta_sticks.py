@@ -15,6 +15,7 @@ from dpjax import components, moves, testing, weights
 from dpjax.distributions import Gamma
 from dpjax.inference import Blocked, Collapsed, Slice, Sweep
 from dpjax.moves.for_weights import beta_sticks
+from dpjax.moves.weight_update import log_stick_likelihood
 from tests.inference.test_samplers import KnownVariance
 
 KEY, long = jax.random.key(0), pytest.mark.long
@@ -128,3 +129,28 @@ def test_bad_parameters_are_refused_when_the_weights_are_made():
         Scalar()
     with pytest.raises(ValueError, match="numbers above 0"):
         Falling()
+
+
+def test_hyperparameters_see_a_million_rows_in_float32():
+    taken, passed, scales = (
+        np.array([6e5, 4e5, 3, 0]),
+        np.array([4e5 + 3, 3, 0, 0]),
+        [0.5, 0.6, 300],
+    )
+    found = [log_stick_likelihood(0.7, each, taken, passed) for each in scales]
+    expected = [
+        np.sum(special.betaln(0.7 + taken, b + passed) - special.betaln(0.7, b)) for b in scales
+    ]
+    np.testing.assert_allclose(np.diff(found), np.diff(expected), rtol=1e-4, atol=1e-3)
+
+
+@long
+@pytest.mark.filterwarnings("ignore::dpjax.ConvergenceWarning")
+@pytest.mark.parametrize("prior", [Uneven(), weights.Dirichlet()], ids=["beta", "urn"])
+def test_the_truncation_level_follows_clusters_that_only_splits_can_find(prior):
+    random = np.random.default_rng(0)
+    y = np.repeat(random.normal(0, 10, (12, 10)), 20, axis=0) + random.normal(size=(240, 10))
+    model = dp.Mixture(prior, components.Normal(np.zeros(10), 0.01, 3.0, 3.0))
+    fit = dp.infer(KEY, model, y, None, 2, 1000, 100, method=Blocked(6, 1))
+    assert np.bincount(fit.partition()).tolist() == [20] * 12
+    assert fit.method.capacity <= 64

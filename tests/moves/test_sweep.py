@@ -137,3 +137,34 @@ def test_mistakes_in_a_sweep_or_a_move_are_named():
             Sweep([kind()]).step(KEY, state, MODEL, Y)
     with pytest.raises(TypeError, match="a TopicModel has its own methods"):
         default_sweep(dp.TopicModel(5), Y)
+
+
+def test_a_vector_of_decisions_counts_as_so_many_proposals():
+    class Decided(moves.Move):
+        def step(self, key, state, model, data):
+            return state, moves.MoveInfo(jnp.arange(4) < 3)
+
+    sweep = Sweep([*default_sweep(MODEL, Y).moves, Decided()])
+    assert dp.infer(KEY, MODEL, Y, None, 1, 0, 4, method=sweep).acceptance["Decided"] == 0.75
+
+
+def test_whatever_no_move_updates_is_named():
+    normal = components.Normal(dp.distributions.Normal(), rate=dp.distributions.Gamma(2.0))
+    model = dp.Mixture(weights.KernelSticks(dp.distributions.Normal()), normal)
+    sweep = Sweep([moves.Assignment(), moves.WeightUpdate(), moves.BaseMeasureUpdate()])
+    assert "redraws the sticks or mean, so" in sweep._omission(model)
+    assert default_sweep(model, Y, Y)._omission(model) == ""
+
+
+def test_a_move_may_integrate_out_only_what_can_be_drawn_exactly():
+    class Collapsing(Coin):
+        integrates_out = ("weights",)
+
+    class Annotated(Coin):
+        reads: tuple = ("atoms",)
+
+    model = MODEL.replace(weights=weights.KernelSticks(dp.distributions.Normal()))
+    with pytest.raises(ValueError, match="Collapsing integrates out the weights, which no move"):
+        dp.infer(KEY, model, Y, Y, method=Sweep([Collapsing()]))
+    with pytest.raises(TypeError, match="give reads no annotation"):
+        Annotated()

@@ -74,6 +74,10 @@ class Kernel(Pytree):
         """The draws, or sweeps of warm-up, from which `capacity_wanted` judges at a time."""
         return 100
 
+    def follow_up(self, draws: Any) -> Any:
+        """Any traced program that will run on draws of these shapes, to compile in the meantime."""
+        return None
+
     def make_room(self, chains: "Chains") -> int:
         """The power of two by which to thin the planned snapshots; it may refuse the plan."""
         return 1

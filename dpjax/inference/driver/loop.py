@@ -41,7 +41,11 @@ class Loop:
         traced = advance.trace(self._kernel, chains, plan, kernel.layout, kernel.block_size)
         self._compiled = pool.submit(traced.lower().compile)
         self.size = jax.tree.leaves(traced.out_info[2])[0].shape[not self._apart]
+        self._draw = shapes(traced.out_info[2][0], 2 - self._apart)
         self._in_turn = self._apart and calls_lapack(traced.jaxpr.jaxpr)
+
+    def draw_shapes(self, *leading: int) -> Any:
+        return jax.tree.map(lambda leaf: leaf.update(shape=leading + leaf.shape), self._draw)
 
     def wait(self) -> None:
         result_of(self._compiled)

@@ -86,6 +86,8 @@ class _Runner:
         starting = self.pool.submit(lambda: jax.device_get(lowered.compile()(kernel, key)))
         if not kernel.sized_by_start:
             self._prepare(kernel, *traced.out_info)
+            if follow_up := kernel.follow_up(self.loop.draw_shapes(num_chains, chains.planned)):
+                self.pool.submit(follow_up.lower().compile)
         keys, state = result_of(starting)
         chains = chains.replace(keys=keys, state=state)
         if kernel.sized_by_start and (capacity := kernel.capacity_wanted(chains, state, None)):

@@ -23,6 +23,8 @@ from dpjax.inference.mixtures.variational import (
     as_fitted,
     counted_rows,
     log_expected,
+    redraws_after,
+    with_new_hyperparameters,
 )
 from dpjax.moves.for_weights.beta_sticks import stick_counts
 from dpjax.posterior.draws import Draws
@@ -35,42 +37,69 @@ def approximate(
     key: Array, method: Variational, model: Any, rows: Rows, num_draws: int, progress: bool | None
 ) -> tuple[Variational, VariationalState, Draws, Array]:
     """The method as used, its final state, draws [1, num_draws, ...] and labels [1, 1, N]."""
-    on_host = is_concrete(key, model, rows)
-    advance, draw = hasty_jit(_advance, on_host), hasty_jit(_draws, on_host, static_argnums=5)
+    if not is_concrete(key, model, rows):
+        assert method.capacity is not None
+        steps = np.int32(method._steps_wanted(method.capacity, len(rows)))
+        state, overflow = _advance_traced(
+            method, key, start(method, key, model, rows), model, rows, steps, Variational._step
+        )
+        draws, labels = _draws_traced(key, state, model, rows, overflow, num_draws)
+        return method, state, draws, labels
+    model = jax.device_put(model)
     while True:
         assert method.capacity is not None
-        if on_host:
-            with compiling() as ahead:
-                shapes = start.trace(method, key, model, rows).out_info
-                _, crowded = ahead(advance, method, key, shapes, model, rows, np.int32(0))
-                ahead(draw, key, shapes, model, rows, crowded, num_draws)
-                ahead(start, method, key, model, rows)
-        state, steps = (
-            start(method, key, model, rows),
-            method._steps_wanted(method.capacity, len(rows)),
-        )
-        size = _CHUNK if on_host else steps
-        with progress_bar(steps, "steps", on_host and progress) as bar:
-            for done in range(0, steps, size):
-                count = min(size, steps - done)
-                state, overflow = advance(method, key, state, model, rows, np.int32(count))
-                bar.update(jax.block_until_ready((count, state))[0])
-        if not on_host or not overflow or method.capacity >= _MAX_CAPACITY:
-            draws, labels = draw(key, state, model, rows, overflow, num_draws)
+        state, overflow = _on_host(key, method, model, rows, num_draws, progress)
+        if not overflow or method.capacity >= _MAX_CAPACITY:
+            draws, labels = _draws_on_host(key, state, model, rows, overflow, num_draws)
             return method, state, draws, labels
         method = method.replace(capacity=2 * method.capacity)
 
 
-def _advance(
-    method: Variational, key: Array, state: VariationalState, model: Any, rows: Rows, count: Array
+def _on_host(
+    key: Array, method: Variational, model: Any, rows: Rows, num_draws: int, progress: bool | None
 ) -> tuple[VariationalState, Array]:
-    def step(_: Array, carry: tuple[VariationalState, Array]) -> tuple[VariationalState, Array]:
-        state, info = method._step(
-            jax.random.fold_in(unrolled(key), carry[0].sweep), carry[0], model, rows
-        )
+    """All the steps. Their two halves are programs of their own, which compile side by side."""
+    assert method.capacity is not None
+    half, steps = Variational._refitted, method._steps_wanted(method.capacity, len(rows))
+    with compiling() as ahead:
+        shapes = start.trace(method, key, model, rows).out_info
+        if shapes.component_values:
+            ahead(_redraw_on_host, key, shapes, model)
+        _, crowded = ahead(_advance_on_host, method, key, shapes, model, rows, np.int32(0), half)
+        ahead(_draws_on_host, key, shapes, model, rows, crowded, num_draws)
+        ahead(start, method, key, model, rows)
+    state, ends = start(method, key, model, rows), np.arange(1, steps + 1, dtype=np.int32)
+    redraws = redraws_after(ends, method.capacity) & bool(state.component_values)
+    ends = ends[redraws | (ends % _CHUNK == 0) | (ends == steps)]
+    with progress_bar(steps, "steps", progress) as bar:
+        for end, count in zip(ends, np.diff(ends, prepend=np.int32(0)), strict=True):
+            state, overflow = _advance_on_host(method, key, state, model, rows, count, half)
+            state = _redraw_on_host(key, state, model) if redraws[end - 1] else state
+            bar.update(jax.block_until_ready((int(count), overflow))[0])
+    return state, overflow
+
+
+def _advance(
+    method: Variational,
+    key: Array,
+    state: VariationalState,
+    model: Any,
+    rows: Rows,
+    count: Array,
+    step: Any,
+) -> tuple[VariationalState, Array]:
+    def one(_: Array, carry: tuple[VariationalState, Array]) -> tuple[VariationalState, Array]:
+        step_key = jax.random.fold_in(unrolled(key), carry[0].sweep)
+        state, info = step(method, step_key, carry[0], model, rows)
         return state, info.overflow
 
-    return lax.fori_loop(0, count, step, (state, jnp.int32(0)))
+    return lax.fori_loop(0, count, one, (state, jnp.int32(0)))
+
+
+def _redraw(key: Array, state: VariationalState, model: Any) -> VariationalState:
+    return with_new_hyperparameters(
+        jax.random.fold_in(unrolled(key), state.sweep - 1), state, model
+    )
 
 
 def _draws(
@@ -100,3 +129,10 @@ def _draws(
 
     draws = jax.vmap(draw)(jax.random.split(jax.random.fold_in(unrolled(key), 2**31), count))
     return jax.tree.map(lambda leaf: leaf[None], draws), labels.astype(jnp.int16)[None, None]
+
+
+_redraw_on_host = hasty_jit(_redraw, True)
+_advance_on_host, _advance_traced = (
+    hasty_jit(_advance, on, static_argnums=6) for on in (True, False)
+)
+_draws_on_host, _draws_traced = (hasty_jit(_draws, on, static_argnums=5) for on in (True, False))

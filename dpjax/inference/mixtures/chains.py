@@ -19,6 +19,8 @@ from dpjax.mixture import Mixture
 from dpjax.moves.defaults import collapses
 from dpjax.moves.state import ChainState
 from dpjax.posterior.draws import Draws
+from dpjax.posterior.fit import NUM_PROBES
+from dpjax.posterior.prediction import log_prob_draws
 
 _MOST_LABELS = 2**24
 
@@ -78,6 +80,13 @@ class MixtureKernel(Kernel):
     @property
     def tolerance(self) -> float:
         return self.method._tolerance(self.model, len(self.data))
+
+    def follow_up(self, draws: Draws) -> Any:
+        probes = jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct((NUM_PROBES, *leaf.shape[1:]), leaf.dtype),
+            (self.data.y, self.data.x),
+        )
+        return log_prob_draws.trace(self.model, draws, *probes)
 
     def make_room(self, chains: Chains) -> int:
         most = max(_MOST_LABELS // (len(self.data) * chains.num_chains), 4)

@@ -21,6 +21,7 @@ from dpjax.moves.defaults import FEW_ROWS
 from dpjax.moves.missing import with_whole_rows
 from dpjax.moves.seeding import least_capacity
 from dpjax.moves.state import Acceptances, ChainState
+from dpjax.weights.base import UrnState
 
 
 class Gibbs(Method):
@@ -60,7 +61,8 @@ class Gibbs(Method):
 
     def _start(self, key: Array, model: Mixture, rows: Rows) -> ChainState:
         assert self.capacity is not None
-        state = first_state(key, self._moves(model, rows)[0], model, rows, self.capacity)
+        first = self._moves(model, rows)[0]
+        state = first_state(key, first, model, rows, self.capacity, self._is_sequential)
         return self._counting(state, model, rows)
 
     def _counting(self, state: ChainState, model: Mixture, rows: Rows) -> ChainState:
@@ -75,7 +77,7 @@ class Gibbs(Method):
         moves = self._moves(model, rows)
         fill_key, *keys = jax.random.split(unrolled(key), 1 + len(moves))
         state, rows = with_whole_rows(fill_key, state, model, rows)
-        is_gradual, reports = any(move.gradual for move in moves), []
+        is_gradual, reports = any(move._is_gradual for move in moves), []
         share = _share_admitted(state, len(rows)) if is_gradual else 1.0
         for key, move in zip(keys, moves, strict=True):
             data = rows
@@ -147,13 +149,20 @@ def _scatter(count: int) -> np.ndarray:
 
 @jax.jit(static_argnums=3)
 def grown(key: Array, state: ChainState, model: Mixture, capacity: int) -> ChainState:
-    """The state with more components. The last stays last, since it holds the unassigned mass."""
+    """The state at a higher truncation level."""
     components, last = model.components.given(state.component_values), state.capacity - 1
     fresh = jax.vmap(components.sample_atom)(jax.random.split(key, capacity - state.capacity))
+    atoms = jax.tree.map(lambda *parts: jnp.concatenate(parts), state.atoms, fresh)
+    weights, swapped = model.weights.grown(state.weights, capacity), np.arange(capacity)
+    swapped[[last, -1]] = capacity - 1, last
+    if isinstance(weights, UrnState):
+        # A cluster that stayed last would count as overflow at every level.
+        return state.replace(
+            atoms=atoms, weights=weights.replace(log_weights=weights.log_weights[swapped])
+        )
+    # Otherwise the last component has whatever the others leave, so its rows must follow it.
     return state.replace(
         labels=jnp.where(state.labels == last, capacity - 1, state.labels),
-        atoms=jax.tree.map(
-            lambda old, new: jnp.concatenate([old[:-1], new, old[-1:]]), state.atoms, fresh
-        ),
-        weights=model.weights.grown(state.weights, capacity),
+        atoms=jax.tree.map(lambda leaf: leaf[swapped], atoms),
+        weights=weights,
     )

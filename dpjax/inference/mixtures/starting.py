@@ -24,9 +24,11 @@ from dpjax.moves.weight_update import WeightUpdate
 _PILOT_ROWS, _PILOT_SWEEPS, _PILOT_POWER = 512, 150, 1.2
 
 
-def first_state(key: Array, first: Move, model: Mixture, rows: Rows, capacity: int) -> ChainState:
+def first_state(
+    key: Array, first: Move, model: Mixture, rows: Rows, capacity: int, is_sequential: bool
+) -> ChainState:
     """A state with as much in it as the `first` move of a sweep reads."""
-    if "atoms" in first.integrates_out:
+    if is_sequential and "atoms" in first.integrates_out:
         return _seeded(key, model, rows, capacity)
     # A subsample would leave some x with no cluster in reach.
     if is_registered(possible_labels, model.weights):

@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from dpjax.data.rows import Rows
 from dpjax.inference.mixtures.gibbs import Gibbs
 from dpjax.mixture import Mixture
+from dpjax.moves import NestedMoves, RestrictedScans, StickMoves
 from dpjax.moves.assignment import Assignment
 from dpjax.moves.atoms import AtomUpdate
-from dpjax.moves.base import Move, first_that_applies
+from dpjax.moves.base import Move, applies, first_that_applies, is_registered, needs_conjugate
 from dpjax.moves.collapsed import CollapsedAssignment
 from dpjax.moves.defaults import BLOCKED
+from dpjax.moves.partitions import partition_prior
 from dpjax.moves.weight_update import WeightUpdate
 
 _REDRAWS = {"labels": Assignment(), "weights": WeightUpdate(), "atoms": AtomUpdate()}
@@ -63,16 +65,29 @@ class Sweep(Gibbs):
         has_sizes = any(type(move).capacity is not Move.capacity for move in self.moves)
         return (*self.moves, *[first_that_applies(BLOCKED, model)] * (not has_sizes))
 
+    def _require_support(self, model: Mixture) -> None:
+        super()._require_support(model)
+        # What is put in to draw a block again must not depend on its old value.
+        exact = {"labels", "atoms"} if needs_conjugate(self, model)[0] else {"labels"}
+        exact |= {"weights"} if is_registered(partition_prior, model.weights) else set()
+        for move in self.moves:
+            if (lost := set(move.integrates_out) - exact) and not isinstance(move, RestrictedScans):
+                raise ValueError(
+                    f"{type(move).__name__} integrates out the {min(lost)}, which no move can draw "
+                    "exactly in this model; draw them within its step"
+                )
+
     def _omission(self, model: Mixture) -> str:
-        drawn = {block for move in _completed(self.moves) for block in move.redraws}
-        blocks = ["labels", "weights", "atoms"] + ["hyperparameters"] * bool(
-            model.components.priors
-        )
-        if not (left := " or ".join(block for block in blocks if block not in drawn)):
+        drawn = {block for move in _completed(self.moves) for block in move._covers(model)}
+        has_sticks = applies(StickMoves(), model) or applies(NestedMoves(), model)
+        blocks = ["labels", "weights", *["sticks"] * has_sticks, "atoms", *model.components.priors]
+        if not (
+            left := " or ".join(name for name in blocks if name not in drawn and name[0] != "_")
+        ):
             return ""
         return (
             f"no move of this Sweep redraws the {left}, so the chain may not reach the posterior; "
-            "start from inference.default_sweep, or name them in your own move's `redraws`"
+            "start from inference.default_sweep, or declare `redraws` in your own move"
         )
 
 

@@ -8,6 +8,7 @@ from jax import Array
 from jax.scipy import special
 
 from dpjax.components.columns import unwrapped
+from dpjax.components.statistics import posterior_atoms
 from dpjax.core.lanes import when
 from dpjax.core.numerics import real
 from dpjax.core.problems import Option, Problem
@@ -23,9 +24,10 @@ from dpjax.moves.base import needs_conjugate
 from dpjax.moves.base_measure import served_by_statistics, update_from_statistics
 from dpjax.moves.for_weights.beta_sticks import stick_counts
 from dpjax.moves.seeding import seed_labels
+from dpjax.moves.weight_update import log_stick_likelihood
 from dpjax.weights import BetaSticks
 
-_MERGE_EVERY = 3
+_MERGE_EVERY, _REDRAW_EVERY = 3, 4
 
 
 class VariationalState(Pytree):
@@ -118,7 +120,17 @@ class Variational(Method):
     def _step(
         self, key: Array, state: VariationalState, model: Any, rows: Rows
     ) -> tuple[Any, Info]:
-        capacity, components, model = len(state.totals), model.components, as_fitted(model, state)
+        state, info = self._refitted(key, state, model, rows)
+        if state.component_values:
+            due = redraws_after(state.sweep, len(state.totals))
+            state = when(due, lambda old: with_new_hyperparameters(key, old, model), state)
+        return state, info
+
+    def _refitted(
+        self, key: Array, state: VariationalState, model: Any, rows: Rows
+    ) -> tuple[Any, Info]:
+        """A step for all but the components' hyperparameters."""
+        capacity, model = len(state.totals), as_fitted(model, state)
         age = state.sweep - _search_steps(capacity)
         refining = (age >= 0) & (rows.count > len(state.first_batch))
         fresh = open_uniform(key, state.first_batch.shape)
@@ -136,28 +148,38 @@ class Variational(Method):
         rate = jnp.where(refining, 4 / (4 + jnp.maximum(age, 0)), 1)
         scale = jnp.where(refining, rows.count / batch.count, 1)
         totals = _sorted((1 - rate) * state.totals + rate * scale * totals)
+
+        def log_likelihood(part: BetaSticks) -> Array:
+            counts = stick_counts(totals[:, 0])
+            return log_stick_likelihood(*part.stick_parameters(capacity - 1), *counts)
+
         values = when(
             due | (state.sweep % 16 == 0),
-            lambda values: model.weights.update_values(
-                None, values, lambda urn: _log_sticks(urn, totals[:, 0])
-            ),
+            lambda values: model.weights.update_values(None, values, log_likelihood),
             state.values,
         )
-        if state.component_values:
-            own, statistics, _ = update_from_statistics(
-                components,
-                jax.random.fold_in(key, 1),
-                state.component_values,
-                jax.vmap(model.components.unpack_statistics)(totals),
-                None,
-                totals[:, 0] >= 0.5,
-            )
-            totals = jax.vmap(components.pack_statistics)(totals[:, 0], statistics)
-            state = state.replace(component_values=own)
         status = state.status | flag(~jnp.isfinite(totals).all(), Status.NUMERICAL)
         state = state.replace(totals=totals, values=values, sweep=state.sweep + 1, status=status)
         crowded = (age >= 0) & (2 * state.num_clusters > capacity)
         return state, Info(state.num_clusters, crowded.astype(jnp.int32), bound)
+
+
+def redraws_after(num_steps: Any, capacity: int) -> Any:
+    """Whether the hyperparameters are drawn after so many steps. Settled clusters need it less."""
+    return (num_steps <= _search_steps(capacity)) | (num_steps % _REDRAW_EVERY == 0)
+
+
+def with_new_hyperparameters(key: Array, state: VariationalState, model: Any) -> VariationalState:
+    atom_key, value_key = jax.random.split(jax.random.fold_in(key, 1))
+    components, values, sizes = model.components, state.component_values, state.totals[:, 0]
+    statistics = jax.vmap(components.given(values).unpack_statistics)(state.totals)
+    atoms = posterior_atoms(atom_key, components.given(values), statistics)
+    values, statistics, _ = update_from_statistics(
+        components, value_key, values, atoms, statistics, None, sizes >= 0.5
+    )
+    totals = jax.vmap(components.pack_statistics)(sizes, statistics)
+    status = state.status | flag(~jnp.isfinite(totals).all(), Status.NUMERICAL)
+    return state.replace(totals=totals, component_values=values, status=status)
 
 
 def as_fitted(model: Any, state: VariationalState) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from dpjax.components.multivariate import MultivariateNormal
-from dpjax.components.statistics import by_cluster, posterior_atoms
+from dpjax.components.statistics import by_cluster
 from dpjax.core.lanes import select
 from dpjax.core.numerics import real
 from dpjax.core.special import times
@@ -46,14 +46,14 @@ def _update(
     components: MultivariateNormal,
     key: Array,
     values: Values,
+    atoms: Any,
     statistics: Any,
     origins: Array | None,
     occupied: Array,
 ) -> tuple[Values, Any, MoveInfo]:
     """`df` with the atoms integrated out, and the rest given a draw of them."""
-    atom_key, count_key, mean_key, matrix_key, walk_key = jax.random.split(key, 5)
+    count_key, mean_key, matrix_key, walk_key = jax.random.split(key, 4)
     given = components.given(values)
-    atoms = posterior_atoms(atom_key, given, statistics, origins)
     whiteners = jnp.where(occupied[:, None, None], atoms["whitener"], 0)
     offsets = jnp.where(occupied[:, None], atoms["mean"] - given.mean, 0)
     offsets = jax.vmap(times)(whiteners, offsets)

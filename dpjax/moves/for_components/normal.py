@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from dpjax.components.normal import Normal
-from dpjax.components.statistics import posterior_atoms
 from dpjax.distributions.learnable import Values
 from dpjax.moves.base import NO_PROPOSALS, MoveInfo
 from dpjax.moves.base_measure import served_by_statistics, update_from_statistics
@@ -28,13 +27,12 @@ def _update(
     components: Normal,
     key: Array,
     values: Values,
+    atoms: Any,
     statistics: Any,
     origins: Array | None,
     occupied: Array,
 ) -> tuple[Values, Any, MoveInfo]:
-    atom_key, *keys = jax.random.split(key, 3)
-    given = components.given(values)
-    atoms = posterior_atoms(atom_key, given, statistics, origins)
+    keys, given = jax.random.split(key), components.given(values)
     precisions = jnp.where(occupied, 1 / atoms["variance"].T, 0).T
     distances = jnp.where(occupied, ((atoms["mean"] - components.mean) ** 2 * precisions).T, 0).T
     count = occupied.sum()
@@ -42,11 +40,8 @@ def _update(
         "mean_count": (count / 2, distances.sum(0) / 2),
         "rate": (count * given.shape, precisions.sum(0)),
     }
-    return (
-        {
-            name: update_scale(key, components.priors[name], values[name], *kernels[name])
-            for name, key in zip(sorted(values), keys, strict=False)
-        },
-        statistics,
-        NO_PROPOSALS,
-    )
+    new = {
+        name: update_scale(key, components.priors[name], values[name], *kernels[name])
+        for name, key in zip(sorted(values), keys, strict=False)
+    }
+    return new, statistics, NO_PROPOSALS

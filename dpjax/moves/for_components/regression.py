@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dpjax.components import normal
 from dpjax.components.regression import LinearRegression
 from dpjax.core.lanes import select
 from dpjax.core.special import times
@@ -34,16 +33,16 @@ def _update(
     components: LinearRegression,
     key: Array,
     values: Values,
+    atoms: Any,
     statistics: Any,
     origins: Array | None,
     occupied: Array,
 ) -> tuple[Values, Any, MoveInfo]:
     """The common line and the rate given the clusters' variances; the rest without them."""
-    variance_key, line_key, rate_key, walk_key = jax.random.split(key, 4)
+    line_key, rate_key, walk_key = jax.random.split(key, 3)
     given = components.given(values)
     after = jax.vmap(given.posterior)(statistics)
-    variances = normal.sample_inverse_gamma(variance_key, after["shape"], after["rate"])
-    precisions = jnp.where(occupied, 1 / variances, 0)
+    precisions = jnp.where(occupied, 1 / atoms["variance"], 0)
     info = NO_PROPOSALS
     if "_shared" in values:
         values, info = update_shared_line(line_key, components, values, after, precisions)

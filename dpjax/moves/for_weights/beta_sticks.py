@@ -115,7 +115,8 @@ class StickPartition(PartitionPrior):
         log_shares = log_rising(shapes, real(moved)) - log_rising(shapes.sum(0), real(moved))
         log_priors = log_stick_weights(*log_shares)
         apart = jnp.where(merged[:-1] == 0, log_priors[:-1], -jnp.inf)
-        ratio = jnp.where(pair.max() < last, logsumexp(apart) - log_priors[pair[0]], jnp.nan)
+        has_room = (pair.max() < last) & (merged[:-1] == 0).any()
+        ratio = jnp.where(has_room, logsumexp(apart) - log_priors[pair[0]], jnp.nan)
         return ratio, choose(open_uniform(key, ()), apart)
 
     def overflow(self, labels: Array) -> Array:
