@@ -65,12 +65,15 @@ class RestrictedScans(Move):
 
         def scan(carry: Any, key: Array) -> tuple[Any, None]:
             (stick_key, label_key, atom_key), places = jax.random.split(key, 3), carry[1]
-            if by_row.size <= _MOST_STATISTICS and not origins.size:
+            if origins.size:
+                statistics = totals_about(components, origins, rows, places)
+            elif by_row.size <= _MOST_STATISTICS:
                 shares = real(places == jnp.arange(len(chosen))[:, None])
                 totals = jnp.matmul(shares, by_row, precision="highest")
                 statistics = jax.vmap(components.unpack_statistics)(totals)
             else:
-                statistics = totals_about(components, origins, rows, places)
+                totals = rows.totals(components.row_statistics, places, len(chosen))
+                statistics = jax.vmap(components.unpack_statistics)(totals)
             atoms = posterior_atoms(atom_key, components, statistics, origins)
             weights, log_weights = redraw(stick_key, places)
             log_joint = log_weights + components.log_likelihoods(atoms, rows)
