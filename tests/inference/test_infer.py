@@ -207,6 +207,7 @@ def test_regression_on_two_lines():
 
 
 @pytest.mark.long
+@pytest.mark.filterwarnings("ignore:WAIC is unreliable")
 def test_rows_that_are_pytrees():
     def log_density(atom, y):
         return norm.logpdf(y["pair"], atom["centre"]).sum() + norm.logpdf(y["one"], -atom["centre"])

@@ -69,6 +69,9 @@ class EagerUrn(weights.PitmanYor):
     def opening_weight(self, num_clusters, latent):
         return (1 + self.slip) * super().opening_weight(num_clusters, latent)
 
+    def _openings(self, uniforms):
+        return weights.Urn._openings(self.replace(slip=0.0), uniforms)
+
 
 class LostJacobian(components.Poisson):
     """At `slip` 1, its rate is learned as if the walk on its log had no Jacobian."""

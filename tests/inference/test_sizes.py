@@ -36,7 +36,7 @@ def test_threads_and_births_in_float64(float64):
     """From 1,000 rows, each chain has a thread and small clusters have birth and death moves."""
     y, x = crossing_lines(1100)
     fit = dp.infer(KEY, LINES, y, x, 2, 60, 40, method=inference.Blocked(16))
-    assert chains._run_apart(fit.method, fit.rows)
+    assert chains.MixtureKernel(fit.method, LINES, fit.rows, False).layout == "threads"
     assert 0 < fit.acceptance["BirthDeath"] < 1
     assert fit.draws.atoms["variance"].dtype == np.float64
     truth = special.logsumexp(stats.norm.logpdf(y, [x, -x], 0.1), axis=0) - np.log(2)

@@ -14,7 +14,7 @@ STICKS, MOVE = blocks(ROOT / "docs" / "extending.md", "py")[:2]
 def defined(name, old="", new=""):
     namespace = {"__name__": "manual"}
     exec(STICKS.split("\ncounts =")[0], namespace)
-    exec(MOVE.split("\ndp.testing")[0].replace(old, new), namespace)
+    exec(MOVE.split("\nsmall =")[0].replace(old, new), namespace)
     return namespace[name]
 
 
@@ -23,7 +23,7 @@ def test_each_takes_under_60_lines():
 
 
 def test_the_move_passes_the_joint_test_but_not_without_its_prior(planting):
-    model = dp.Mixture(dp.weights.Dirichlet(), dp.components.Poisson(1.0, 0.1))
+    model = dp.Mixture(dp.weights.Dirichlet(), dp.components.Poisson())
 
     def check(*change):
         sweep = dp.inference.Sweep([defined("ScaleRate", *change)()], 16)
