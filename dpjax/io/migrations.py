@@ -63,7 +63,7 @@ MIGRATIONS: dict[int, dict[str, Change]] = {
         "TopicLatent": renamed(popularity="top_level"),
         "FranchiseState": renamed(census="node_kinds"),
         "ParticleState": renamed(tallies="statistics"),
-        "UrnPath": renamed(indices="labels"),
+        "UrnPath": renamed(slots="labels"),
         "Progress": _with_variation,
         "DirichletProcess": added(names=(), _importance=None, _thinning=None),
         "LearnerState": added(_rule=None, _simulated=None),
