@@ -8,14 +8,16 @@ from jax import Array
 
 from dpjax.components import Components
 from dpjax.components.columns import beside_column, reads_column
+from dpjax.components.subjects import BySubject, by_subject, row_labels
 from dpjax.core.keys import read_key
 from dpjax.core.pytree import Pytree, is_concrete, require, require_size, static
 from dpjax.core.status import Status, checked, flag, flag_invalid
 from dpjax.core.threefry import unrolled
 from dpjax.core.warning import warn
 from dpjax.data.labels import Labels, labels_of
-from dpjax.data.reading import as_new_covariates, in_order, read_covariates
+from dpjax.data.reading import as_new_covariates, in_order, read_covariates, read_subjects
 from dpjax.data.rows import Rows
+from dpjax.data.subjects import Panel, Subjects
 from dpjax.data.units import Units
 from dpjax.distributions.learnable import Values
 from dpjax.weights import Weights
@@ -112,6 +114,14 @@ class Mixture(Pytree):
         components = self._components_at(x, y)
         return self.replace(components=components, _labels=((), ()), **dict.fromkeys(known))
 
+    def _by_subject(self, rows: Rows, subjects: Subjects | None) -> tuple[Self, Rows]:
+        """A model for compiling and the rows that it clusters, which may be whole subjects."""
+        if subjects is None:
+            require(self.components._requirements_without_subjects())
+            return self, rows
+        panel = Panel.of(rows, subjects)
+        return self.replace(components=by_subject(self.components, panel)), panel.units()
+
     @property
     def _known_labels(self) -> tuple[Labels, ...]:
         """Those of y and of x: the model's own, or else those that came with its units."""
@@ -127,6 +137,8 @@ class Mixture(Pytree):
 
     def _components_at(self, x: Any, y: Any = None) -> Components:
         """The components as they read rows of this x, which may hold a column for the weights."""
+        if (sized := self.components._sized_for(x, y)) is not self.components:
+            return sized
         column = self.weights.group_column
         if column is None or getattr(x, "ndim", 0) != 2 or column >= x.shape[1]:
             return self.components
@@ -155,7 +167,13 @@ class Mixture(Pytree):
             units._require_traceable()
 
     def simulate(
-        self, key: Array, num_rows: int, x: Any = None, *, capacity: int | None = None
+        self,
+        key: Array,
+        num_rows: int,
+        x: Any = None,
+        *,
+        capacity: int | None = None,
+        subjects: Any = None,
     ) -> tuple[Any, Latent]:
         """Data from the prior, and the truth behind them.
 
@@ -166,6 +184,7 @@ class Mixture(Pytree):
             capacity: the truncation level. Urn weights are never truncated: by default there is a
                 component for every row up to 4,096, and more clusters than that is an error.
                 Weights that depend on x leave their remaining mass to the last component.
+            subjects: as for `infer`.
 
         Returns:
             y [`num_rows`, ...], and a truth with `labels`, `atoms`, `weights` and `values`.
@@ -174,8 +193,11 @@ class Mixture(Pytree):
         if any(jnp.shape(leaf)[:1] != (count,) for leaf in jax.tree.leaves(x)):
             raise ValueError(f"x must have {count} rows")
         require(self.weights.simulation_requirements(x))
-        capacity = self._capacity(count, capacity)
-        y, latent = checked(_simulate(self._for_compiling(x), read_key(key), x, count, capacity))
+        rows = Rows.of(None, x, count)
+        subjects = read_subjects(self, subjects, rows)
+        model, units = self._for_compiling(x)._by_subject(rows, subjects)
+        capacity = self._capacity(len(units), capacity)
+        y, latent = checked(_simulate(model, read_key(key), units, capacity))
         return (y if self.units is None else self.units.outward(y)), latent
 
     def sample_measure(
@@ -240,16 +262,30 @@ class RandomMeasure(Pytree):
 
 
 def sample_rows(key: Array, components: Components, atoms: Any, labels: Array, x: Any) -> Any:
-    """A row from the atom of each of `labels` [N]."""
+    """A row, or a subject's rows, from the atom of each of `labels`."""
+    if isinstance(components, BySubject):
+        return components.sample_rows(key, atoms, labels)
     own = jax.tree.map(lambda leaf: leaf[labels], atoms)
     return jax.vmap(components.sample)(jax.random.split(key, len(labels)), own, x)
 
 
-@jax.jit(static_argnums=(3, 4))
-def _simulate(model: Mixture, key: Array, x: Any, count: int, capacity: int) -> tuple[Any, Latent]:
-    row_key, latent = _draw_latent(model, key, x, count, capacity)
+def simulated(model: Mixture, key: Array, units: Rows, capacity: int) -> tuple[Any, Latent]:
+    """Rows from the prior, and a truth with a label for each of the `units`."""
+    row_key, latent = _draw_latent(model, key, units.x, len(units), capacity)
     components = model.components.given(latent.component_values)
-    return sample_rows(row_key, components, latent.atoms, latent.labels, x), latent
+    if isinstance(components, BySubject):
+        own_key, row_key = jax.random.split(row_key)
+        atoms = jax.tree.map(lambda leaf: leaf[latent.labels], latent.atoms)
+        own = components.draw_own_values(own_key, atoms, units.x)
+        latent = latent.replace(component_values=latent.component_values | own)
+        components = model.components.given(latent.component_values)
+    return sample_rows(row_key, components, latent.atoms, latent.labels, units.x), latent
+
+
+@jax.jit(static_argnums=3)
+def _simulate(model: Mixture, key: Array, units: Rows, capacity: int) -> tuple[Any, Latent]:
+    y, latent = simulated(model, key, units, capacity)
+    return y, latent.replace(labels=row_labels(model.components, units, latent.labels))
 
 
 def _draw_latent(

@@ -15,13 +15,15 @@ import numpy as np
 from jax import Array, lax
 
 from dpjax.components import Conjugate
+from dpjax.core.numerics import real
 from dpjax.core.pytree import require_size
 from dpjax.core.threefry import unrolled
-from dpjax.data.reading import read_covariates, read_rows
+from dpjax.data.reading import read_covariates, read_rows, read_subjects
 from dpjax.data.rows import Rows, cluster_sizes
+from dpjax.data.subjects import Subjects
 from dpjax.inference.mixtures.gibbs import Gibbs
 from dpjax.inference.mixtures.method import start
-from dpjax.mixture import Latent, Mixture, sample_rows
+from dpjax.mixture import Latent, Mixture, sample_rows, simulated
 from dpjax.moves.state import ChainState
 from dpjax.weights.base import UrnState
 from dpjax.weights.urn import Urn
@@ -31,13 +33,15 @@ __all__ = ["check_enumeration", "check_joint", "exact_partitions", "simulated_pa
 Partition = tuple[int, ...]
 
 
-def exact_partitions(model: Any, y: Any, x: Any = None) -> dict[Partition, float]:
+def exact_partitions(
+    model: Any, y: Any, x: Any = None, *, subjects: Any = None
+) -> dict[Partition, float]:
     """The posterior probability of each partition of up to 7 rows, labelled by first appearance.
 
     The model needs urn weights and conjugate components, and no learned hyperparameters.
 
     Args:
-        y, x: as for `infer`.
+        y, x, subjects: as for `infer`. With subjects, a partition is of them, in sorted order.
 
     Returns:
         A dict from tuples of labels, such as (0, 0, 1), to probabilities.
@@ -47,7 +51,7 @@ def exact_partitions(model: Any, y: Any, x: Any = None) -> dict[Partition, float
         raise ValueError(
             "enumeration needs urn weights, conjugate components and fixed hyperparameters"
         )
-    rows, _ = read_rows(model, y, x, None, takes_mask=False)
+    model, rows = _read(model, y, x, subjects)
     partitions = list(_partitions(require_size("the number of rows", len(rows), high=7)))
     probabilities = _enumerate(model, rows, np.array(partitions, np.int32))
     return dict(zip(partitions, probabilities.tolist(), strict=True))
@@ -87,6 +91,7 @@ def check_enumeration(
     y: Any,
     x: Any = None,
     *,
+    subjects: Any = None,
     exact: Mapping[Partition, float] | None = None,
     num_chains: int = 128,
     num_sweeps: int = 400,
@@ -98,7 +103,7 @@ def check_enumeration(
 
     Args:
         method: a Markov chain, such as `inference.Blocked()` or a `Sweep`.
-        y, x: as for `infer`.
+        y, x, subjects: as for `exact_partitions`.
         exact: a dict from tuples of labels to probabilities.
         num_chains, num_sweeps: how many chains to run, at least 16, and how long each is.
         limit: a z-score beyond this raises `AssertionError`.
@@ -106,12 +111,11 @@ def check_enumeration(
     Returns:
         The z-score of each partition's frequency.
     """
-    exact = exact_partitions(model, y, x) if exact is None else exact
-    rows, _ = read_rows(model, y, x, None, takes_mask=False)
+    exact = exact_partitions(model, y, x, subjects=subjects) if exact is None else exact
+    bare, rows = _read(model, y, x, subjects)
     if not exact or any(np.shape(partition) != (len(rows),) for partition in exact):
         raise ValueError(f"exact must map tuples of {len(rows)} labels to probabilities")
     method, keys = _prepared(key, model, method, len(rows), num_chains, num_sweeps)
-    bare = model._for_compiling(rows.x, rows.y)
     labels, overflow = jax.device_get(_chains(method, keys, bare, rows, num_sweeps))
     kept = _first_mates(labels[:, num_sweeps // 4 :])
     scores = {}
@@ -130,6 +134,7 @@ def check_joint(
     num_rows: int = 5,
     x: Any = None,
     *,
+    subjects: Any = None,
     num_chains: int = 512,
     num_sweeps: int = 60,
     limit: float = 4.0,
@@ -144,6 +149,7 @@ def check_joint(
         method: a Markov chain, such as `inference.Blocked()` or a `Sweep`.
         num_rows: in each simulated data set.
         x: their covariates [`num_rows`, ...], if the model has any.
+        subjects: their ids, if rows share subjects.
         num_chains, num_sweeps: how many chains to run, at least 16, and how long each is.
         limit: a z-score beyond this raises `AssertionError`.
 
@@ -159,11 +165,12 @@ def check_joint(
         True
     """
     num_rows = require_size("num_rows", num_rows)
-    method, keys = _prepared(key, model, method, num_rows, num_chains, num_sweeps)
-    x = read_covariates(model, x)
-    bare = model._for_compiling(x).replace(units=None, covariate_units=None)
+    rows = Rows.of(None, read_covariates(model, x), num_rows)
+    subjects = read_subjects(model, subjects, rows)
+    method, keys = _prepared(key, model, method, len(subjects or rows), num_chains, num_sweeps)
+    bare = model._for_compiling(rows.x).replace(units=None, covariate_units=None)
     independent, chained, overflow = jax.device_get(
-        _joint(method, keys, bare, x, num_rows, num_sweeps)
+        _joint(method, keys, bare, rows, subjects, num_sweeps)
     )
     scores = {}
     for name, reference in independent.items():
@@ -177,6 +184,13 @@ def check_joint(
             error = np.sqrt((first.var(ddof=1) + second.var(ddof=1)) / num_chains)
             scores[label] = float((second.mean() - first.mean()) / max(error, 1e-9))
     return _within(scores, limit, "the joint distribution", overflow)
+
+
+def _read(model: Mixture, y: Any, x: Any, subjects: Any) -> tuple[Mixture, Rows]:
+    rows, _ = read_rows(model, y, x, None, takes_mask=False)
+    return model._for_compiling(rows.x, rows.y)._by_subject(
+        rows, read_subjects(model, subjects, rows)
+    )
 
 
 def _prepared(
@@ -252,29 +266,39 @@ def _chains(method: Gibbs, keys: Array, model: Mixture, rows: Rows, num_sweeps: 
     return jax.vmap(chain)(keys)
 
 
-@jax.jit(static_argnums=(4, 5))
-def _joint(method: Gibbs, keys: Array, model: Mixture, x: Any, count: int, num_sweeps: int) -> Any:
-    def as_rows(y: Any) -> Rows:
-        y = jax.tree.map(lambda leaf: leaf.astype(float), y)
-        return Rows(y, x, jnp.ones(count, bool), jnp.arange(count, dtype=jnp.int32))
+@jax.jit(static_argnums=5)
+def _joint(
+    method: Gibbs,
+    keys: Array,
+    model: Mixture,
+    rows: Rows,
+    subjects: Subjects | None,
+    num_sweeps: int,
+) -> Any:
+    def given(y: Any) -> tuple[Mixture, Rows]:
+        return model._by_subject(rows.replace(y=jax.tree.map(real, y)), subjects)
 
     def sweep(carry: tuple[Any, ChainState], key: Array) -> tuple[Any, Any]:
-        step_key, row_key = jax.random.split(key)
-        state, info = method._step(step_key, carry[1], model, as_rows(carry[0]))
-        components = model.components.given(state.component_values)
-        y = sample_rows(row_key, components, state.atoms, state.labels, x)
-        return (y, state), (_statistics(model, as_rows(carry[0]), state), info.overflow)
+        (step_key, row_key), (fitted, units) = jax.random.split(key), given(carry[0])
+        state, info = method._step(step_key, carry[1], fitted, units)
+        components = fitted.components.given(state.component_values)
+        y = sample_rows(row_key, components, state.atoms, state.labels, units.x)
+        return (y, state), (_statistics(fitted, units, state), info.overflow)
 
     def chain(key: Array) -> Any:
         prior_keys, sweep_keys = jax.random.split(key, (2, num_sweeps + 1))
-        ys, latents = jax.vmap(lambda key: model.simulate(key, count, x, capacity=method.capacity))(
+        blank, units = given(None)
+        ys, latents = jax.vmap(lambda key: simulated(blank, key, units, method.capacity))(
             prior_keys
         )
+        independent = jax.vmap(lambda y, latent: _statistics(*given(y), latent))(ys, latents)
         y, latent = jax.tree.map(lambda leaf: leaf[0], (ys, latents))
-        independent = jax.vmap(lambda y, latent: _statistics(model, as_rows(y), latent))(
-            ys, latents
-        )
-        _, chained = lax.scan(sweep, (y, ChainState._at(latent)), sweep_keys[1:])
+        state = ChainState._at(latent)
+        if any(move._is_tuned for move in method._moves(*given(y))):
+            # Any tuning must do that is independent of the state, so other data give it.
+            other = given(jax.tree.map(lambda leaf: leaf[-1], ys))
+            state = state.replace(_tuning=method._start(sweep_keys[0], *other)._tuning)
+        _, chained = lax.scan(sweep, (y, state), sweep_keys[1:])
         return jax.tree.map(lambda leaf: leaf[1:], independent), *chained
 
     return jax.vmap(chain)(keys)

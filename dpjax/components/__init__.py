@@ -9,6 +9,7 @@ from dpjax.components.functions import Anova, GaussianProcess
 from dpjax.components.linked import LinkedNormal
 from dpjax.components.multivariate import MultivariateNormal
 from dpjax.components.normal import Normal
+from dpjax.components.program.program import Program
 from dpjax.components.regression import LinearRegression
 from dpjax.components.spatial import SpatialField
 from dpjax.core.exports import lazy_exports
@@ -33,5 +34,6 @@ __all__ = [
     "MultivariateNormal",
     "Normal",
     "Poisson",
+    "Program",
     "SpatialField",
 ]

@@ -32,6 +32,9 @@ class Components(Learnable):
     shares_parameters: ClassVar[bool] = False
     """Whether the clusters have parameters in common, besides their base measure."""
 
+    _is_scored_whole: ClassVar[bool] = False
+    """Whether `log_likelihoods` costs as much for some of the rows as for all."""
+
     def sample_atom(self, key: Array) -> Atom:
         """One atom from the prior."""
         raise NotImplementedError
@@ -91,6 +94,13 @@ class Components(Learnable):
 
     def model_requirements(self, model: Any) -> Iterable[Requirement]:
         """Pairs of a condition on the model that these components go in, and its message."""
+        return ()
+
+    def _sized_for(self, x: Any, y: Any) -> "Components":
+        """As compiled code takes these components, for rows of x and perhaps of y."""
+        return self
+
+    def _requirements_without_subjects(self) -> Iterable[Requirement]:
         return ()
 
 

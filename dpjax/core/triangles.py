@@ -18,16 +18,32 @@ _MOST_UNROLLED, _MOST_LOOPED = 3, 40
 
 def cholesky(matrix: Array) -> Array:
     """The lower factor of a symmetric matrix; NaN if it is not positive definite."""
-    size = matrix.shape[-1]
-    if size > _MOST_LOOPED:
+    if matrix.shape[-1] > _MOST_LOOPED:
         return jnp.linalg.cholesky(matrix)
+    return _factor(matrix, None)
+
+
+def forced_cholesky(matrix: Array, least: Any) -> Array:
+    """The factor of a definite matrix like this one, whose pivots are at least `least` [..., n].
+
+    A negative pivot is taken by its size, as in Gill and Murray's (1974) modified factorization.
+    """
+    return _factor(matrix, jnp.broadcast_to(least, matrix.shape[:-1])) if matrix.size else matrix
+
+
+def _factor(matrix: Array, least: Array | None) -> Array:
+    size = matrix.shape[-1]
 
     # A step subtracts the column before its own. Else XLA would divide again for every entry.
     def eliminate(carry: Any, index: Array) -> tuple[Any, Array]:
         rest, column = carry
         rest -= column[..., None] * column[..., None, :]
         column = _entry(rest, index, -2)
-        column /= jnp.sqrt(_entry(column, index, -1))[..., None]
+        pivot = _entry(column, index, -1)
+        if least is not None:
+            pivot = jnp.maximum(jnp.abs(pivot), _entry(least, index, -1))
+            column = jnp.where(jnp.arange(size) == index, pivot[..., None], column)
+        column /= jnp.sqrt(pivot)[..., None]
         column = jnp.where(jnp.arange(size) >= index, column, 0)
         return (rest, column), column
 
@@ -39,6 +55,8 @@ def cholesky(matrix: Array) -> Array:
 def solve_lower(triangle: Array, values: Array, *, transposed: bool = False) -> Array:
     """X with L X = values, or L' X = values. L is [..., n, n]; values [..., n] or [..., n, m]."""
     size = triangle.shape[-1]
+    if not size:
+        return values
     if values.ndim < triangle.ndim:
         return solve_lower(triangle, values[..., None], transposed=transposed)[..., 0]
     if size > _MOST_LOOPED:

@@ -23,6 +23,7 @@ from dpjax.data.labels import (
     require_rows_in_step,
 )
 from dpjax.data.rows import RowCheck, Rows
+from dpjax.data.subjects import Panel, Subjects, subjects_of
 from dpjax.data.units import Units, as_numbers
 
 MOST_ROWS = 2**24
@@ -143,6 +144,28 @@ def read_rows(
     y, x = jax.tree.map(lambda leaf: leaf.astype(jnp.result_type(float)), (y, x))
     status = xp.where(good, np.int32(0), np.int32(Status.NONFINITE_SAMPLE.value))
     return jax.device_put((Rows(y, x, real_rows, order.astype(np.int32)), status))
+
+
+def read_subjects(model: Model, ids: Any, rows: Rows) -> Subjects | None:
+    """The subjects of some rows, having checked that each has one set of weights."""
+    if ids is None:
+        return None
+    subjects = subjects_of(ids, rows.mask)
+    if model.weights.varies_with_x and is_concrete(rows, subjects):
+        if (varies := varies_for_weights(model, Panel.of(rows, subjects))).any():
+            row = Row(int(np.argmax(varies)))
+            cause = Phrase("the weights read x, which changes within the subject of ", row)
+            raise ValueError(
+                Problem(cause, "a subject has one cluster, so give it one x, or one group")
+            )
+    return subjects
+
+
+def varies_for_weights(model: Model, panel: Panel) -> Any:
+    """The rows at which what the weights read differs from their subject's first row."""
+    column, x = model.weights.group_column, panel.rows.x
+    is_table = column is not None and getattr(x, "ndim", 0) == 2
+    return panel.varies((np.asarray(x) if is_concrete(x) else x)[:, column] if is_table else x)
 
 
 def read_covariates(model: Model, x: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
@@ -27,6 +28,11 @@ class Rows(Pytree):
     x: Any
     mask: Array
     real_first: Array
+
+    @classmethod
+    def of(cls, y: Any, x: Any, count: int) -> Self:
+        """So many rows, all real."""
+        return cls(y, x, *jax.device_put((np.ones(count, bool), np.arange(count, dtype=np.int32))))
 
     def __len__(self) -> int:
         return self.mask.shape[-1]

@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, static
 from dpjax.distributions.base import Distribution, draw_shape
+from dpjax.distributions.counts import Counts
 from dpjax.distributions.discrete import Discrete
 from dpjax.distributions.families import Normal
 
@@ -247,7 +248,7 @@ def _is_monotone(transform: Any) -> bool:
 def is_discrete(distribution: Distribution) -> bool:
     if isinstance(distribution, Foreign):
         return distribution._is_discrete
-    return isinstance(distribution, Discrete)
+    return isinstance(distribution, Discrete | Counts)
 
 
 def marginal(distribution: Distribution, axis: int) -> Distribution:

@@ -1,4 +1,4 @@
-"""The built-in continuous families."""
+"""What the built-in families share, and the commonest continuous ones."""
 
 import math
 from collections.abc import Iterable
@@ -23,17 +23,22 @@ class Family(Distribution):
     """A distribution whose fields are all real parameters that broadcast together."""
 
     def __post_init__(self) -> None:
-        self._make_real(*self._children)
+        self._make_real(*self._parameters)
         self._shape()
         super().__post_init__()
 
     def requirements(self) -> Iterable[Requirement]:
         family = type(self).__name__
-        for name in self._children:
+        for name in self._parameters:
             value = getattr(self, name)
             yield abs(value) < math.inf, f"{family} needs a finite {name}"
             if name in POSITIVE_PARAMETERS:
                 yield value > 0, f"{family} needs a {name} above 0"
+
+    @property
+    def _parameters(self) -> tuple[str, ...]:
+        """The fields in use."""
+        return self._children
 
     def _shape(self, sample_shape: int | tuple[int, ...] = ()) -> tuple[int, ...]:
         leading = (sample_shape,) if isinstance(sample_shape, int) else tuple(sample_shape)
@@ -112,7 +117,7 @@ class Normal(Family):
     def _log_tails(self, value: Array) -> tuple[Array, Array]:
         score = (value - self.loc) / self.scale
         log_tail = special.log_ndtr(-jnp.abs(score), series_order=5)
-        return _orient(score, log_tail)
+        return orient_tails(score, log_tail)
 
     @property
     def mean(self) -> Array:
@@ -153,7 +158,7 @@ class StudentT(Family):
         distance = jnp.where(middle, jnp.where(score < 0, -score, score), 0)
         linear = jnp.log(0.5 - jnp.exp(_student_log_density(df, real(0))) * distance)
         log_tail = jnp.where(middle, linear, jnp.where(jnp.isinf(score), -jnp.inf, log_tail))
-        return _orient(score, log_tail)
+        return orient_tails(score, log_tail)
 
     @property
     def mean(self) -> Array:
@@ -193,7 +198,9 @@ class Cauchy(Family):
 
     def _log_tails(self, value: Array) -> tuple[Array, Array]:
         offset = value - self.loc
-        return _orient(offset, jnp.log(jnp.arctan2(real(self.scale), jnp.abs(offset)) / jnp.pi))
+        return orient_tails(
+            offset, jnp.log(jnp.arctan2(real(self.scale), jnp.abs(offset)) / jnp.pi)
+        )
 
 
 class Gamma(Family):
@@ -271,7 +278,7 @@ class LogNormal(Family):
         return 0.0, jnp.inf
 
 
-def _orient(offset: Array, log_tail: Array) -> tuple[Array, Array]:
+def orient_tails(offset: Array, log_tail: Array) -> tuple[Array, Array]:
     """Both log tails of a symmetric distribution, from the smaller one."""
     log_rest = jnp.log1p(-jnp.exp(log_tail))
     return jnp.where(offset < 0, log_tail, log_rest), jnp.where(offset < 0, log_rest, log_tail)

@@ -64,7 +64,7 @@ def _stretched(prior: Distribution, free: Array) -> tuple[Array, Array]:
     def unbounded(centre: Array, spread: Array, free: Array) -> tuple[Array, Array]:
         return centre + spread * free, jnp.log(spread)
 
-    value, log_slope = _by_support(
+    value, log_slope = by_support(
         prior, free, between, lambda end, sign, free: (end + sign * jnp.exp(free), free), unbounded
     )
     # A value that rounds onto a bound has no way back, so it is ruled out.
@@ -78,7 +78,7 @@ def unconstrain(prior: Distribution, value: Array) -> Array:
     def log_gap(end: Array, sign: int, value: Array) -> Array:
         return jnp.log(jnp.maximum(sign * (value - end), jnp.finfo(end.dtype).tiny))
 
-    return _by_support(
+    return by_support(
         prior,
         value,
         lambda low, high, value: log_gap(low, 1, value) - log_gap(high, -1, value),
@@ -87,9 +87,7 @@ def unconstrain(prior: Distribution, value: Array) -> Array:
     )
 
 
-def _by_support(
-    prior: Distribution, point: Array, between: Any, beyond: Any, unbounded: Any
-) -> Any:
+def by_support(prior: Distribution, point: Array, between: Any, beyond: Any, unbounded: Any) -> Any:
     """The case that suits each entry's bounds: `between` two, `beyond` one, or `unbounded`."""
     # A family's parameters are finite. Knowing the case saves much of a small sweep's compilation.
     has_low, has_high = (

@@ -24,6 +24,7 @@ class Options:
     mask: Any = None
     progress: bool | None = None
     checkpoint: str | os.PathLike[str] | None = None
+    subjects: Any = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.checkpoint, str | os.PathLike | None):

@@ -11,6 +11,7 @@ from dpjax.core.keys import read_key
 from dpjax.core.pytree import is_concrete, require_size
 from dpjax.core.status import checked
 from dpjax.inference.fitting import Options, extend_fit, fit_model
+from dpjax.mixture import Mixture
 from dpjax.posterior.diagnostics import ConvergenceWarning
 
 
@@ -25,6 +26,7 @@ def infer(
     *,
     method: Any = None,
     mask: Any = None,
+    subjects: Any = None,
     thin: int | None = None,
     progress: bool | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -48,6 +50,8 @@ def infer(
             "expectation_propagation", or one from `dpjax.inference`, as suits the model. A
             mixture's default is collapsed for few rows or very many clusters, otherwise blocked.
         mask: True for the rows that are present; or entries, for `Normal`, `Poisson`, `Bernoulli`.
+        subjects: for a mixture, a name or a number for each row. Rows with the same one share a
+            cluster, and the parameters of `draw.subject`.
         progress: whether to show a bar; by default, for long work on a terminal.
         checkpoint: a file in which Markov chains save their progress. The same call resumes from
             it, and on a CPU gives the fit of an uninterrupted run, bit for bit.
@@ -64,8 +68,12 @@ def infer(
         >>> fit.num_clusters.shape, np.bincount(fit.partition()).tolist()
         ((4, 1000), [10, 10])
     """
+    if subjects is not None and not isinstance(model, Mixture):
+        raise TypeError(f"subjects= is for a Mixture, not a {type(model).__name__}")
     make_room()
-    options = Options(num_chains, num_warmup, num_draws, thin, method, mask, progress, checkpoint)
+    options = Options(
+        num_chains, num_warmup, num_draws, thin, method, mask, progress, checkpoint, subjects
+    )
     return _reported(fit_model(model, read_key(key), y, x, options))
 
 

@@ -8,6 +8,9 @@ from dpjax.moves.base_measure import BaseMeasureUpdate
 from dpjax.moves.birth_death import BirthDeath
 from dpjax.moves.collapsed import CollapsedAssignment
 from dpjax.moves.dependent import DependentAssignment
+from dpjax.moves.gradient.hamiltonian import Hamiltonian
+from dpjax.moves.gradient.noncentred import NoncentredAssignment
+from dpjax.moves.gradient.split_merge import LaplaceSplitMerge
 from dpjax.moves.hyperparameters import HyperparameterUpdate
 from dpjax.moves.nested import NestedMoves
 from dpjax.moves.ordered import OrderMoves
@@ -26,10 +29,13 @@ __all__ = [
     "BirthDeath",
     "CollapsedAssignment",
     "DependentAssignment",
+    "Hamiltonian",
     "HyperparameterUpdate",
+    "LaplaceSplitMerge",
     "Move",
     "MoveInfo",
     "NestedMoves",
+    "NoncentredAssignment",
     "OrderMoves",
     "PairMoves",
     "RestrictedScans",

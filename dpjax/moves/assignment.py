@@ -73,6 +73,7 @@ def assign_together(
         if jax.default_backend() == "cpu"
         else 2**26 // state.capacity
     )
+    size = len(rows) if components._is_scored_whole else size
     chunks = in_chunks((rows.y, rows.x, extras, open_uniform(key, (len(rows),))), size)
     labels = lax.map(assign, chunks).reshape(-1)[: len(rows)]
     return jnp.where(rows.mask & (labels >= 0), labels, state.labels)

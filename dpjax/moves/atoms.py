@@ -1,17 +1,17 @@
 """The update of the atoms given the labels."""
 
 import functools
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from dpjax.components.base import Atom, Components
-from dpjax.components.columns import unwrapped
+from dpjax.components.subjects import BySubject, as_rows
 from dpjax.data.rows import Rows
 from dpjax.mixture import Mixture
-from dpjax.moves.base import Move, MoveInfo, pooled
+from dpjax.moves.base import Move, MoveInfo, is_registered, pooled
 from dpjax.moves.state import ChainState
 
 
@@ -19,7 +19,7 @@ class AtomUpdate(Move):
     """Draw each cluster's atom given its rows, and the empty components' atoms from the prior.
 
     Components that define `update` are moved by it; the rate is then the share of clusters whose
-    atoms change. For `Custom` it is that of the random walk's steps.
+    atoms change. For `Custom` and `Program` it is that of the random walk's steps.
     """
 
     reads: ClassVar = ("labels",)
@@ -28,9 +28,12 @@ class AtomUpdate(Move):
     def step(
         self, key: Array, state: ChainState, model: Mixture, data: Rows
     ) -> tuple[ChainState, MoveInfo]:
-        components, rows = unwrapped(model.components.given(state.component_values), data)
-        inputs = key, state.atoms, rows, state.labels, state.sizes
-        if type(components).update is Components.update:
+        components = model.components.given(state.component_values)
+        rest: Any = data, state.labels, state.sizes
+        if not is_registered(update_atoms, components):
+            components, *rest = as_rows(components, data, state.labels, state.capacity)
+        inputs = key, state.atoms, *rest
+        if type(components).update in (Components.update, BySubject.update):
             atoms, info = update_atoms(components, *inputs)
             return state.replace(atoms=atoms), info
         atoms = components.update(*inputs)

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from dpjax.components.base import Conjugate
+from dpjax.components.program.planned import Planned
+from dpjax.components.subjects import innermost
 from dpjax.core.problems import Option, Problem
 from dpjax.core.pytree import Pytree, Requirement, require_size, static
 from dpjax.data.rows import Rows
@@ -57,6 +59,9 @@ class Move(Pytree):
 
     _is_gradual: ClassVar[bool] = False
     """Whether the first half of warm-up should see a growing share of the rows."""
+
+    _is_tuned: ClassVar[bool] = False
+    """Whether the move needs the state's `_tuning`."""
 
     def __post_init__(self) -> None:
         require_size("every", self.every)
@@ -125,16 +130,21 @@ def applies(move: Move, model: Mixture) -> bool:
 def needs(move: Move, part: Any, met: bool, wanted: str) -> Requirement:
     """The requirement that a part of the model is of the kind that a move serves."""
     return met, Problem(
-        f"{type(move).__name__} needs {wanted}, not {type(part).__name__}",
+        f"{type(move).__name__} needs {wanted}, not {name_of(part)}",
         "use ",
         Option("method", "blocked"),
     )
 
 
+def name_of(part: Any) -> str:
+    """The class as the user knows it."""
+    return "Program" if isinstance(innermost(part), Planned) else type(innermost(part)).__name__
+
+
 def needs_conjugate(move: Any, model: Mixture) -> Requirement:
     return isinstance(model.components, Conjugate), Problem(
         f"{type(move).__name__} integrates the atoms out, which "
-        f"{type(model.components).__name__} components do not allow",
+        f"{name_of(model.components)} components do not allow",
         "use ",
         Option("method", "blocked"),
     )

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from dpjax.components.base import Atom, Components
-from dpjax.components.columns import unwrapped
 from dpjax.components.statistics import origins_of, posterior_atoms, totals_about
+from dpjax.components.subjects import as_rows, innermost
 from dpjax.core.pytree import Requirement
 from dpjax.data.rows import Rows
 from dpjax.distributions.learnable import Values
@@ -32,14 +32,14 @@ class BaseMeasureUpdate(Move):
     def step(
         self, key: Array, state: ChainState, model: Mixture, data: Rows
     ) -> tuple[ChainState, MoveInfo]:
-        components, rows = unwrapped(model.components, data)
+        components, *rows = as_rows(model.components, data, state.labels, state.capacity)
         values, atoms, info = update_jointly(
-            components, key, state.component_values, state.atoms, rows, state.labels, state.sizes
+            components, key, state.component_values, state.atoms, *rows
         )
         return state.replace(component_values=values, atoms=atoms), or_gibbs(info)
 
     def requirements_on(self, model: Mixture) -> Iterable[Requirement]:
-        part = unwrapped(model.components)[0]
+        part = innermost(model.components)
         met = is_registered(update_jointly, part) or bool(served_by_statistics(part))
         yield needs(self, part, met, "components with a joint update for their priors")
 
@@ -89,7 +89,7 @@ def update_jointly(
 
 def served_jointly(components: Components) -> set[str]:
     """The hyperparameters with priors that `BaseMeasureUpdate` learns."""
-    part = unwrapped(components)[0]
+    part = innermost(components)
     return set(part.priors) if is_registered(update_jointly, part) else served_by_statistics(part)
 
 

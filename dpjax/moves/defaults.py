@@ -7,6 +7,8 @@ and then draws weights, atoms and hyperparameters. So every state is a whole pos
 import math
 from typing import Any
 
+from dpjax.components.program.marginal import ProgramBySubject
+from dpjax.components.subjects import BySubject
 from dpjax.data.rows import Rows
 from dpjax.mixture import Mixture
 from dpjax.moves.assignment import Assignment
@@ -16,6 +18,10 @@ from dpjax.moves.base_measure import BaseMeasureUpdate, served_jointly
 from dpjax.moves.birth_death import BirthDeath
 from dpjax.moves.collapsed import CollapsedAssignment
 from dpjax.moves.dependent import DependentAssignment
+from dpjax.moves.gradient.hamiltonian import Hamiltonian
+from dpjax.moves.gradient.joint import Joint, derivatives, is_program
+from dpjax.moves.gradient.noncentred import NoncentredAssignment
+from dpjax.moves.gradient.split_merge import LaplaceSplitMerge, has_small_atoms
 from dpjax.moves.hyperparameters import HyperparameterUpdate
 from dpjax.moves.nested import NestedMoves
 from dpjax.moves.ordered import OrderMoves
@@ -30,7 +36,7 @@ from dpjax.moves.weight_update import WeightUpdate
 FEW_ROWS = 200
 """Up to here, moving one row at a time is quick and crosses between modes unaided."""
 
-_MANY_ROWS = 1000
+_MANY_ROWS, _LAPLACE_EVERY = 1000, 8
 
 # Each method assigns the rows by the first of its moves that applies to the model.
 BLOCKED = (
@@ -56,7 +62,25 @@ def blocked_moves(model: Mixture, rows: Rows, capacity: int) -> list[Move]:
     ]
     # Without covariates a whole sweep costs little more than a restricted scan.
     scans = [RestrictedScans()] * (has_x and applies(RestrictedScans(), model))
-    return [first_that_applies([*worthwhile, *BLOCKED], model), *scans]
+    first = first_that_applies([*worthwhile, *BLOCKED], model)
+    if isinstance(model.components, ProgramBySubject) and applies(NoncentredAssignment(), model):
+        return [NoncentredAssignment(), first]
+    return [first, *scans]
+
+
+def gradient_moves(
+    model: Mixture, rows: Rows, split_merge_every: int | None
+) -> tuple[list[Move], list[Move]]:
+    """The split-merge moves and the updates of components that have derivatives."""
+    if not applies(Hamiltonian(), model):
+        return [], []
+    order = derivatives(model.components, rows)
+    every = _LAPLACE_EVERY if split_merge_every is None else split_merge_every
+    splits = every and order == 2 and applies(LaplaceSplitMerge(), model)
+    splits = splits and has_small_atoms(Joint(model.components, rows, None))
+    # Custom's likelihood may have walls, at which long trajectories are wasted.
+    updates = [Hamiltonian()] if is_program(model.components) else [Hamiltonian(16)] * (order > 0)
+    return [LaplaceSplitMerge(every=every)] if splits else [], [*updates]
 
 
 def split_merge_every(model: Mixture, num_rows: int) -> int:
@@ -66,7 +90,7 @@ def split_merge_every(model: Mixture, num_rows: int) -> int:
     if num_rows > FEW_ROWS or not collapses(model):
         return 4
     # In many columns a lone row cannot start a cluster, however few the rows are.
-    if math.prod(model.components.row_shape or ()) > 2:
+    if math.prod(model.components.row_shape or ()) > 2 or isinstance(model.components, BySubject):
         return 1
     return 0 if collapses_quickly(model) else 4
 

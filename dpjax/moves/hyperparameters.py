@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from dpjax.components.base import Components, refresh_empty
-from dpjax.components.columns import unwrapped
+from dpjax.components.subjects import as_rows
 from dpjax.core.pytree import Requirement, static
 from dpjax.data.rows import Rows
 from dpjax.distributions.learnable import Values
@@ -43,11 +43,11 @@ class HyperparameterUpdate(Move):
         self, key: Array, state: ChainState, model: Mixture, data: Rows
     ) -> tuple[ChainState, MoveInfo]:
         (value_key, fresh_key), old = jax.random.split(key), state.component_values
-        components, rows = unwrapped(model.components, data)
+        components, *rows = as_rows(model.components, data, state.labels, state.capacity)
         held = {name: old[name] for name in old.keys() - set(self.names or old)}
         free = {name: value for name, value in old.items() if name not in held}
         values = held | update_hyperparameters(
-            value_key, components.given(held), free, state.atoms, rows, state.labels, state.sizes
+            value_key, components.given(held), free, state.atoms, *rows
         )
         # The empty components' atoms would hold the values back, so they were left out.
         atoms = refresh_empty(fresh_key, components.given(values), state.atoms, state.sizes)

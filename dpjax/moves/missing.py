@@ -5,8 +5,9 @@ import functools
 from jax import Array
 
 from dpjax.components.base import Atom, Components
-from dpjax.components.columns import unwrapped
+from dpjax.components.subjects import BySubject, as_rows
 from dpjax.data.rows import Rows
+from dpjax.data.subjects import Panel
 from dpjax.distributions.learnable import Values
 from dpjax.mixture import Mixture
 from dpjax.moves.state import ChainState
@@ -14,11 +15,17 @@ from dpjax.moves.state import ChainState
 
 def with_whole_rows(
     key: Array, state: ChainState, model: Mixture, rows: Rows
-) -> tuple[ChainState, Rows]:
-    """The state and the rows for one sweep, with draws for missing entries if need be."""
-    components, own = unwrapped(model.components, rows)
-    atoms, own = completed(components, key, state.component_values, state.atoms, own, state.labels)
-    return state.replace(atoms=atoms), rows.replace(y=own.y)
+) -> tuple[ChainState, Mixture, Rows]:
+    """The state, the model and the rows for one sweep, with draws for missing entries if need be."""
+    part = model.components
+    components, own, labels, _ = as_rows(part, rows, state.labels, state.capacity)
+    atoms, whole = completed(components, key, state.component_values, state.atoms, own, labels)
+    if not isinstance(part, BySubject):
+        rows = rows.replace(y=whole.y)
+    elif whole is not own:
+        panel = Panel.of(part.panel.rows.replace(y=whole.y), part.panel.subjects)
+        model = model.replace(components=part.replace(panel=panel))
+    return state.replace(atoms=atoms), model, rows
 
 
 @functools.singledispatch

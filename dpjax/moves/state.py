@@ -1,6 +1,6 @@
 """The state that moves act on."""
 
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +29,7 @@ class ChainState(Latent):
     sweep: Array
     num_warmup: Array
     _acceptances: Acceptances | None = None
+    _tuning: Any = None
 
     @classmethod
     def _at(cls, latent: Latent) -> Self:

@@ -158,7 +158,7 @@ def _predict(fit: Fit, edges: np.ndarray, grid: np.ndarray) -> tuple[np.ndarray,
     model, units = fit.model, fit.model.units
     x = read_covariates(model, grid.reshape(len(grid), *fit.rows.x.shape[1:]))
     y = real(edges if units is None else units.inward(edges))
-    below, means = jax.device_get(_on_grid(fit._bare, fit.draws, y, x))
+    below, means = jax.device_get(_on_grid(fit._bare, fit._predictive_draws, y, x))
     # Rounding can make a CDF dip.
     below = np.maximum.accumulate(below.astype(float), axis=1)
     return below, means if units is None else units.outward(means)

@@ -10,6 +10,7 @@ from jax.scipy.special import logsumexp
 
 from dpjax.components import Conjugate
 from dpjax.core.pytree import Pytree
+from dpjax.core.variates import choose, open_uniform
 from dpjax.distributions.learnable import Values
 
 
@@ -85,6 +86,11 @@ class Draws(Pytree):
 
     def cdf(self, model: Any, y: Array, x: Any) -> Array:
         return jnp.minimum(self.average(model, x, lambda part, atom: part.cdf(atom, y, x)), 1)
+
+    def sample(self, model: Any, label_key: Array, row_key: Array, x: Any) -> Any:
+        label = choose(open_uniform(label_key, ()), model.weights.log_weights(self.weights, x))
+        atom = jax.tree.map(lambda leaf: leaf[label], self.atoms)
+        return model.components.given(self.component_values).sample(row_key, atom, x)
 
     def mean(self, model: Any, x: Any) -> Array:
         return self.average(model, x, lambda part, atom: part.expectation(atom, x))

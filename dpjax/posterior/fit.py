@@ -1,7 +1,6 @@
 """A fitted mixture."""
 
 import abc
-import dataclasses
 import functools
 from typing import Any
 
@@ -10,37 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dpjax.core.problems import Phrase, Row
+from dpjax.components.program.planned import Planned
+from dpjax.core.problems import Phrase, Problem, Row
 from dpjax.core.pytree import is_concrete, over_replications, static
-from dpjax.core.warning import warn
 from dpjax.distributions.learnable import Values
 from dpjax.mixture import named_values
 from dpjax.posterior import partitions, prediction
-from dpjax.posterior.diagnostics import require_one_known
+from dpjax.posterior.criteria import Criterion, Scored
+from dpjax.posterior.diagnostics import hyperparameter_traces, require_one_known
 from dpjax.posterior.draws import Draws
 from dpjax.posterior.fitted import Fitted
-from dpjax.posterior.predicting import Predicting
+from dpjax.posterior.parameters import distribution_of
+from dpjax.posterior.predicting import Predicting, Predictions
 
 NUM_PROBES = 7
 _MOST_PAIRED_ROWS = 20_000
 _MOST_SHARES = 2**24
-_MOST_VARIANCE, _LEAST_EFFECTIVE = 0.4, 0.05
-
-
-@dataclasses.dataclass(frozen=True)
-class Criterion:
-    """The estimated log density of as many new rows as were fitted; higher is better.
-
-    Attributes:
-        total, standard_error: the estimate, and its error from the spread over the rows.
-        pointwise: each row's share. The spread of its difference between two fits compares them.
-        effective_parameters: how far `total` falls below the in-sample log density.
-    """
-
-    total: float
-    standard_error: float
-    effective_parameters: float
-    pointwise: np.ndarray = dataclasses.field(repr=False)
+_MOST_DIVERGENT, _WATCHED_ENTRIES = 0.01, 8
 
 
 class ClusterFit(Predicting, Fitted):
@@ -73,7 +58,10 @@ class ClusterFit(Predicting, Fitted):
 
     @property
     def values(self) -> Values:
-        """The draws [chains, draws, ...] of each learned hyperparameter, by name."""
+        """The draws [chains, draws, ...] of each learned hyperparameter, by name.
+
+        A program's shared parameters are among them, and its subjects', [chains, draws, S, ...].
+        """
         return named_values(self.draws.weights, self.draws.component_values)
 
     @property
@@ -162,13 +150,7 @@ class ClusterFit(Predicting, Fitted):
         Returns:
             A `Criterion`, with a `total` and each row's share of it.
         """
-        in_sample, penalties = self._pointwise()
-        self._warn_of_rows(
-            ~(penalties <= _MOST_VARIANCE),
-            f"WAIC is unreliable: the log density's posterior variance is above {_MOST_VARIANCE}",
-            "compare on held-out rows",
-        )
-        return self._criterion(in_sample - penalties, in_sample)
+        return self._scored().waic()
 
     def traces(self) -> dict[str, np.ndarray]:
         """Quantities [chains, draws] that do not depend on the components' order.
@@ -203,10 +185,14 @@ class ClusterFit(Predicting, Fitted):
         likeliest = np.sort(np.argsort(-times, kind="stable")[:6])
         return [
             "{} weights, {} components, {} method".format(*parts),
-            f"{int(self.rows.count):,} rows; {chains} x {draws:,} draws; {self._description()}",
+            f"{self._extent_of_data}; {chains} x {draws:,} draws; {self._description()}",
             "Clusters: "
             + ", ".join(f"{counts[i]} ({times[i] / times.sum():.0%})" for i in likeliest),
         ]
+
+    @property
+    def _extent_of_data(self) -> str:
+        return f"{int(self.rows.count):,} rows"
 
     def _description(self) -> str:
         mass = float(self.unassigned_mass.mean())
@@ -227,25 +213,9 @@ class ClusterFit(Predicting, Fitted):
         units = self.model.units
         return np.zeros(1) if units is None else np.asarray(units._log_volume(np.asarray(y)))
 
-    def _pointwise(self) -> np.ndarray:
+    def _scored(self) -> Scored:
         require_one_known(self)
-        if self.draws.overflow.size < 2:
-            raise ValueError("model comparison needs at least two draws")
-        scores = prediction.pointwise_scores(self._bare, self.draws, self.rows.y, self.rows.x)
-        return np.asarray(scores, float)
-
-    def _warn_of_rows(self, doubtful: np.ndarray, fault: str, remedy: str) -> None:
-        if len(rows := np.flatnonzero(doubtful & np.asarray(self.rows.mask))):
-            count = int(self.rows.count)
-            warn(f"{fault} at {len(rows):,} of {count:,} rows, such as row {rows[0]}; {remedy}")
-
-    def _criterion(self, scores: np.ndarray, in_sample: np.ndarray) -> Criterion:
-        """From every row's score and in-sample log density, in the model's units."""
-        present = np.asarray(self.rows.mask)
-        pointwise = (scores - self._log_volume(self.rows.y))[present]
-        error = float(pointwise.std() * np.sqrt(len(pointwise)))
-        shortfall = float((in_sample - scores)[present].sum())
-        return Criterion(float(pointwise.sum()), error, shortfall, pointwise)
+        return Scored(self._bare, self.draws, self.rows, self._log_volume(self.rows.y))
 
 
 class Fit(ClusterFit, metaclass=abc.ABCMeta):
@@ -265,26 +235,68 @@ class Fit(ClusterFit, metaclass=abc.ABCMeta):
 
     def _heading(self) -> list[str]:
         rates = ", ".join(f"{name} {rate:.2g}" for name, rate in self.acceptance.items())
-        return super()._heading() + [f"Acceptance: {rates}"] * bool(rates)
+        diverged, count = self._trajectories
+        lines = [f"Acceptance: {rates}"] * bool(rates)
+        lines += [f"Divergences: {diverged:,} of {count:,} trajectories"] * bool(count)
+        return super()._heading() + lines
+
+    @property
+    def num_divergent(self) -> Array:
+        """The Hamiltonian trajectories that diverged after warm-up, in all chains."""
+        return self._trajectories[0]
+
+    @over_replications
+    def distribution_of(self, name: str) -> Predictions:
+        """The distribution of a `Program`'s cluster or subject parameter among new subjects.
+
+        Returns:
+            An object with the fit's predictions, such as `density`, `cdf_interval` and `sample`,
+            for the parameter in place of y. It takes x if the weights or the parameter's prior do.
+            A cluster parameter has no density.
+        """
+        return distribution_of(self, name)
+
+    @property
+    def _trajectories(self) -> Any:
+        """How many diverged, and how many there were."""
+        if (tuning := getattr(self.state, "_tuning", None)) is None:
+            return np.zeros((2, *np.shape(self.status)), np.int32)
+        return jnp.moveaxis(tuning.trajectories.sum(-2), -1, 0)
+
+    @property
+    def _convergence_warning(self) -> str:
+        mixing, (diverged, count) = super()._convergence_warning, self._trajectories
+        # A random walk moves all of Custom's parameters too, so there a divergence biases nothing.
+        if diverged <= _MOST_DIVERGENT * count or not isinstance(self._bare.components, Planned):
+            return mixing
+        return Problem(
+            f"{diverged:,} of {count:,} trajectories diverged, so the chains may miss part of the posterior",
+            "bring x and y near 1 in size, keep scales from 0 by their priors, or raise num_warmup",
+            *(". Also, ", mixing) if mixing else (),
+        )
+
+    def _value_traces(self) -> dict[str, np.ndarray]:
+        """A program's subjects are left out, and most entries of a parameter that is very large."""
+        if not isinstance(program := self._bare.components, Planned):
+            return super()._value_traces()
+        plan, values, traces = program.plan, self.draws.component_values, {}
+        shared = {site.name: values[site.name] for site in plan.at("shared")}
+        for name, value in named_values(self.draws.weights, shared).items():
+            entries = list(hyperparameter_traces({name: value}).items())
+            is_large = len(entries) > 5 * _WATCHED_ENTRIES
+            traces |= dict(entries[:: len(entries) // _WATCHED_ENTRIES if is_large else 1])
+        return traces
 
     def lpml(self) -> Criterion:
         """The log pseudo marginal likelihood: the sum of leave-one-out log densities.
 
-        These are harmonic means. With `Custom` components or the variational method, they flatter
-        a row that always has a cluster to itself. It warns if some row's mean rests on under a
-        twentieth of the draws, in effect.
+        These are harmonic means. With `Custom` or `Program` components, or the variational method,
+        they flatter a row that always has a cluster to itself. It warns if some row's mean rests on
+        under a twentieth of the draws, in effect.
 
         Returns:
             A `Criterion`, with a `total` and each row's share of it.
         """
-        in_sample, _ = self._pointwise()
-        labels = self.labels if self.label_stride else None
-        ordinates, shares = prediction.log_ordinates(
-            self._bare, self._labelled_draws(), labels, self.rows.y, self.rows.x
+        return self._scored().lpml(
+            self._labelled_draws(), self.labels if self.label_stride else None
         )
-        self._warn_of_rows(
-            ~(np.asarray(shares) >= _LEAST_EFFECTIVE),
-            f"LPML is unreliable: under {_LEAST_EFFECTIVE:.0%} of the draws carry the mean",
-            "compare on held-out rows",
-        )
-        return self._criterion(np.asarray(ordinates, float), in_sample)

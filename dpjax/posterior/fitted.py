@@ -46,7 +46,7 @@ class Fitted(Pytree):
         """
         require_one_known(self)
         counts = {name: np.asarray(trace) for name, trace in self._own_traces().items()}
-        return counts | hyperparameter_traces(self.values)
+        return counts | self._value_traces()
 
     def diagnostics(self) -> Diagnostics:
         """The mean, spread, R-hat and effective sample size of each of the `traces`."""
@@ -80,6 +80,9 @@ class Fitted(Pytree):
     def _own_traces(self) -> dict[str, Any]:
         """The `traces` other than hyperparameters."""
         return {}
+
+    def _value_traces(self) -> dict[str, np.ndarray]:
+        return hyperparameter_traces(self.values)
 
     def _heading(self) -> list[str]:
         """The lines of the `summary` above its table."""

@@ -1,7 +1,7 @@
 """A fit's predictions, in the user's units."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from dpjax.components.program.marginal import Marginal
 from dpjax.core.arguments import read_level, read_values
 from dpjax.core.keys import read_key
 from dpjax.core.numerics import real
@@ -26,6 +27,8 @@ from dpjax.data.units import as_numbers
 from dpjax.mixture import Mixture
 from dpjax.posterior import prediction
 from dpjax.posterior.draws import Draws
+
+_INTEGRATED_DRAWS = 500
 
 NO_MASK: Any = object()
 """In place of a mask, for a method that has no such argument to advise."""
@@ -107,14 +110,14 @@ class Predicting(Pytree):
     def mean(self, x: Any = None) -> Any:
         """The predictive mean, shaped as a row of y; with `x` [rows, ...], one for each row."""
         x, places = self._covariates(x)
-        means = prediction.mean(self._bare, self.draws, x, None)
+        means = prediction.mean(self._bare, self._predictive_draws, x, None)
         return self._outward(means if x is None or places else means[0])
 
     @over_replications
     def mean_interval(self, x: Any = None, level: ArrayLike = 0.95) -> tuple[Any, Any]:
         """(low, high), each shaped as `mean`, that hold F's mean with probability `level`."""
         x, places = self._covariates(x)
-        ends = prediction.mean(self._bare, self.draws, x, read_level(level))
+        ends = prediction.mean(self._bare, self._predictive_draws, x, read_level(level))
         low, high = self._outward(ends if x is None or places else ends[:, 0])
         return low, high
 
@@ -157,7 +160,7 @@ class Predicting(Pytree):
         tiled = jax.tree.map(
             lambda leaf: jnp.tile(leaf, (count // len(leaf),) + (1,) * (leaf.ndim - 1)), x
         )
-        values = prediction.sample(self._bare, self.draws, read_key(key), tiled, count)
+        values = prediction.sample(self._bare, self._predictive_draws, read_key(key), tiled, count)
         return self._outward(
             jax.tree.map(lambda leaf: leaf.reshape(shape + places + leaf.shape[1:]), values)
         )
@@ -165,6 +168,14 @@ class Predicting(Pytree):
     @property
     def _bare(self) -> Mixture:
         return self.model._for_compiling(self.rows.x, self.rows.y)
+
+    @property
+    def _predictive_draws(self) -> Draws:
+        """Fewer of them, if each needs an integral over a new subject's parameters."""
+        if not isinstance(self._bare.components, Marginal):
+            return self.draws
+        step = -(-self.draws.overflow.size // _INTEGRATED_DRAWS)
+        return jax.tree.map(lambda leaf: leaf[:, ::step], self.draws)
 
     def _new_rows(self, y: Any, x: Any, mask: Any) -> tuple[Rows, Array, bool]:
         """New rows in the model's units, their status, and whether one came without its axis."""
@@ -197,7 +208,7 @@ class Predicting(Pytree):
         self, log_density: Callable[..., Array], y: Any, x: Any, mask: Any, *extra: Any
     ) -> Array:
         rows, status, single = self._new_rows(y, x, mask)
-        values = log_density(self._bare, self.draws, rows.y, rows.x, *extra)
+        values = log_density(self._bare, self._predictive_draws, rows.y, rows.x, *extra)
         xp: Any = np if is_concrete(values, self.model) else jnp
         values = xp.asarray(values).T
         if self.model.units is not None:
@@ -211,7 +222,7 @@ class Predicting(Pytree):
         values = read_values(as_numbers(self.model.units, ordered))
         # Without labels, y may have any shape, and the result has the same.
         y = values if ordered is y else _as_fitted(values, self.rows.y)
-        shape = self.model.components.row_shape or ()
+        shape = self._bare.components.row_shape or ()
         if shape and np.shape(y)[-1:] != shape:
             raise ValueError(f"y must have the shape [..., {shape[0]}]; got {list(np.shape(y))}")
         flat = real(y if self.model.units is None else self.model.units.inward(y)).reshape(
@@ -225,7 +236,7 @@ class Predicting(Pytree):
             x = jax.tree.map(lambda leaf: jnp.repeat(leaf, len(flat), axis=0), x)
         if places and places != flat.shape[:1]:
             raise ValueError(f"y has {len(flat)} rows and x has {places[0]}; they need as many")
-        values = prediction.cdf(self._bare, self.draws, flat, x, level)
+        values = prediction.cdf(self._bare, self._predictive_draws, flat, x, level)
         if level is None:
             return values.reshape(np.shape(y))
         return jnp.moveaxis(values, 1, 0).reshape(2, *np.shape(y))
@@ -237,8 +248,8 @@ class Predicting(Pytree):
         x, places = self._covariates(x)
         flat = jnp.tile(real(wanted).ravel(), places or 1)
         x = jax.tree.map(lambda leaf: jnp.repeat(leaf, np.size(wanted), axis=0), x)
-        values = prediction.quantile(self._bare, self.draws, flat, x, level)
-        shape = places + np.shape(wanted) + (self.model.components.row_shape or ())
+        values = prediction.quantile(self._bare, self._predictive_draws, flat, x, level)
+        shape = places + np.shape(wanted) + (self._bare.components.row_shape or ())
         if level is None:
             return self._outward(values.reshape(shape))
         return self._outward(jnp.moveaxis(values, 1, 0).reshape(2, *shape))
@@ -260,6 +271,14 @@ class Predicting(Pytree):
 
     def _outward(self, values: Any) -> Any:
         return values if self.model.units is None else self.model.units.outward(values)
+
+
+class Predictions(Predicting):
+    """A fit's predictions for something other than its own new rows."""
+
+    status: Array
+
+    _is_saved: ClassVar = False
 
 
 def _exp(values: Any) -> Any:

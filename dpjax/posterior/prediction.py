@@ -10,7 +10,6 @@ from jax import Array, lax
 from jax.scipy.special import logsumexp
 
 from dpjax.core.numerics import first_true
-from dpjax.core.variates import choose, open_uniform
 from dpjax.posterior.draws import Draws
 
 _BLOCK_ROWS, _BLOCK_PAIRS = 128, 4096
@@ -168,9 +167,7 @@ def sample(model: Any, draws: Draws, key: Array, x: Any, count: int) -> Any:
         pick_key, label_key, row_key = jax.random.split(row[0], 3)
         index = jax.random.randint(pick_key, (), 0, len(pooled.overflow))
         draw = jax.tree.map(lambda leaf: leaf[index], pooled).at(model, row[1], smooth=True)
-        label = choose(open_uniform(label_key, ()), model.weights.log_weights(draw.weights, row[1]))
-        atom = jax.tree.map(lambda leaf: leaf[label], draw.atoms)
-        return model.components.given(draw.component_values).sample(row_key, atom, row[1])
+        return draw.sample(model, label_key, row_key, row[1])
 
     # Every row of a batch holds a whole draw.
     entries = sum(leaf[0].size for leaf in jax.tree.leaves(pooled))

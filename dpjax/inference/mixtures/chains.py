@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from dpjax.components.program.marginal import ProgramBySubject
+from dpjax.components.subjects import BySubject, for_rows, row_labels
 from dpjax.core.status import StatusError
 from dpjax.data.rows import Rows
 from dpjax.inference.driver import Chains, Kernel, Layout, next_capacity
@@ -22,7 +24,7 @@ from dpjax.posterior.draws import Draws
 from dpjax.posterior.fit import NUM_PROBES
 from dpjax.posterior.prediction import log_prob_draws
 
-_MOST_LABELS = 2**24
+_MOST_LABELS, _MOST_OWN_VALUES = 2**24, 2**29
 
 
 class MixtureKernel(Kernel):
@@ -55,7 +57,13 @@ class MixtureKernel(Kernel):
             fresh = self.model.components.given(state.component_values).sample_atom(key)
             atoms = jax.tree.map(lambda old, new: old.at[-1].set(new), atoms, fresh)
         draw = Draws(sizes, atoms, state.weights, state.component_values, report)
-        return draw, state.labels.astype(jnp.int16)
+        return draw, row_labels(self.model.components, self.data, state.labels).astype(jnp.int16)
+
+    @property
+    def rows(self) -> Rows:
+        """`data` holds the subjects, if there are any."""
+        part = self.model.components
+        return part.panel.rows if isinstance(part, BySubject) else self.data
 
     @property
     def blank_report(self) -> Any:
@@ -64,7 +72,7 @@ class MixtureKernel(Kernel):
     @property
     def layout(self) -> Layout:
         # A `vmap` uses one core, but shares the cost of small steps.
-        size = len(self.data) * self.method.capacity
+        size = len(self.rows) * self.method.capacity
         is_large = not self.method._is_sequential and size >= 2**14
         return "threads" if is_large and jax.default_backend() == "cpu" else "vmap"
 
@@ -75,7 +83,7 @@ class MixtureKernel(Kernel):
 
     @property
     def block_size(self) -> int:
-        return int(np.clip(2**21 // len(self.data), 4, 100))
+        return int(np.clip(2**21 // len(self.rows), 4, 100))
 
     @property
     def tolerance(self) -> float:
@@ -84,12 +92,21 @@ class MixtureKernel(Kernel):
     def follow_up(self, draws: Draws) -> Any:
         probes = jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct((NUM_PROBES, *leaf.shape[1:]), leaf.dtype),
-            (self.data.y, self.data.x),
+            (self.rows.y, self.rows.x),
         )
-        return log_prob_draws.trace(self.model, draws, *probes)
+        return log_prob_draws.trace(
+            self.model.replace(components=for_rows(self.model.components)), draws, *probes
+        )
 
     def make_room(self, chains: Chains) -> int:
-        most = max(_MOST_LABELS // (len(self.data) * chains.num_chains), 4)
+        if isinstance(part := self.model.components, ProgramBySubject):
+            entries = len(self.data) * part.inner.plan.size("subject") * chains.num_chains
+            if entries * chains.planned > _MOST_OWN_VALUES:
+                raise ValueError(
+                    f"the subjects' parameters would take over {_MOST_OWN_VALUES:,} numbers; keep "
+                    f"at most {_MOST_OWN_VALUES // entries:,} draws a chain, with a larger thin"
+                )
+        most = max(_MOST_LABELS // (len(self.rows) * chains.num_chains), 4)
         return 1 << max(math.ceil(math.log2(chains.planned / most)), 0)
 
     def capacity_wanted(self, chains: Chains, state: ChainState, draws: Draws) -> int | None:

@@ -10,18 +10,20 @@ from jax import Array
 from dpjax.core.pytree import is_concrete, require
 from dpjax.core.status import Status, flag
 from dpjax.core.warning import warn
-from dpjax.data.reading import read_rows
+from dpjax.data.subjects import Subjects
 from dpjax.inference.driver import Chains, extend_chains, run_chains
 from dpjax.inference.fitting import Options, extend_fit, fit_model
 from dpjax.inference.mixtures.approximating import approximate
 from dpjax.inference.mixtures.chains import MixtureKernel
 from dpjax.inference.mixtures.gibbs import Gibbs
+from dpjax.inference.mixtures.job import Job
 from dpjax.inference.mixtures.method import Method
 from dpjax.inference.mixtures.named import Blocked, Collapsed, Slice, default_method
 from dpjax.inference.mixtures.sweep import Sweep
 from dpjax.inference.mixtures.variational import Variational
 from dpjax.mixture import Mixture
 from dpjax.posterior.fit import Fit
+from dpjax.posterior.subjects import SubjectFit
 
 _METHODS = {"blocked": Blocked, "collapsed": Collapsed, "slice": Slice, "variational": Variational}
 
@@ -29,15 +31,16 @@ _METHODS = {"blocked": Blocked, "collapsed": Collapsed, "slice": Slice, "variati
 @fit_model.register(Mixture)
 def _fit_mixture(model: Mixture, key: Array, y: Any, x: Any, options: Options) -> Fit:
     model, method, progress = model._labelled(y, x), options.method, options.progress
-    rows, status = read_rows(model, y, x, options.mask)
-    require(model.weights.fit_requirements(rows.x))
-    chosen = _choose(method, model, len(rows))._prepared(model, len(rows))
-    thin = chosen._thin(model, len(rows))
+    _, rows, subjects, bare, units, status = job = Job.of(
+        model, y, x, options.mask, options.subjects
+    )
+    require(model.weights.fit_requirements(units.x))
+    chosen = _choose(method, job.described, len(units))._prepared(job.described, len(units))
+    thin = chosen._thin(job.described, len(units))
     _, num_warmup, num_draws, _ = sizes = options.sizes(4, 500, 1000, thin)
-    if omission := chosen._omission(model):
+    if omission := chosen._omission(bare):
         warn(omission)
-    model._warn_of_regressed_codes(rows)
-    bare = model._for_compiling(rows.x, rows.y)
+    job.check()
     if not is_concrete(key, model, rows):
         model._require_traceable()
     if isinstance(chosen, Variational):
@@ -47,20 +50,24 @@ def _fit_mixture(model: Mixture, key: Array, y: Any, x: Any, options: Options) -
         return Fit(model, rows, draws, labels, chosen, state, None, status, 1, 0, False)
 
     assert isinstance(chosen, Gibbs)
-    kernel = MixtureKernel(chosen, bare, rows, method is None, num_warmup)
-    called = {"model": model, "data": rows, "method": (chosen, kernel.automatic)}
-    return _finished(model, run_chains(kernel, key, sizes, options, **called), status)
+    kernel = MixtureKernel(chosen, bare, units, method is None, num_warmup)
+    data = rows if subjects is None else (rows, subjects)
+    called = {"model": model, "data": data, "method": (chosen, kernel.automatic)}
+    return _finished(model, run_chains(kernel, key, sizes, options, **called), status, subjects)
 
 
 @extend_fit.register(Fit)
 def _extend_mixture(fit: Fit, num_draws: int, options: Options) -> Fit:
     if fit.keys is None or np.ndim(fit.status):
         raise ValueError("extend takes one fit by a Markov chain; vmap it over several")
-    bare = fit.model._for_compiling(fit.rows.x, fit.rows.y)
-    kernel, kept = MixtureKernel(fit.method, bare, fit.rows, fit.automatic), (fit.draws, fit.labels)
-    state = fit.method._counting(fit.state, bare, fit.rows)
+    subjects = fit._subjects if isinstance(fit, SubjectFit) else None
+    bare, units = fit._bare._by_subject(fit.rows, subjects)
+    kernel, kept = MixtureKernel(fit.method, bare, units, fit.automatic), (fit.draws, fit.labels)
+    state = fit.method._counting(fit.state, bare, units)
     chains = Chains(kernel, fit.keys, state, fit.thin, state.sweep[0], (kept,), fit.label_stride)
-    return _finished(fit.model, extend_chains(chains, num_draws, options, fit), fit.status)
+    return _finished(
+        fit.model, extend_chains(chains, num_draws, options, fit), fit.status, subjects
+    )
 
 
 def _choose(method: str | Method | None, model: Mixture, num_rows: int) -> Method:
@@ -75,11 +82,13 @@ def _choose(method: str | Method | None, model: Mixture, num_rows: int) -> Metho
     return default_method(model, num_rows)
 
 
-def default_sweep(model: Mixture, y: Any, x: Any = None, *, mask: Any = None) -> Sweep:
+def default_sweep(
+    model: Mixture, y: Any, x: Any = None, *, mask: Any = None, subjects: Any = None
+) -> Sweep:
     """The moves that `infer` would make for this model and these rows, to print or to edit.
 
     Args:
-        y, x, mask: as for `infer`. Their sizes matter, since some moves pay only on many rows.
+        y, x, mask, subjects: as for `infer`. Sizes matter, since some moves pay only on many rows.
 
     Returns:
         A method for `infer`. Its `moves` are a tuple, from which to make another `Sweep`.
@@ -96,17 +105,18 @@ def default_sweep(model: Mixture, y: Any, x: Any = None, *, mask: Any = None) ->
         raise TypeError(
             f"moves serve a dpjax.Mixture; a {type(model).__name__} has its own methods"
         )
-    rows, _ = read_rows(model._labelled(y, x), y, x, mask)
-    method = default_method(model, len(rows))._prepared(model, len(rows))
-    return Sweep(method._moves(model._for_compiling(rows.x, rows.y), rows))
+    job = Job.of(model._labelled(y, x), y, x, mask, subjects)
+    method = default_method(job.described, len(job.units))._prepared(job.described, len(job.units))
+    return Sweep(method._moves(job.compiled, job.units))
 
 
-def _finished(model: Mixture, chains: Chains, status: Array) -> Fit:
+def _finished(model: Mixture, chains: Chains, status: Array, subjects: Subjects | None) -> Fit:
     kernel, ((draws, labels),) = chains.kernel, chains.kept
     assert isinstance(kernel, MixtureKernel)
     status = _status(status, chains.state.status, draws.overflow, kernel.tolerance)
     fields = kernel.method, chains.state, chains.keys, status, chains.thin, chains.stride
-    return Fit(model, kernel.data, draws, labels, *fields, kernel.automatic)
+    fit: Any = model, kernel.rows, draws, labels, *fields, kernel.automatic
+    return Fit(*fit) if subjects is None else SubjectFit(*fit, subjects)
 
 
 @jax.jit

@@ -18,6 +18,7 @@ from dpjax.inference.mixtures.starting import first_state
 from dpjax.mixture import Mixture
 from dpjax.moves.base import Move, MoveInfo, pooled
 from dpjax.moves.defaults import FEW_ROWS
+from dpjax.moves.gradient.joint import Joint
 from dpjax.moves.missing import with_whole_rows
 from dpjax.moves.seeding import least_capacity
 from dpjax.moves.state import Acceptances, ChainState
@@ -66,8 +67,16 @@ class Gibbs(Method):
         return self._counting(state, model, rows)
 
     def _counting(self, state: ChainState, model: Mixture, rows: Rows) -> ChainState:
-        """Chains' state, ready to count these moves' proposals; afresh, if it counted others."""
-        names = _names(self._moves(model, rows))
+        """Chains' state, ready to tune these moves and count their proposals; afresh, if new."""
+        moves = self._moves(model, rows)
+        if state._tuning is None and any(move._is_tuned for move in moves):
+            blank = Joint(model.components, rows, None).tuning
+            state = state.replace(
+                _tuning=jax.tree.map(
+                    lambda leaf: jnp.broadcast_to(leaf, state.sweep.shape + leaf.shape), blank
+                )
+            )
+        names = _names(moves)
         if state._acceptances is not None and state._acceptances.names == names:
             return state
         counts = jnp.zeros((*state.sweep.shape, len(names), 2), float)
@@ -76,7 +85,7 @@ class Gibbs(Method):
     def _step(self, key: Array, state: ChainState, model: Mixture, rows: Rows) -> tuple[Any, Info]:
         moves = self._moves(model, rows)
         fill_key, *keys = jax.random.split(unrolled(key), 1 + len(moves))
-        state, rows = with_whole_rows(fill_key, state, model, rows)
+        state, model, rows = with_whole_rows(fill_key, state, model, rows)
         is_gradual, reports = any(move._is_gradual for move in moves), []
         share = _share_admitted(state, len(rows)) if is_gradual else 1.0
         for key, move in zip(keys, moves, strict=True):

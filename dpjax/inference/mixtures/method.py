@@ -5,11 +5,11 @@ from typing import Any, NamedTuple, Self
 import jax
 from jax import Array
 
-from dpjax.core.pytree import Pytree, require, require_size, static
+from dpjax.core.pytree import Pytree, require_size, static
 from dpjax.core.status import flag_invalid, flag_unmet
 from dpjax.core.threefry import unrolled
-from dpjax.data.reading import read_rows
 from dpjax.data.rows import Rows
+from dpjax.inference.mixtures.job import Job
 from dpjax.mixture import Mixture
 
 MAX_CAPACITY = 2**14
@@ -42,17 +42,34 @@ class Method(Pytree):
             self._assign(capacity=require_size("capacity", self.capacity, 2, MAX_CAPACITY))
         super().__post_init__()
 
-    def init(self, key: Array, model: Mixture, y: Any, x: Any = None, *, mask: Any = None) -> Any:
+    def init(
+        self,
+        key: Array,
+        model: Mixture,
+        y: Any,
+        x: Any = None,
+        *,
+        mask: Any = None,
+        subjects: Any = None,
+    ) -> Any:
         """One chain's starting state, for `step`. The model and the rows are as for `infer`."""
-        rows, status = read_rows(model, y, x, mask)
-        require(model.weights.fit_requirements(rows.x))
-        model._warn_of_regressed_codes(rows)
-        bare = model._for_compiling(rows.x, rows.y)
-        state = start(self._prepared(model, len(rows)), key, bare, rows)
-        return state.replace(status=state.status | status)
+        self._require_support(model)
+        job = Job.of(model, y, x, mask, subjects)
+        method = self._prepared(job.described, len(job.units))
+        job.check()
+        state = start(method, key, job.compiled, job.units)
+        return state.replace(status=state.status | job.status)
 
     def step(
-        self, key: Array, state: Any, model: Mixture, y: Any, x: Any = None, *, mask: Any = None
+        self,
+        key: Array,
+        state: Any,
+        model: Mixture,
+        y: Any,
+        x: Any = None,
+        *,
+        mask: Any = None,
+        subjects: Any = None,
     ) -> tuple[Any, Info]:
         """One sweep or update of `state`, given the same model and rows as `init`.
 
@@ -61,8 +78,8 @@ class Method(Pytree):
             method, `log_evidence`.
         """
         self._require_support(model)
-        rows, _ = read_rows(model, y, x, mask)
-        return _step(self, key, state, model._for_compiling(rows.x, rows.y), rows)
+        job = Job.of(model, y, x, mask, subjects)
+        return _step(self, key, state, job.compiled, job.units)
 
     def _prepared(self, model: Mixture, num_rows: int) -> Self:
         """This method with every default settled, having checked that it suits the model."""
@@ -101,7 +118,7 @@ class Method(Pytree):
 def start(method: Method, key: Array, model: Mixture, rows: Rows) -> Any:
     state = method._start(unrolled(key), model, rows)
     misplaced = flag_unmet(model.weights.fit_requirements(rows.x))
-    return state.replace(status=flag_invalid(model) | misplaced)
+    return state.replace(status=state.status | flag_invalid(model) | misplaced)
 
 
 @jax.jit

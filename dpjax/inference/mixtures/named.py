@@ -7,7 +7,8 @@ from dpjax.data.rows import Rows
 from dpjax.inference.mixtures.gibbs import Gibbs
 from dpjax.mixture import Mixture
 from dpjax.moves import defaults
-from dpjax.moves.base import Move, first_that_applies
+from dpjax.moves.base import Move, applies, first_that_applies
+from dpjax.moves.gradient.split_merge import LaplaceSplitMerge
 from dpjax.moves.split_merge import SplitMerge
 
 MOST_BLOCKED_CAPACITY = 512
@@ -31,7 +32,9 @@ class NamedSweep(Gibbs):
         return self._assignments is defaults.COLLAPSED
 
     def _leading_moves(self, model: Mixture) -> tuple[Move, ...]:
-        splits = [SplitMerge()] * bool(self.split_merge_every)
+        splits = [first_that_applies([LaplaceSplitMerge(), SplitMerge()], model)] * bool(
+            self.split_merge_every
+        )
         return first_that_applies(self._assignments, model), *splits
 
     def _assigning(self, model: Mixture, rows: Rows) -> list[Move]:
@@ -40,8 +43,9 @@ class NamedSweep(Gibbs):
     def _moves(self, model: Mixture, rows: Rows) -> tuple[Move, ...]:
         every = self.split_merge_every
         every = defaults.split_merge_every(model, len(rows)) if every is None else every
-        splits = [SplitMerge(every=every)] if every else []
-        return *self._assigning(model, rows), *splits, *defaults.updates(model)
+        splits, gradients = defaults.gradient_moves(model, rows, self.split_merge_every)
+        splits += [SplitMerge(every=every)] if every and applies(SplitMerge(), model) else []
+        return *self._assigning(model, rows), *splits, *defaults.updates(model), *gradients
 
 
 class Blocked(NamedSweep):
@@ -54,7 +58,8 @@ class Blocked(NamedSweep):
     Args:
         capacity: the truncation level. The default follows from the prior and the rows.
         split_merge_every: the sweeps between split-merge moves, or 0 for none. The default is 4
-            for conjugate components on over 200 rows; on fewer, 1 if they have over two columns.
+            for conjugate components on over 200 rows; on fewer, 1 if they have over two columns
+            or are subjects; and 8 for `Program` and `Custom`.
     """
 
     _assignments: ClassVar[tuple[Move, ...]] = defaults.BLOCKED

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from dpjax.components.base import Conjugate, refresh_empty
+from dpjax.components.subjects import summaries
 from dpjax.core.variates import open_uniform
 from dpjax.data.rows import Rows
 from dpjax.mixture import Latent, Mixture
@@ -15,6 +16,8 @@ from dpjax.moves.atoms import AtomUpdate
 from dpjax.moves.base import Move, is_registered
 from dpjax.moves.collapsed import assign_in_turn
 from dpjax.moves.defaults import FEW_ROWS, collapses_quickly
+from dpjax.moves.gradient.joint import is_program
+from dpjax.moves.gradient.starting import first_program_state
 from dpjax.moves.missing import with_whole_rows
 from dpjax.moves.partitions import partition_prior
 from dpjax.moves.seeding import MOST_SEEDS, possible_labels, seed_labels, seed_values
@@ -28,6 +31,8 @@ def first_state(
     key: Array, first: Move, model: Mixture, rows: Rows, capacity: int, is_sequential: bool
 ) -> ChainState:
     """A state with as much in it as the `first` move of a sweep reads."""
+    if is_program(model.components):
+        return first_program_state(key, model, rows, capacity)
     if is_sequential and "atoms" in first.integrates_out:
         return _seeded(key, model, rows, capacity)
     # A subsample would leave some x with no cluster in reach.
@@ -38,7 +43,7 @@ def first_state(
     state = _piloted(pilot_key, model, few, rows, capacity)
     state = state.replace(labels=jnp.where(rows.mask, jnp.int32(0), -1))
     if "labels" in first.reads or "labels" not in first.redraws:
-        state, rows = with_whole_rows(keys[0], state, model, rows)
+        state, model, rows = with_whole_rows(keys[0], state, model, rows)
         for key, move in zip(keys[1:], (Assignment(), WeightUpdate(), AtomUpdate()), strict=True):
             state, _ = move.step(key, state, model, rows)
     return state
@@ -50,7 +55,9 @@ def _seeded(key: Array, model: Mixture, rows: Rows, capacity: int) -> ChainState
     values = model.components.central_values()
     atom = jax.eval_shape(model.components.given(values).sample_atom, key)
     atoms = jax.tree.map(lambda leaf: jnp.zeros((capacity, *leaf.shape), leaf.dtype), atom)
-    labels = seed_labels(open_uniform(seed_key, (min(capacity // 2, MOST_SEEDS),)), rows)
+    labels = seed_labels(
+        open_uniform(seed_key, (min(capacity // 2, MOST_SEEDS),)), summaries(model.components, rows)
+    )
     values, labels = seed_values(value_key, model.components, values, rows, labels)
     labels = possible_labels(model.weights, labels, rows.x, capacity)
     weights = model.weights.start(weight_key, labels, rows.x, capacity)
@@ -64,7 +71,9 @@ def _piloted(key: Array, model: Mixture, few: Rows, rows: Rows, capacity: int) -
     The pilot's target is slightly sharpened, which starves a cluster that only repeats another.
     """
     seed_key, fill_key, pilot_key, weight_key, fresh_key, atom_key = jax.random.split(key, 6)
-    state, few = with_whole_rows(fill_key, _seeded(seed_key, model, few, capacity), model, few)
+    state, model, few = with_whole_rows(
+        fill_key, _seeded(seed_key, model, few, capacity), model, few
+    )
     components = model.components.given(state.component_values)
     if collapses_quickly(model) and len(rows) > FEW_ROWS:
         prior = partition_prior(model.weights)(model.weights, state.weights)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from dpjax.components.subjects import for_rows
 from dpjax.data.rows import Rows
 from dpjax.inference.mixtures.gibbs import Gibbs
 from dpjax.mixture import Mixture
@@ -11,6 +12,7 @@ from dpjax.moves.atoms import AtomUpdate
 from dpjax.moves.base import Move, applies, first_that_applies, is_registered, needs_conjugate
 from dpjax.moves.collapsed import CollapsedAssignment
 from dpjax.moves.defaults import BLOCKED
+from dpjax.moves.gradient.joint import is_program
 from dpjax.moves.partitions import partition_prior
 from dpjax.moves.weight_update import WeightUpdate
 
@@ -81,6 +83,10 @@ class Sweep(Gibbs):
         drawn = {block for move in _completed(self.moves) for block in move._covers(model)}
         has_sticks = applies(StickMoves(), model) or applies(NestedMoves(), model)
         blocks = ["labels", "weights", *["sticks"] * has_sticks, "atoms", *model.components.priors]
+        has_shared = is_program(model.components) and any(
+            site.level != "cluster" for site in for_rows(model.components).plan.sites
+        )
+        blocks += ["program's parameters"] * (has_shared and "hyperparameters" not in drawn)
         if not (
             left := " or ".join(name for name in blocks if name not in drawn and name[0] != "_")
         ):

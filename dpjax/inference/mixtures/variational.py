@@ -9,6 +9,7 @@ from jax.scipy import special
 
 from dpjax.components.columns import unwrapped
 from dpjax.components.statistics import posterior_atoms
+from dpjax.components.subjects import BySubject
 from dpjax.core.lanes import when
 from dpjax.core.numerics import real
 from dpjax.core.problems import Option, Problem
@@ -87,6 +88,10 @@ class Variational(Method):
                     "use ",
                     Option("method", "blocked"),
                 )
+            )
+        if isinstance(model.components, BySubject):
+            raise ValueError(
+                Problem("Variational takes no subjects", "use ", Option("method", "blocked"))
             )
         components, _ = unwrapped(model.components)
         if others := components.priors.keys() - served_by_statistics(components):

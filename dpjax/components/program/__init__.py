@@ -1,0 +1,1 @@
+"""Components that a user writes as one function."""

@@ -1,0 +1,1 @@
+"""Moves for components that are not conjugate but have gradients: `Program` and `Custom`."""

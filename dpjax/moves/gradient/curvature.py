@@ -1,0 +1,163 @@
+"""Fisher information at a position, and the linear map that it gives for any labels.
+
+Information is estimated from the scores of rows that the model simulates, so it needs no second
+derivative, is never negative, and is exactly zero along any ridge of the likelihood.
+"""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from dpjax.core.lanes import select
+from dpjax.core.numerics import epsilon
+from dpjax.core.triangles import forced_cholesky, invert_lower
+from dpjax.moves.gradient.joint import Joint, Position, carried, product
+from dpjax.moves.gradient.tuning import Curvature
+
+_einsum = jax.tree_util.Partial(jnp.einsum, precision="highest")
+
+
+def learned(key: Array, joint: Joint, position: Position, labels: Array, rate: Array) -> Curvature:
+    """The joint's curvature, moved at this rate toward what holds at the position."""
+    (d, c, u), panel, old = joint.dense_sizes, joint.panel, joint.tuning.curvature
+    shared, clusters = position.shared, position.clusters[labels]
+    free = joint.subjects(shared, clusters, position.subjects)[2]
+    scores, observed = _row_scores(key, joint, shared, clusters, free)
+
+    def toward(curvature: Curvature, **found: Array) -> Curvature:
+        means = {name: getattr(old, name) * (1 - rate) + rate * new for name, new in found.items()}
+        return curvature.replace(**means)
+
+    new = toward(
+        old,
+        shared_anchor=shared[:d],
+        anchors=jnp.hstack([clusters[:, :c], free[:, :u]]),
+        slopes=panel.totals(observed[..., d + c :]),
+        own=panel.merged(_einsum("bgi,bgj->gij", scores[..., d + c :], scores)),
+    )
+    moved = joint.retuned(joint.tuning.replace(curvature=new))
+    drifts, residuals = _subject_slopes(
+        moved, shared, clusters, moved.standardized(shared, clusters, free)
+    )
+    scores = scores[..., : d + c] + _einsum(
+        "bgi,gij->bgj", scores[..., d + c :], panel.by_block(drifts)
+    )
+    of_shared, of_clusters = _prior_slopes(joint, position)
+    occupied = jnp.zeros(len(of_clusters)).at[labels].set(1)
+    new = toward(
+        new,
+        corner=sum(_gram(each[..., :d]) for each in (scores, residuals, of_shared)),
+        arms=panel.merged(_einsum("bgi,bgj->gij", scores[..., d:], scores))
+        + _einsum("sui,suj->sij", residuals[..., d:], residuals),
+        cluster_prior=_gram(of_clusters * occupied[:, None, None]) / occupied.sum(),
+    )
+    is_finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(new)]).all()
+    return select(is_finite, new, old)
+
+
+def whitening(joint: Joint, labels: Array, sizes: Array) -> Callable[[Position], Position]:
+    """A linear map to changes of position, from coordinates of about unit posterior spread.
+
+    Each cluster follows the shared parameters to where its rows then want it. So a shared intercept
+    and the clusters' levels move together along their ridge, as far as their priors allow.
+    """
+    (d, c, u), curvature, occupied = joint.dense_sizes, joint.tuning.curvature, sizes > 0
+    arms = jax.ops.segment_sum(curvature.arms, labels, len(sizes)) + curvature.cluster_prior[d:]
+    roots = jax.vmap(lambda arm: inverse_root(arm[:, d:], arm[:, d:]))(arms)
+    crosses = _einsum("kji,kjd->kid", roots, arms[..., :d]) * occupied[:, None, None]
+    corner = curvature.corner + occupied.sum() * curvature.cluster_prior[:d, :d]
+    root = inverse_root(corner - _gram(crosses), corner)
+    counts = joint.panel.counts
+
+    def changes(white: Position) -> Position:
+        shared = product(root, white.shared[:d])
+        dense = jax.vmap(lambda root, cross, own: product(root, own - product(cross, shared)))(
+            roots, crosses, white.clusters[:, :c]
+        )
+        return Position(
+            jnp.append(shared, white.shared[d:]),
+            jnp.hstack([dense, white.clusters[:, c:] / jnp.sqrt(1 + sizes[:, None])]),
+            jnp.hstack(
+                [white.subjects[:, :u], white.subjects[:, u:] / jnp.sqrt(1 + counts[:, None])]
+            ),
+        )
+
+    return changes
+
+
+def inverse_root(precision: Array, scale: Array) -> Array:
+    """An upper triangle R with R R' the inverse of a precision, whose rounding is that of `scale`."""
+    floor = 32 * epsilon() * jnp.abs(jnp.diagonal(scale)) + jnp.finfo(scale.dtype).tiny
+    return invert_lower(forced_cholesky(precision + jnp.diag(floor), floor)).T
+
+
+def _gram(vectors: Array) -> Array:
+    """The sum of outer products over all the leading axes."""
+    axes = tuple(range(vectors.ndim - 1))
+    return jnp.tensordot(vectors, vectors, (axes, axes), precision="highest")
+
+
+def _row_scores(
+    key: Array, joint: Joint, shared: Array, clusters: Array, free: Array
+) -> tuple[Array, Array]:
+    """Gradients [B, G, d + c + u] of each row's log likelihood: at a simulated y, and at its own."""
+    (d, c, u), program, panel = joint.dense_sizes, joint.program, joint.panel
+
+    def one(own: tuple[Array, Array], row: Any, x: Any) -> tuple[Array, Array]:
+        def distribution(dense: Array) -> Any:
+            known = joint.shared(shared, dense[:d])[0]
+            known |= joint.cluster(own[0], known, dense[d : d + c])[0]
+            named = joint.named("subject", own[1], dense[d + c :])
+            return program.row(known | program.from_free("subject", named, known, x)[0], x)
+
+        (key, simulated), point = row, jnp.concatenate([shared[:d], own[0][:c], own[1][:u]])
+        with contextlib.suppress(NotImplementedError):
+            simulated = distribution(point).sample(key)
+        score = jax.grad(lambda dense, y: distribution(dense).log_prob(y))
+        return score(point, simulated), score(point, row[1]) if u else point
+
+    # JAX's Poisson sampler takes only its default kind of key.
+    keys = jax.random.split(
+        jax.random.key(jax.random.bits(key), impl="threefry2x32"), panel.present.shape
+    )
+    found = panel.replace(y=(keys, panel.y)).each(one, (clusters, free))
+    return jax.tree.map(lambda leaf: panel.masked(jnp.where(jnp.isfinite(leaf), leaf, 0)), found)
+
+
+def _subject_slopes(
+    joint: Joint, shared: Array, clusters: Array, standardized: Array
+) -> tuple[Array, Array]:
+    """How the transport moves each subject's coordinates, and its prior's scores; [S, u, d + c]."""
+    d, c, u = joint.dense_sizes
+    if not u:
+        return (jnp.zeros((len(clusters), 0, d + c)),) * 2
+
+    def placed(dense: Array, cluster: Array, standardized: Array, x: Any, guide: Any) -> Any:
+        known = joint.shared(shared, dense[:d])[0]
+        known |= joint.cluster(cluster, known, dense[d:])[0]
+        free = carried(joint.transport(dense[:d], dense[d:], known, x, guide), standardized)[0]
+        return free[:u], joint.program.scores("subject", joint.named("subject", free), known, x)[:u]
+
+    points = jax.vmap(lambda cluster: jnp.append(shared[:d], cluster[:c]))(clusters)
+    return jax.vmap(jax.jacfwd(placed))(points, clusters, standardized, joint.units.x, joint.guides)
+
+
+def _prior_slopes(joint: Joint, position: Position) -> tuple[Array, Array]:
+    """Jacobians of the priors' scores: the shared ones' [d, d], and each cluster's [K, c, d + c]."""
+    (d, c, _), program, shared = joint.dense_sizes, joint.program, position.shared
+
+    def of_shared(dense: Array) -> Array:
+        return program.scores("shared", joint.named("shared", shared, dense), {})[:d]
+
+    def of_cluster(dense: Array, cluster: Array) -> Array:
+        known = joint.shared(shared, dense[:d])[0]
+        return program.scores("cluster", joint.named("cluster", cluster, dense[d:]), known)[:c]
+
+    points = jax.vmap(lambda cluster: jnp.append(shared[:d], cluster[:c]))(position.clusters)
+    return jax.jacfwd(of_shared)(shared[:d]), jax.vmap(jax.jacfwd(of_cluster))(
+        points, position.clusters
+    )

@@ -1,0 +1,176 @@
+"""Hamiltonian Monte Carlo on all the continuous parameters at once, by BlackJAX's kernel."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from dpjax.core.lanes import select, when
+from dpjax.core.pytree import Requirement, require_size, static
+from dpjax.core.variates import open_uniform
+from dpjax.data.rows import Rows
+from dpjax.mixture import Mixture
+from dpjax.moves.base import Move, MoveInfo
+from dpjax.moves.gradient.curvature import learned, whitening
+from dpjax.moves.gradient.joint import Joint, Position, needs_gradients
+from dpjax.moves.gradient.tuning import Tuning, restarted
+from dpjax.moves.state import ChainState
+
+_TARGET_ACCEPTANCE, _LONGEST_STEP = 0.85, 1.0
+_LENGTHS = 1.0, 2.4
+"""Of a trajectory. At a quarter of a period, pi / 2, a standard normal forgets where it began."""
+
+_FEW_ROWS = 10
+_MEMORY = 8
+"""Adaptation looks back over about one in this many of the sweeps so far."""
+
+
+class Hamiltonian(Move):
+    """Move the shared, cluster and subject parameters together, given the labels.
+
+    It needs `Program` or `Custom` components. The metric is the Fisher information that warm-up
+    finds for each subject, summed over each cluster as it now stands. So steps suit a cluster's
+    size, and follow the ridge between a shared intercept and the clusters' levels. The step size is
+    adapted during warm-up too, and divergent trajectories after it are counted.
+
+    Args:
+        max_steps: the most leapfrog steps in a trajectory.
+    """
+
+    max_steps: int = static(default=64)
+
+    redraws: ClassVar = "atoms", "hyperparameters"
+    _is_tuned: ClassVar = True
+
+    def __post_init__(self) -> None:
+        require_size("max_steps", self.max_steps)
+        super().__post_init__()
+
+    def requirements_on(self, model: Mixture) -> Iterable[Requirement]:
+        yield needs_gradients(self, model)
+
+    def step(
+        self, key: Array, state: ChainState, model: Mixture, data: Rows
+    ) -> tuple[ChainState, MoveInfo]:
+        is_early = state.sweep < state.num_warmup
+        is_midway = (state.sweep == state.num_warmup // 2) & (state.num_warmup >= 60)
+        return self.moved(
+            key, state, Joint(model.components, data, state._tuning), is_early, is_midway
+        )
+
+    def moved(
+        self, key: Array, state: ChainState, joint: Joint, adapts: Any, restarts: Any
+    ) -> tuple[ChainState, MoveInfo]:
+        """With `restarts`, the step size forgets all but its present average."""
+        move_key, fresh_key, learn_key = jax.random.split(key, 3)
+        position, labels = joint.position(state)
+        log_step = jnp.where(adapts, *joint.tuning.averaging[:2])
+        trip = _trajectory(
+            move_key, joint, position, labels, state.sizes, jnp.exp(log_step), self.max_steps
+        )
+        state = select(trip.accepted, joint.state(fresh_key, state, trip.position, labels), state)
+        tuning = when(
+            adapts, lambda _: _adapted(learn_key, joint, trip, labels, restarts), joint.tuning
+        )
+        counts = jnp.where(adapts, 0, jnp.array([trip.diverged, 1], jnp.int32))
+        tuning = tuning.replace(trajectories=tuning.trajectories + counts)
+        return state.replace(_tuning=tuning), MoveInfo(trip.accepted)
+
+
+class _Trip(NamedTuple):
+    """Where a transition led, its `chance` of acceptance, and each coordinate's log curvature."""
+
+    position: Position
+    accepted: Array
+    diverged: Array
+    chance: Array
+    log_curvatures: tuple[Array, ...]
+
+
+def _trajectory(
+    key: Array,
+    joint: Joint,
+    start: Position,
+    labels: Array,
+    sizes: Array,
+    step_size: Array,
+    max_steps: int,
+) -> _Trip:
+    from blackjax.mcmc import hmc
+
+    changes = whitening(joint, labels, sizes)
+    origin, unravel = ravel_pytree(jax.tree.map(jnp.zeros_like, start))
+
+    def placed(point: Array) -> Position:
+        return jax.tree.map(jnp.add, start, changes(unravel(point)))
+
+    def terms(point: Array) -> Any:
+        return joint.terms(placed(point), labels, sizes > 0)
+
+    before, pull = jax.vjp(terms, origin)
+
+    def log_density(point: Array) -> Array:
+        # Summing differences, not differencing sums, keeps float32 accurate over many rows.
+        return sum(jnp.sum(new - old) for new, old in zip(terms(point), before, strict=True))
+
+    # A small cluster's curvature can be far from what its rows had in other clusters. It is made
+    # heavy, so that it cannot spoil the whole trajectory, and left to `AtomUpdate`.
+    rows = jax.ops.segment_sum(joint.panel.counts, labels, len(sizes))
+    lightness = 1.0, ((rows + 0.1) / (rows + _FEW_ROWS))[:, None] ** 2, 1.0
+    triples = zip(start, joint.tuning.log_masses, lightness, strict=True)
+    inverse_mass = [
+        jnp.broadcast_to(share * jnp.exp(-log), like.shape) for like, log, share in triples
+    ]
+
+    kernel_key, noise_key = jax.random.split(key)
+    stretch, jitter, caution = open_uniform(noise_key, (3,))
+    step_size = jnp.minimum(step_size, _LONGEST_STEP) * (0.8 + 0.4 * jitter)
+    length = _LENGTHS[0] + stretch * (_LENGTHS[1] - _LENGTHS[0])
+    num_steps = jnp.clip(jnp.round(length / step_size), 1, max_steps).astype(jnp.int32)
+    # A few short trajectories let a chain leave a place that is far sharper than warm-up saw.
+    step_size *= jnp.minimum(20 * caution, 1) ** 2
+    first = hmc.HMCState(origin, jnp.zeros((), float), pull(jax.tree.map(jnp.ones_like, before))[0])
+    last, info = hmc.build_kernel()(
+        kernel_key, first, log_density, step_size, ravel_pytree(inverse_mass)[0], num_steps
+    )
+    end: Any = info.proposal
+    secants = unravel(
+        jnp.log(jnp.abs((end.logdensity_grad - first.logdensity_grad) / end.position))
+    )
+    shares = None, sizes / sizes.sum(), joint.units.mask / joint.units.count
+    curvatures = tuple(map(_pooled, secants, joint.tuning.log_masses, shares))
+    return _Trip(
+        placed(last.position),
+        *map(jnp.asarray, (info.is_accepted, info.is_divergent, info.acceptance_rate)),
+        curvatures,
+    )
+
+
+def _pooled(log_secants: Array, old: Array, shares: Array | None) -> Array:
+    """The weighted mean over clusters or subjects, without what is undefined or wild."""
+    each = jnp.where(jnp.isnan(log_secants), old, jnp.clip(log_secants, old - 5, old + 5))
+    return each if shares is None else shares @ each
+
+
+def _adapted(key: Array, joint: Joint, trip: _Trip, labels: Array, restarts: Any) -> Tuning:
+    from blackjax.adaptation import step_size
+
+    old = joint.tuning
+    rate = _MEMORY / (_MEMORY + old.count)
+    mass_rate = jnp.where(trip.diverged, 0, jnp.minimum(rate, 0.2))
+    masses = jax.tree.map(
+        lambda log, new: log + mass_rate * (new - log), old.log_masses, trip.log_curvatures
+    )
+    update = step_size.dual_averaging_adaptation(_TARGET_ACCEPTANCE)[1]
+    averaging = update(step_size.DualAveragingAdaptationState(*old.averaging), trip.chance)
+    # At the longest step every trajectory may be accepted, which must not be stored up as credit.
+    average = jnp.minimum(jnp.exp(averaging.log_step_size_avg), _LONGEST_STEP)
+    return old.replace(
+        curvature=learned(key, joint, trip.position, labels, rate),
+        count=old.count + 1,
+        log_masses=masses,
+        averaging=select(restarts, restarted(average), tuple(averaging)),
+    )
