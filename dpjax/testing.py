@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from dpjax.components import Conjugate
+from dpjax.core.lanes import select
 from dpjax.core.numerics import real
 from dpjax.core.pytree import require_size
 from dpjax.core.threefry import unrolled
@@ -24,6 +25,7 @@ from dpjax.data.subjects import Subjects
 from dpjax.inference.mixtures.gibbs import Gibbs
 from dpjax.inference.mixtures.method import start
 from dpjax.mixture import Latent, Mixture, sample_rows, simulated
+from dpjax.moves.gradient.joint import Joint
 from dpjax.moves.state import ChainState
 from dpjax.weights.base import UrnState
 from dpjax.weights.urn import Urn
@@ -294,12 +296,22 @@ def _joint(
         independent = jax.vmap(lambda y, latent: _statistics(*given(y), latent))(ys, latents)
         y, latent = jax.tree.map(lambda leaf: leaf[0], (ys, latents))
         state = ChainState._at(latent)
-        if any(move._is_tuned for move in method._moves(*given(y))):
-            # Any tuning must do that is independent of the state, so other data give it.
-            other = given(jax.tree.map(lambda leaf: leaf[-1], ys))
-            state = state.replace(_tuning=method._start(sweep_keys[0], *other)._tuning)
-        _, chained = lax.scan(sweep, (y, state), sweep_keys[1:])
-        return jax.tree.map(lambda leaf: leaf[1:], independent), *chained
+        if not any(move._is_tuned for move in method._moves(*given(y))):
+            return jax.tree.map(lambda leaf: leaf[1:], independent), *lax.scan(
+                sweep, (y, state), sweep_keys[1:]
+            )[1]
+
+        # Any tuning must do that is independent of the state, so a first sweep on other data gives it.
+        def tuned(carry: tuple[Any, ChainState], item: tuple[Array, Array]) -> tuple[Any, Any]:
+            new, found = sweep(carry, item[0])
+            return select(item[1] == 0, (y, state.replace(_tuning=new[1]._tuning)), new), found
+
+        other, early = jax.tree.map(lambda leaf: leaf[-1], (ys, latents))
+        early = ChainState._at(early).replace(
+            num_warmup=jnp.int32(1), _tuning=Joint.of(blank.components, units, None).tuning
+        )
+        chained = lax.scan(tuned, (other, early), (sweep_keys, jnp.arange(num_sweeps + 1)))[1]
+        return jax.tree.map(lambda leaf: leaf[1:], (independent, *chained))
 
     return jax.vmap(chain)(keys)
 

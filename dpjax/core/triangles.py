@@ -33,6 +33,8 @@ def forced_cholesky(matrix: Array, least: Any) -> Array:
 
 def _factor(matrix: Array, least: Array | None) -> Array:
     size = matrix.shape[-1]
+    if size == 1:
+        return jnp.sqrt(matrix if least is None else jnp.maximum(jnp.abs(matrix), least[..., None]))
 
     # A step subtracts the column before its own. Else XLA would divide again for every entry.
     def eliminate(carry: Any, index: Array) -> tuple[Any, Array]:
@@ -59,6 +61,8 @@ def solve_lower(triangle: Array, values: Array, *, transposed: bool = False) -> 
         return values
     if values.ndim < triangle.ndim:
         return solve_lower(triangle, values[..., None], transposed=transposed)[..., 0]
+    if size == 1:
+        return values / triangle
     if size > _MOST_LOOPED:
         return solve_triangular(triangle, values, trans=int(transposed), lower=True)
 

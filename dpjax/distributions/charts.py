@@ -15,6 +15,9 @@ from dpjax.distributions.base import Distribution
 from dpjax.distributions.learnable import by_support
 
 
+_EXACTLY_NORMAL = "Normal", "LogNormal", "MultivariateNormal"
+
+
 def shape_of(distribution: Any) -> tuple[int, ...]:
     """The shape of one draw."""
     if hasattr(distribution, "batch_shape"):
@@ -70,15 +73,22 @@ class Chart:
             lambda centre, spread, value: value,
         )
 
-    def from_scores(self, scores: Array) -> tuple[Array, Array]:
-        """The coordinates at standard scores of the resembling normal, and that map's log slope."""
+    def from_scores(self, scores: Array) -> tuple[Array, Array, Array]:
+        """The value and coordinates at the resembling normal's scores, and their log density."""
         centre, spread, is_matrix = self._normal()
         if is_matrix:
-            diagonal = jnp.broadcast_to(jnp.diagonal(spread, axis1=-2, axis2=-1), scores.shape)
-            return centre + jnp.vectorize(times, signature="(n,n),(n)->(n)")(spread, scores), (
-                jnp.log(diagonal).sum()
-            )
-        return centre + spread * scores, jnp.log(jnp.broadcast_to(spread, scores.shape)).sum()
+            free = centre + jnp.vectorize(times, signature="(n,n),(n)->(n)")(spread, scores)
+            spread = jnp.diagonal(spread, axis1=-2, axis2=-1)
+        else:
+            free = centre + spread * scores
+        is_known = type(self._inner).__module__.startswith(("dpjax.", "numpyro."))
+        if is_known and type(self._inner).__name__ in _EXACTLY_NORMAL:
+            # From the value, a spread below the centre's rounding would give nonsense.
+            value = jnp.exp(free) if type(self._inner).__name__ == "LogNormal" else free
+            log_density = -jnp.sum(scores**2 + math.log(2 * math.pi)) / 2
+            return value, free, jnp.where(jnp.all(spread > 0), log_density, -jnp.inf)
+        value, log_density = self.value(free)
+        return value, free, log_density + jnp.log(jnp.broadcast_to(spread, scores.shape)).sum()
 
     def scores(self, free: Array) -> Array:
         """The inverse of `from_scores`."""

@@ -77,7 +77,7 @@ def gradient_moves(
     order = derivatives(model.components, rows)
     every = _LAPLACE_EVERY if split_merge_every is None else split_merge_every
     splits = every and order == 2 and applies(LaplaceSplitMerge(), model)
-    splits = splits and has_small_atoms(Joint(model.components, rows, None))
+    splits = splits and has_small_atoms(Joint.of(model.components, rows, None))
     # Custom's likelihood may have walls, at which long trajectories are wasted.
     updates = [Hamiltonian()] if is_program(model.components) else [Hamiltonian(16)] * (order > 0)
     return [LaplaceSplitMerge(every=every)] if splits else [], [*updates]

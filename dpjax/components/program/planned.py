@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from dpjax.components.base import Atom, Components
-from dpjax.components.program.draw import Level, RowDistribution, run
+from dpjax.components.program.draw import Level, RowDistribution, Visit, run
 from dpjax.components.program.plan import Plan, Site
 from dpjax.core.numerics import real
 from dpjax.core.pytree import static
@@ -68,7 +68,7 @@ class Planned(Components):
         return self.row(self.values | atom, x).mean
 
     def row(self, known: Values, x: Any) -> RowDistribution:
-        return run(self.function, x, lambda level, name, prior: known[name])
+        return self._run(x, lambda level, name, prior: known[name])
 
     def drawn(self, level: Level, key: Array, known: Values, x: Any = None) -> Values:
         """A level's parameters from their prior."""
@@ -108,20 +108,25 @@ class Planned(Components):
         return values, _total(densities.values())
 
     def from_scores(
-        self, level: Level, scores: Array, known: Values, x: Any = None
+        self, level: Level, scores: Array, known: Values, x: Any = None, rest: Any = ()
     ) -> tuple[Values, Array, Array]:
         """The parameters at a vector of scores, which are about standard normal in the prior.
 
+        Args:
+            rest: a vector of all the free coordinates, if `scores` holds only the dense ones.
+
         Returns:
-            The parameters, their free coordinates as a vector, and the scores' log prior density.
+            The parameters, their free coordinates as a vector, and the inputs' log prior density.
         """
-        named = self.plan.named(level, scores)
+        named, others = self.plan.named(level, scores), self.plan.named(level, rest)
 
         def place(site: Site, prior: Any) -> tuple[Array, Any]:
-            chart = Chart(prior)
-            free, log_slope = chart.from_scores(named[site.name])
-            value, log_density = chart.value(free)
-            return value, (free, log_density + log_slope)
+            if site.name in named:
+                value, free, log_density = Chart(prior).from_scores(named[site.name])
+            else:
+                free = others[site.name]
+                value, log_density = Chart(prior).value(free)
+            return value, (free, log_density)
 
         values, found = self.visit(level, known, x, place)
         free = self.plan.flat(level, {name: each[0] for name, each in found.items()})
@@ -150,8 +155,11 @@ class Planned(Components):
             return known[name] if is_above else sites[name].placeholder()
 
         if self.plan.at(level):
-            run(self.function, self.plan.blank_x() if x is None else x, value_of)
+            self._run(self.plan.blank_x() if x is None else x, value_of)
         return values, products
+
+    def _run(self, x: Any, visit: Visit) -> RowDistribution:
+        return run(self.function, x, visit)
 
 
 def _total(terms: Any) -> Array:

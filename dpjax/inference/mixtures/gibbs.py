@@ -70,7 +70,7 @@ class Gibbs(Method):
         """Chains' state, ready to tune these moves and count their proposals; afresh, if new."""
         moves = self._moves(model, rows)
         if state._tuning is None and any(move._is_tuned for move in moves):
-            blank = Joint(model.components, rows, None).tuning
+            blank = Joint.of(model.components, rows, None).tuning
             state = state.replace(
                 _tuning=jax.tree.map(
                     lambda leaf: jnp.broadcast_to(leaf, state.sweep.shape + leaf.shape), blank

@@ -8,6 +8,7 @@ from dpjax.inference.mixtures.gibbs import Gibbs
 from dpjax.mixture import Mixture
 from dpjax.moves import defaults
 from dpjax.moves.base import Move, applies, first_that_applies
+from dpjax.moves.gradient.hamiltonian import Hamiltonian
 from dpjax.moves.gradient.split_merge import LaplaceSplitMerge
 from dpjax.moves.split_merge import SplitMerge
 
@@ -35,7 +36,8 @@ class NamedSweep(Gibbs):
         splits = [first_that_applies([LaplaceSplitMerge(), SplitMerge()], model)] * bool(
             self.split_merge_every
         )
-        return first_that_applies(self._assignments, model), *splits
+        gradients = [Hamiltonian()] * applies(Hamiltonian(), model)
+        return first_that_applies(self._assignments, model), *splits, *gradients
 
     def _assigning(self, model: Mixture, rows: Rows) -> list[Move]:
         return [first_that_applies(self._assignments, model)]

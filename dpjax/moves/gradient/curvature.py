@@ -12,10 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dpjax.core.lanes import select
 from dpjax.core.numerics import epsilon
 from dpjax.core.triangles import forced_cholesky, invert_lower
-from dpjax.moves.gradient.joint import Joint, Position, carried, product
+from dpjax.moves.gradient.joint import Joint, Position, product
 from dpjax.moves.gradient.tuning import Curvature
 
 _einsum = jax.tree_util.Partial(jnp.einsum, precision="highest")
@@ -25,38 +24,36 @@ def learned(key: Array, joint: Joint, position: Position, labels: Array, rate: A
     """The joint's curvature, moved at this rate toward what holds at the position."""
     (d, c, u), panel, old = joint.dense_sizes, joint.panel, joint.tuning.curvature
     shared, clusters = position.shared, position.clusters[labels]
-    free = joint.subjects(shared, clusters, position.subjects)[2]
-    scores, observed = _row_scores(key, joint, shared, clusters, free)
 
-    def toward(curvature: Curvature, **found: Array) -> Curvature:
-        means = {name: getattr(old, name) * (1 - rate) + rate * new for name, new in found.items()}
-        return curvature.replace(**means)
+    def moved(change: Array) -> Any:
+        """How subjects follow a change in the dense shared coordinates and in their cluster's."""
+        placed = joint.placed(
+            shared + jnp.pad(change[:d], (0, len(shared) - d)),
+            clusters + jnp.pad(change[d:], (0, clusters.shape[1] - c)),
+            position.subjects,
+        )
+        return (placed.free[:, :u], placed.scores), placed.free
 
-    new = toward(
-        old,
-        shared_anchor=shared[:d],
-        anchors=jnp.hstack([clusters[:, :c], free[:, :u]]),
-        slopes=panel.totals(observed[..., d + c :]),
-        own=panel.merged(_einsum("bgi,bgj->gij", scores[..., d + c :], scores)),
-    )
-    moved = joint.retuned(joint.tuning.replace(curvature=new))
-    drifts, residuals = _subject_slopes(
-        moved, shared, clusters, moved.standardized(shared, clusters, free)
-    )
-    scores = scores[..., : d + c] + _einsum(
-        "bgi,gij->bgj", scores[..., d + c :], panel.by_block(drifts)
-    )
+    (drifts, residuals), free = jax.jacfwd(moved, has_aux=True)(jnp.zeros(d + c))
+    whole, observed = _row_scores(key, joint, shared, clusters, free)
+    own, scores = whole[..., d + c :], whole[..., : d + c]
+    scores += _einsum("bgi,gij->bgj", own, panel.by_block(drifts))
     of_shared, of_clusters = _prior_slopes(joint, position)
     occupied = jnp.zeros(len(of_clusters)).at[labels].set(1)
-    new = toward(
-        new,
+    found = Curvature(
+        shared_anchor=shared[:d],
+        anchors=jnp.hstack([clusters[:, :c], free[:, :u]]),
+        slopes=panel.merged(observed[..., d + c :].sum(0)),
+        own=panel.merged(_einsum("bgi,bgj->gij", own, whole)),
         corner=sum(_gram(each[..., :d]) for each in (scores, residuals, of_shared)),
         arms=panel.merged(_einsum("bgi,bgj->gij", scores[..., d:], scores))
         + _einsum("sui,suj->sij", residuals[..., d:], residuals),
         cluster_prior=_gram(of_clusters * occupied[:, None, None]) / occupied.sum(),
     )
-    is_finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(new)]).all()
-    return select(is_finite, new, old)
+    is_finite = jnp.isfinite(sum(map(jnp.sum, jax.tree.leaves(found))))
+    return jax.tree.map(
+        lambda old, new: jnp.where(is_finite, old * (1 - rate) + rate * new, old), old, found
+    )
 
 
 def whitening(joint: Joint, labels: Array, sizes: Array) -> Callable[[Position], Position]:
@@ -89,9 +86,12 @@ def whitening(joint: Joint, labels: Array, sizes: Array) -> Callable[[Position],
     return changes
 
 
-def inverse_root(precision: Array, scale: Array) -> Array:
-    """An upper triangle R with R R' the inverse of a precision, whose rounding is that of `scale`."""
-    floor = 32 * epsilon() * jnp.abs(jnp.diagonal(scale)) + jnp.finfo(scale.dtype).tiny
+def inverse_root(precision: Array, scale: Array, share: float | None = None) -> Array:
+    """An upper triangle R with R R' about the inverse of a precision, which may be indefinite.
+
+    A `share` of the diagonal of `scale` is added; by default enough to cover its rounding.
+    """
+    floor = (share or 32 * epsilon()) * jnp.abs(jnp.diagonal(scale)) + jnp.finfo(scale.dtype).tiny
     return invert_lower(forced_cholesky(precision + jnp.diag(floor), floor)).T
 
 
@@ -117,8 +117,11 @@ def _row_scores(
         (key, simulated), point = row, jnp.concatenate([shared[:d], own[0][:c], own[1][:u]])
         with contextlib.suppress(NotImplementedError):
             simulated = distribution(point).sample(key)
-        score = jax.grad(lambda dense, y: distribution(dense).log_prob(y))
-        return score(point, simulated), score(point, row[1]) if u else point
+        both = jax.tree.map(lambda *each: jnp.stack(each[: 1 + (u > 0)]), simulated, row[1])
+        scores = jax.vmap(jax.grad(lambda dense, y: distribution(dense).log_prob(y)), (None, 0))(
+            point, both
+        )
+        return scores[0], scores[-1]
 
     # JAX's Poisson sampler takes only its default kind of key.
     keys = jax.random.split(
@@ -126,24 +129,6 @@ def _row_scores(
     )
     found = panel.replace(y=(keys, panel.y)).each(one, (clusters, free))
     return jax.tree.map(lambda leaf: panel.masked(jnp.where(jnp.isfinite(leaf), leaf, 0)), found)
-
-
-def _subject_slopes(
-    joint: Joint, shared: Array, clusters: Array, standardized: Array
-) -> tuple[Array, Array]:
-    """How the transport moves each subject's coordinates, and its prior's scores; [S, u, d + c]."""
-    d, c, u = joint.dense_sizes
-    if not u:
-        return (jnp.zeros((len(clusters), 0, d + c)),) * 2
-
-    def placed(dense: Array, cluster: Array, standardized: Array, x: Any, guide: Any) -> Any:
-        known = joint.shared(shared, dense[:d])[0]
-        known |= joint.cluster(cluster, known, dense[d:])[0]
-        free = carried(joint.transport(dense[:d], dense[d:], known, x, guide), standardized)[0]
-        return free[:u], joint.program.scores("subject", joint.named("subject", free), known, x)[:u]
-
-    points = jax.vmap(lambda cluster: jnp.append(shared[:d], cluster[:c]))(clusters)
-    return jax.vmap(jax.jacfwd(placed))(points, clusters, standardized, joint.units.x, joint.guides)
 
 
 def _prior_slopes(joint: Joint, position: Position) -> tuple[Array, Array]:

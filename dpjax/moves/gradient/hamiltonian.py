@@ -5,25 +5,30 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from dpjax.core.lanes import select, when
+from dpjax.components.subjects import BySubject
+from dpjax.core.lanes import max_over_lanes, select, when
 from dpjax.core.pytree import Requirement, require_size, static
 from dpjax.core.variates import open_uniform
 from dpjax.data.rows import Rows
 from dpjax.mixture import Mixture
 from dpjax.moves.base import Move, MoveInfo
 from dpjax.moves.gradient.curvature import learned, whitening
-from dpjax.moves.gradient.joint import Joint, Position, needs_gradients
+from dpjax.moves.gradient.joint import Joint, Position, is_program, needs_gradients
+from dpjax.moves.gradient.starting import seeded
 from dpjax.moves.gradient.tuning import Tuning, restarted
 from dpjax.moves.state import ChainState
 
-_TARGET_ACCEPTANCE, _LONGEST_STEP = 0.85, 1.0
+_TARGET_ACCEPTANCE, _LONGEST_STEP = 0.8, 1.0
 _LENGTHS = 1.0, 2.4
 """Of a trajectory. At a quarter of a period, pi / 2, a standard normal forgets where it began."""
 
-_FEW_ROWS = 10
+_FEW_ROWS, _MANY_ROWS = 10, 10_000
+_PILOT, _POOLED = 100, 50
+"""The pilot's transitions, and how many of them come before its clusters are seeded."""
+
 _MEMORY = 8
 """Adaptation looks back over about one in this many of the sweeps so far."""
 
@@ -52,32 +57,60 @@ class Hamiltonian(Move):
     def requirements_on(self, model: Mixture) -> Iterable[Requirement]:
         yield needs_gradients(self, model)
 
+    def thin(self, model: Mixture, num_rows: int) -> int:
+        # Overlapping clusters mix slowly, and on few rows more sweeps cost less than compiling did.
+        part = model.components
+        rows = len(part.panel.rows) if isinstance(part, BySubject) else num_rows
+        return 3 if is_program(part) and rows <= _MANY_ROWS else 1
+
     def step(
         self, key: Array, state: ChainState, model: Mixture, data: Rows
     ) -> tuple[ChainState, MoveInfo]:
-        is_early = state.sweep < state.num_warmup
+        joint, is_fresh = Joint.of(model.components, data, state._tuning), False
+        if is_program(model.components):
+            is_fresh = joint.tuning.count == 0
         is_midway = (state.sweep == state.num_warmup // 2) & (state.num_warmup >= 60)
-        return self.moved(
-            key, state, Joint(model.components, data, state._tuning), is_early, is_midway
-        )
 
-    def moved(
-        self, key: Array, state: ChainState, joint: Joint, adapts: Any, restarts: Any
-    ) -> tuple[ChainState, MoveInfo]:
+        def transition(index: Array, carry: tuple[ChainState, Array]) -> tuple[ChainState, Array]:
+            state, (seed_key, move_key) = carry[0], jax.random.split(jax.random.fold_in(key, index))
+            tuned = joint.replace(tuning=state._tuning)
+            if is_program(model.components):
+                state = when(
+                    is_fresh & (index == _POOLED),
+                    lambda old: seeded(seed_key, old, model, tuned),
+                    state,
+                )
+            adapts = is_fresh | (state.sweep < state.num_warmup)
+            restarts = jnp.where(
+                is_fresh, (index == _POOLED // 2) | (index == _POOLED + 10), is_midway
+            )
+            return self._moved(move_key, state, tuned, adapts, restarts)
+
+        # A program's first use is a pilot run, which shares this loop so as to be compiled with it.
+        count = max_over_lanes(jnp.where(is_fresh, _PILOT, 1))
+        state, accepted = lax.fori_loop(
+            0, count, transition, (state.replace(_tuning=joint.tuning), jnp.array(False))
+        )
+        return state, MoveInfo(accepted)
+
+    def _moved(
+        self, key: Array, state: ChainState, joint: Joint, adapts: Array, restarts: Array
+    ) -> tuple[ChainState, Array]:
         """With `restarts`, the step size forgets all but its present average."""
         move_key, fresh_key, learn_key = jax.random.split(key, 3)
         position, labels = joint.position(state)
-        log_step = jnp.where(adapts, *joint.tuning.averaging[:2])
+        step_size = jnp.exp(jnp.where(adapts, *joint.tuning.averaging[:2]))
         trip = _trajectory(
-            move_key, joint, position, labels, state.sizes, jnp.exp(log_step), self.max_steps
+            move_key, joint, position, labels, state.sizes, step_size, self.max_steps
         )
         state = select(trip.accepted, joint.state(fresh_key, state, trip.position, labels), state)
         tuning = when(
             adapts, lambda _: _adapted(learn_key, joint, trip, labels, restarts), joint.tuning
         )
         counts = jnp.where(adapts, 0, jnp.array([trip.diverged, 1], jnp.int32))
-        tuning = tuning.replace(trajectories=tuning.trajectories + counts)
-        return state.replace(_tuning=tuning), MoveInfo(trip.accepted)
+        return state.replace(
+            _tuning=tuning.replace(trajectories=tuning.trajectories + counts)
+        ), trip.accepted
 
 
 class _Trip(NamedTuple):

@@ -6,9 +6,8 @@ subject's rows say little that is the noncentred form, and where they say much, 
 a move that holds them fixed acts nearly as if they were integrated out.
 """
 
-import copy
 import functools
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,12 +15,13 @@ from jax import Array
 
 from dpjax.components.base import Components, refresh_empty
 from dpjax.components.custom import Custom
-from dpjax.components.program.draw import LEVELS, Draw
-from dpjax.components.program.plan import plan_of
+from dpjax.components.program.custom import as_program
+from dpjax.components.program.draw import LEVELS, Level
+from dpjax.components.program.plan import Plan
 from dpjax.components.program.planned import Planned
 from dpjax.components.program.program import Program
 from dpjax.components.subjects import BySubject, for_rows, innermost
-from dpjax.core.pytree import Requirement
+from dpjax.core.pytree import Pytree, Requirement
 from dpjax.core.triangles import cholesky, invert_lower, rounding_floor
 from dpjax.data.rows import Rows
 from dpjax.data.subjects import Panel
@@ -40,49 +40,50 @@ class Position(NamedTuple):
     subjects: Array
 
 
-class Transport(NamedTuple):
-    """A subject's dense coordinates are `centre + spread @ root @ standardized`.
+class Placed(NamedTuple):
+    """Subjects' parameters and their atoms' by name, with their `free` coordinates [S, U].
 
-    `spread` is the prior's lower factor, and `root` the inverse transpose of `lower`.
+    Attributes:
+        scores: of the dense coordinates in their prior, shape [S, u].
+        log_priors: of the standardized coordinates, shape [S].
     """
 
-    centre: Array
-    spread: Array
-    lower: Array
-    root: Array
+    values: Values
+    free: Array
+    scores: Array
+    log_priors: Array
 
 
-class Joint:
-    """For one model and its S subjects, each of which is one row if it has no others."""
+class Joint(Pytree):
+    """For one model and its S subjects, each of which is one row if it has no others.
 
-    def __init__(self, components: Components, units: Rows, tuning: Tuning | None) -> None:
-        self.panel = components.panel if isinstance(components, BySubject) else Panel.of(units)
-        self.program = as_program(for_rows(components), self.panel.rows.x)
-        self.plan, self.units = self.program.plan, units
-        self.tuning = tuning or Tuning.blank(self.plan, len(units))
-        self.dense_sizes = tuple(map(self.plan.dense_size, LEVELS))
+    Methods that several moves use are jitted only so that a program is traced fewer times.
+    """
 
-    def retuned(self, tuning: Tuning) -> "Joint":
-        joint = copy.copy(self)
-        joint.tuning = tuning
-        return joint
+    program: Planned
+    panel: Panel
+    units: Rows
+    tuning: Tuning
+
+    _is_saved: ClassVar = False
+
+    @classmethod
+    def of(cls, components: Components, units: Rows, tuning: Tuning | None) -> Self:
+        panel = components.panel if isinstance(components, BySubject) else Panel.of(units)
+        program = as_program(for_rows(components), panel.rows.x)
+        return cls(program, panel, units, tuning or Tuning.blank(program.plan, len(units)))
+
+    @property
+    def plan(self) -> Plan:
+        return self.program.plan
+
+    @property
+    def dense_sizes(self) -> tuple[int, ...]:
+        return tuple(map(self.plan.dense_size, LEVELS))
 
     def position(self, state: ChainState) -> tuple[Position, Array]:
         """The state's coordinates and labels [S], in which a real cluster stands in for none."""
-        values, sizes, program = state.component_values, state.sizes, self.program
-        own = {site.name: values[site.name] for site in self.plan.at("subject")}
-        known = {name: value for name, value in values.items() if name not in own}
-        largest = jnp.argmax(sizes).astype(jnp.int32)
-        labels = jnp.where(state.labels < 0, largest, state.labels)
-        # A draw from a vague prior could put NaN into a gradient, even with no rows.
-        sources = jnp.where(sizes > 0, jnp.arange(len(sizes)), largest)
-        atoms = jax.tree.map(lambda leaf: leaf[sources], state.atoms)
-        shared = program.to_free("shared", known)
-        clusters = jax.vmap(lambda atom: program.to_free("cluster", known | atom))(atoms)
-        free = jax.vmap(lambda own, atom, x: program.to_free("subject", known | atom | own, x))(
-            own, jax.tree.map(lambda leaf: leaf[labels], atoms), self.units.x
-        )
-        return Position(shared, clusters, self.standardized(shared, clusters[labels], free)), labels
+        return self._position(state.component_values, state.atoms, state.labels, state.sizes)
 
     def state(self, key: Array, old: ChainState, position: Position, labels: Array) -> ChainState:
         """`old` at this position, with atoms from the prior in its empty components."""
@@ -94,7 +95,8 @@ class Joint:
         )
 
     def with_subjects(self, state: ChainState, position: Position, labels: Array) -> ChainState:
-        own = self.subjects(position.shared, position.clusters[labels], position.subjects)[1]
+        found = self.placed(position.shared, position.clusters[labels], position.subjects).values
+        own = {site.name: found[site.name] for site in self.plan.at("subject")}
         return state.replace(component_values=state.component_values | own)
 
     def shared(self, free: Array, dense: Any = ()) -> tuple[Values, Array]:
@@ -104,95 +106,111 @@ class Joint:
     def cluster(self, free: Array, values: Values, dense: Any = ()) -> tuple[Values, Array]:
         return self.program.from_free("cluster", self.named("cluster", free, dense), values)
 
-    def named(self, level: Any, free: Array, dense: Any = ()) -> Values:
+    def named(self, level: Level, free: Array, dense: Any = ()) -> Values:
         """Kept apart from the others, the dense coordinates have a derivative of their own size."""
         return self.plan.named(level, free) | self.plan.named(level, dense)
 
-    def subjects(
-        self, shared: Array, clusters: Array, standardized: Array
-    ) -> tuple[Array, Values, Array]:
-        """Each subject's log density, parameters and free coordinates, in its cluster [S, C]."""
-        (d, c, _), values = self.dense_sizes, self.shared(shared)[0]
+    @jax.jit
+    def placed(self, shared: Array, clusters: Array, standardized: Array) -> Placed:
+        """The subjects at their standardized coordinates, each in its cluster [S, C]."""
+        u, values = self.plan.dense_size("subject"), self.shared(shared)[0]
 
-        def one(cluster: Array, standardized: Array, x: Any, guide: Any) -> Any:
-            atom = self.cluster(cluster, values)[0]
-            transport = self.transport(shared[:d], cluster[:c], values | atom, x, guide)
-            free, log_slope = carried(transport, standardized)
-            own, log_prior = self.program.from_free(
-                "subject", self.named("subject", free), values | atom, x
+        def one(cluster: Array, standardized: Array, x: Any, shift: Array, lower: Array) -> Placed:
+            atom, root = self.cluster(cluster, values)[0], invert_lower(lower).T
+            scores = shift + product(root, standardized[:u])
+            own, free, log_prior = self.program.from_scores(
+                "subject", scores, values | atom, x, standardized
             )
-            return log_prior + log_slope, atom, own, free
+            return Placed(
+                atom | own, free, scores, log_prior - sum(jnp.log(lower[i, i]) for i in range(u))
+            )
 
-        log_priors, atoms, own, free = jax.vmap(one)(
-            clusters, standardized, self.units.x, self.guides
+        return jax.vmap(one)(
+            clusters, standardized, self.units.x, *self._transport(shared, clusters)
         )
+
+    @jax.jit
+    def subjects(self, shared: Array, clusters: Array, standardized: Array) -> Array:
+        """The log density [S] of each one's coordinates and rows."""
+        values, placed = self.shared(shared)[0], self.placed(shared, clusters, standardized)
         fits = self.panel.each(
-            lambda own, y, x: self.program.row(values | own, x).log_prob(y), atoms | own
+            lambda own, y, x: self.program.row(values | own, x).log_prob(y), placed.values
         )
-        return log_priors + self.panel.totals(fits), own, free
+        return placed.log_priors + self.panel.totals(fits)
 
     def in_cluster(self, position: Position, cluster: Array) -> Array:
-        """Every subject's log density [S] in one cluster."""
+        """`subjects`, with all of them in one cluster."""
         every = jnp.broadcast_to(cluster, (len(self.units), len(cluster)))
-        return self.subjects(position.shared, every, position.subjects)[0]
+        return self.subjects(position.shared, every, position.subjects)
 
+    @jax.jit
     def terms(
         self, position: Position, labels: Array, occupied: Array
     ) -> tuple[Array, Array, Array]:
-        """The log joint density, as the terms of the shared prior, the clusters' and the subjects."""
+        """The log joint density, as the terms of the shared prior, the clusters and the subjects."""
         values, log_prior = self.shared(position.shared)
         log_priors = jax.vmap(lambda free: self.cluster(free, values)[1])(position.clusters)
-        fits = self.subjects(position.shared, position.clusters[labels], position.subjects)[0]
+        fits = self.subjects(position.shared, position.clusters[labels], position.subjects)
         return log_prior, jnp.where(occupied, log_priors, 0), jnp.where(self.units.mask, fits, 0)
 
-    def standardized(self, shared: Array, clusters: Array, free: Array) -> Array:
-        """From the subjects' free coordinates [S, U], in their clusters [S, C]."""
-        (d, c, u), values = self.dense_sizes, self.shared(shared)[0]
+    @jax.jit
+    def _position(
+        self, values: Values, atoms: Values, labels: Array, sizes: Array
+    ) -> tuple[Position, Array]:
+        program, u = self.program, self.plan.dense_size("subject")
+        own = {site.name: values[site.name] for site in self.plan.at("subject")}
+        known = {name: value for name, value in values.items() if name not in own}
+        largest = jnp.argmax(sizes).astype(jnp.int32)
+        labels = jnp.where(labels < 0, largest, labels)
+        # A draw from a vague prior could put NaN into a gradient, even with no rows.
+        sources = jnp.where(sizes > 0, jnp.arange(len(sizes)), largest)
+        atoms = jax.tree.map(lambda leaf: leaf[sources], atoms)
+        shared = program.to_free("shared", known)
+        clusters = jax.vmap(lambda atom: program.to_free("cluster", known | atom))(atoms)
 
-        def one(cluster: Array, free: Array, x: Any, guide: Any) -> Array:
-            known = values | self.cluster(cluster, values)[0]
-            centre, spread, lower, _ = self.transport(shared[:d], cluster[:c], known, x, guide)
-            return free.at[:u].set(
-                product(lower.T, product(invert_lower(spread), free[:u] - centre))
-            )
+        def standardized(own: Values, atom: Values, x: Any, shift: Array, lower: Array) -> Array:
+            free = program.to_free("subject", known | atom | own, x)
+            scores = program.scores("subject", self.named("subject", free), known | atom, x)
+            return jnp.append(product(lower.T, scores[:u] - shift), free[u:])
 
-        return jax.vmap(one)(clusters, free, self.units.x, self.guides) if u else free
+        atoms = jax.tree.map(lambda leaf: leaf[labels], atoms)
+        subjects = jax.vmap(standardized)(
+            own, atoms, self.units.x, *self._transport(shared, clusters[labels])
+        )
+        return Position(shared, clusters, subjects), labels
 
-    @property
-    def guides(self) -> tuple[Array, Array, Array]:
-        curvature = self.tuning.curvature
-        return curvature.anchors, curvature.slopes, curvature.own
+    @jax.jit
+    def _transport(self, shared: Array, clusters: Array) -> tuple[Array, Array]:
+        """The mean [S, u] of the subjects' scores, and the lower factor [S, u, u] of their precision.
 
-    def transport(
-        self, shared: Array, cluster: Array, known: Values, x: Any, guide: Any
-    ) -> Transport:
-        """One subject's, from the dense coordinates above it and its quadratic log likelihood."""
-        (anchor, slope, information), (d, c, u) = guide, self.dense_sizes
+        They would be the posterior's if the priors were normal and the log likelihoods quadratic.
+        """
+        (d, c, u), curvature = self.dense_sizes, self.tuning.curvature
         if not u:
-            return Transport(jnp.zeros(0), *[jnp.zeros((0, 0))] * 3)
+            return jnp.zeros((len(clusters), 0)), jnp.zeros((len(clusters), 0, 0))
+        values = self.shared(shared)[0]
 
-        def placed(scores: Array) -> tuple[Array, Array]:
-            every = jnp.pad(scores, (0, self.plan.size("subject") - u))
-            return (self.program.from_scores("subject", every, known, x)[1][:u],) * 2
+        def one(cluster: Array, x: Any, anchor: Array, slope: Array, information: Array) -> Any:
+            known = values | self.cluster(cluster, values)[0]
 
-        spread, centre = jax.jacfwd(placed, has_aux=True)(jnp.zeros(u))
-        slope -= product(information[:, :d], shared - self.tuning.curvature.shared_anchor)
-        slope -= product(information[:, d:], jnp.append(cluster, centre) - anchor)
-        precision = jnp.eye(u) + product(spread.T, product(information[:, d + c :], spread))
-        lower = cholesky(precision + rounding_floor(precision))
-        root = invert_lower(lower).T
-        shift = product(root, product(root.T, product(spread.T, slope)))
-        return Transport(centre + product(spread, shift), spread, lower, root)
+            def free(scores: Array) -> tuple[Array, Array]:
+                every = jnp.pad(scores, (0, self.plan.size("subject") - u))
+                return (self.program.from_scores("subject", every, known, x)[1][:u],) * 2
 
+            spread, centre = jax.jacfwd(free, has_aux=True)(jnp.zeros(u))
+            slope -= product(information[:, :d], shared[:d] - curvature.shared_anchor)
+            slope -= product(information[:, d:], jnp.append(cluster[:c], centre) - anchor)
+            precision = jnp.eye(u) + product(spread.T, product(information[:, d + c :], spread))
+            lower = cholesky(precision + rounding_floor(precision))
+            inverse = invert_lower(lower)
+            return product(inverse.T, product(inverse, product(spread.T, slope))), lower
 
-def carried(transport: Transport, standardized: Array) -> tuple[Array, Array]:
-    """A subject's free coordinates, and the log slope of the map to them."""
-    centre, spread, _, root = transport
-    dense = centre + product(spread, product(root, standardized[: len(centre)]))
-    log_slope = sum(jnp.log(spread[i, i] * root[i, i]) for i in range(len(centre)))
-    return jnp.append(dense, standardized[len(centre) :]), jnp.asarray(log_slope, float)
+        return jax.vmap(one)(
+            clusters, self.units.x, curvature.anchors, curvature.slopes, curvature.own
+        )
 
 
+@jax.jit
 def product(first: Array, second: Array) -> Array:
     """`first @ second`. Under `vmap` a small one is quick only if it is written out."""
     if not 0 < len(second) <= 8:
@@ -213,38 +231,18 @@ def needs_gradients(move: Move, model: Mixture) -> Requirement:
     )
 
 
-def as_program(components: Any, x: Any) -> Planned:
-    """Components for single rows, as a program."""
-    if isinstance(components, Planned):
-        return components
-
-    def function(draw: Draw, x: Any) -> _Likelihood:
-        priors = innermost(components).prior
-        return _Likelihood(
-            components, {name: draw.cluster(name, priors[name]) for name in priors}, x
-        )
-
-    return Planned(function, plan_of(function, x), {})
-
-
-class _Likelihood(NamedTuple):
-    components: Components
-    atom: Values
-    x: Any
-
-    def log_prob(self, y: Any) -> Array:
-        return self.components.log_prob(self.atom, y, self.x)
-
-
 def derivatives(components: Components, units: Rows) -> int:
-    """How many derivatives, up to two, JAX can take of the density in a cluster's parameters."""
+    """How many derivatives, up to two, JAX can take of the log density."""
 
     def density(scale: Array) -> Array:
-        joint = Joint(components, units, None)
-        shared, cluster, own = (jnp.full(joint.plan.size(level), scale) for level in LEVELS)
-        position = Position(shared, cluster[None], jnp.tile(own, (len(units), 1)))
-        return sum(map(jnp.sum, joint.terms(position, jnp.zeros(len(units), int), True)))
+        program = as_program(for_rows(components), rows.x)
+        known = {site.name: scale * site.placeholder() for site in program.plan.sites}
+        y, x = rows.at(jnp.int32(0))
+        return program.row(known, x).log_prob(y) + sum(
+            program.log_density(level, known, x) for level in LEVELS
+        )
 
+    rows = components.panel.rows if isinstance(components, BySubject) else units
     for order, function in (2, jax.jacfwd(jax.grad(density))), (1, jax.grad(density)):
         try:
             jax.eval_shape(function, 1.0)

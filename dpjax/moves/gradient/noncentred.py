@@ -1,7 +1,7 @@
 """An assignment in which a subject's own parameters go along to its new cluster."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -12,45 +12,49 @@ from dpjax.core.variates import choose, open_uniform
 from dpjax.data.rows import Rows
 from dpjax.mixture import Mixture
 from dpjax.moves.assignment import Assignment
-from dpjax.moves.base import MoveInfo
+from dpjax.moves.base import Move, MoveInfo
 from dpjax.moves.gradient.joint import Joint, needs_gradients
 from dpjax.moves.state import ChainState
 
-_MOST_TERMS = 2**20
+_CHOSEN = 8
 
 
-class NoncentredAssignment(Assignment):
-    """`Assignment` with the parameters of `draw.subject` nearly integrated out.
+class NoncentredAssignment(Move):
+    """Reassign subjects among eight heavy components, nearly as if they had no parameters.
 
-    Given those parameters, a subject can hardly leave a narrow cluster. Here each keeps only their
-    standard scores in a normal approximation to their posterior, whichever cluster it joins.
+    Given the values of `draw.subject`, a subject can hardly leave a narrow cluster. Here it keeps
+    only their standard scores in a normal approximation to their posterior, wherever it goes. The
+    components are drawn by their weights, and subjects in the others stay.
     """
 
-    reads: ClassVar = "labels", "weights", "atoms"
     _is_tuned: ClassVar = True
 
     def requirements_on(self, model: Mixture) -> Iterable[Requirement]:
-        yield from super().requirements_on(model)
+        yield from Assignment.requirements_on(self, model)  # type: ignore[arg-type]
         yield needs_gradients(self, model)
 
-    def _assigned(
-        self, key: Array, state: ChainState, model: Any, rows: Rows
+    def step(
+        self, key: Array, state: ChainState, model: Mixture, data: Rows
     ) -> tuple[ChainState, MoveInfo]:
-        joint = Joint(model.components, rows, state._tuning)
+        lots, uniforms = jnp.split(
+            open_uniform(key, (state.capacity + len(data),)), [state.capacity]
+        )
+        log_weights = jax.vmap(
+            lambda x: model.weights.log_weights(state.weights, x), out_axes=1, axis_size=len(data)
+        )(data.x)
+        # The last component stands for many, and counts as overflow.
+        ranks = (jnp.exp(log_weights).mean(1) / -jnp.log(lots))[:-1]
+        chosen = lax.top_k(ranks, min(_CHOSEN, len(ranks)))[1]
+
+        joint = Joint.of(model.components, data, state._tuning)
         position, old = joint.position(state)
         values = joint.shared(position.shared)[0]
         clusters = jax.vmap(lambda atom: joint.program.to_free("cluster", values | atom))(
             state.atoms
         )
-        batch = state.capacity if state.capacity * joint.panel.present.size <= _MOST_TERMS else None
-        fits = lax.map(lambda free: joint.in_cluster(position, free), clusters, batch_size=batch)
-        log_weights = jax.vmap(
-            lambda x: model.weights.log_weights(state.weights, x), out_axes=1, axis_size=len(rows)
-        )(rows.x)
-        log_joint = log_weights + jnp.where(fits < jnp.inf, fits, -jnp.inf)
-        labels = choose(open_uniform(key, (len(rows),)), log_joint)
-        moves = rows.mask & (labels >= 0)
-        state = joint.with_subjects(
-            state, position._replace(clusters=clusters), jnp.where(moves, labels, old)
-        )
+        fits = lax.map(lambda free: joint.in_cluster(position, free), clusters[chosen])
+        drawn = choose(uniforms, log_weights[chosen] + jnp.where(fits < jnp.inf, fits, -jnp.inf))
+        moves = (state.labels == chosen[:, None]).any(0) & (drawn >= 0)
+        labels = jnp.where(moves, chosen[drawn], old)
+        state = joint.with_subjects(state, position._replace(clusters=clusters), labels)
         return state.replace(labels=jnp.where(moves, labels, state.labels)), MoveInfo()

@@ -46,7 +46,7 @@ class LaplaceSplitMerge(Move):
     def step(
         self, key: Array, state: ChainState, model: Mixture, data: Rows
     ) -> tuple[ChainState, MoveInfo]:
-        joint = Joint(model.components, data, state._tuning)
+        joint = Joint.of(model.components, data, state._tuning)
         if not has_small_atoms(joint):
             raise ValueError("LaplaceSplitMerge takes atoms of at most 16 numbers; leave it out")
         uniform_key, atom_key, target_key, settle_key, fresh_key = jax.random.split(key, 5)
@@ -154,7 +154,7 @@ def _launched(joint: Joint, position: Position, members: Array, anchors: Array) 
         """The value, gradient and Hessian of each subject's term, and of the prior as one more."""
 
         def terms(copies: Array) -> Array:
-            fits = joint.subjects(position.shared, copies[:-1], position.subjects)[0]
+            fits = joint.subjects(position.shared, copies[:-1], position.subjects)
             return jnp.append(fits, joint.cluster(copies[-1], values)[1])
 
         def slopes(atom: Array) -> Any:
@@ -169,10 +169,8 @@ def _launched(joint: Joint, position: Position, members: Array, anchors: Array) 
 
     def newton(shares: Array, gradients: Array, hessians: Array) -> tuple[Array, Array]:
         # The information stands in where a kink or an inflection leaves no curvature.
-        precision = total(shares, 0.05 * arms[..., d:] - hessians)
-        root = inverse_root(
-            precision, 0.05 * total(shares, arms[..., d:]) / 32 / jnp.finfo(float).eps
-        )
+        information = total(shares, arms[..., d:])
+        root = inverse_root(0.03 * information - total(shares, hessians), information, 1e-4)
         return product(root, product(root.T, total(shares, gradients))), root
 
     def improve(index: Array, carry: Any) -> Any:

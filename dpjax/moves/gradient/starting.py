@@ -11,76 +11,72 @@ from jax import Array, lax
 from dpjax.components.program.draw import LEVELS
 from dpjax.components.program.plan import X
 from dpjax.core.compiling import hasty_jit
-from dpjax.core.lanes import when
 from dpjax.core.problems import Phrase, Problem, Row
 from dpjax.core.status import Status, flag
+from dpjax.core.threefry import unrolled
 from dpjax.core.variates import open_uniform
 from dpjax.data.rows import Rows
+from dpjax.distributions.learnable import Values
 from dpjax.mixture import Latent, Mixture
-from dpjax.moves.gradient.hamiltonian import Hamiltonian
 from dpjax.moves.gradient.joint import Joint, Position
 from dpjax.moves.seeding import possible_labels, seed_labels
 from dpjax.moves.state import ChainState
 
-_TRIES, _POOLED_STEPS, _STEPS, _SEEDS = 32, 50, 100, 6
+_TRIES, _SEEDS, _NUDGE = 32, 6, 1e-6
 
 
 def first_program_state(key: Array, model: Mixture, units: Rows, capacity: int) -> ChainState:
-    """A fit with one cluster, and then with clusters of the subjects that pull it the same way.
-
-    Clusters of like y would take over the covariates' effects, and give them back slowly.
-    """
-    seed_key, weight_key, move_key = jax.random.split(key, 3)
-    joint, labels = Joint(model.components, units, None), jnp.where(units.mask, jnp.int32(0), -1)
+    """One cluster, at the priors' centres if the density is finite there."""
+    joint, labels = Joint.of(model.components, units, None), jnp.where(units.mask, jnp.int32(0), -1)
     position, is_sound = _first_position(joint)
     values = joint.shared(position.shared)[0]
     atom = joint.cluster(position.clusters[0], values)[0]
     atoms = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (capacity, *leaf.shape)), atom)
-    state = ChainState._at(Latent(labels, atoms, None, values, jnp.int32(0)))
-    state = joint.with_subjects(state.replace(_tuning=joint.tuning), position, 0 * labels)
-
-    def seeded(state: ChainState) -> ChainState:
-        tuned = joint.retuned(state._tuning)
-        (shared, clusters, subjects), labels = tuned.position(state)
-        pulls = jax.grad(lambda own: tuned.subjects(shared, own, subjects)[0].sum())(
-            clusters[labels]
-        )
-        pulls /= jnp.maximum(joint.panel.counts, 1)[:, None]
-        uniforms = open_uniform(seed_key, (min(capacity // 2, _SEEDS),))
-        labels = seed_labels(uniforms, units.replace(y=pulls, x=None))
-        return state.replace(
-            labels=possible_labels(model.weights, labels, units.x, capacity),
-            atoms=jax.tree.map(lambda leaf: jnp.broadcast_to(leaf[0], leaf.shape), state.atoms),
-        )
-
-    def step(index: Array, state: ChainState) -> ChainState:
-        state, key = (
-            when(index == _POOLED_STEPS, seeded, state),
-            jax.random.fold_in(move_key, index),
-        )
-        restarts = (index == _POOLED_STEPS // 2) | (index == _POOLED_STEPS + 10)
-        return Hamiltonian(32).moved(key, state, joint.retuned(state._tuning), True, restarts)[0]
-
-    state = lax.fori_loop(0, _STEPS, step, state)
+    labels = possible_labels(model.weights, labels, units.x, capacity)
+    weights = model.weights.start(key, labels, units.x, capacity)
     status = flag(~is_sound, Status.NUMERICAL) | flag(
         _varying(joint, position).any(), Status.INVALID_SETTING
     )
+    state = ChainState._at(Latent(labels, atoms, weights, values, status))
+    return joint.with_subjects(state.replace(_tuning=joint.tuning), position, 0 * labels)
+
+
+def seeded(key: Array, state: ChainState, model: Mixture, joint: Joint) -> ChainState:
+    """From a fit of about one cluster, clusters of the subjects that pull its atom the same way.
+
+    Clusters of like y would take over the covariates' effects, and give them back slowly.
+    """
+    (seed_key, weight_key), units, capacity = jax.random.split(key), joint.units, state.capacity
+    (shared, clusters, subjects), labels = joint.position(state)
+    pulls = jax.grad(lambda own: joint.subjects(shared, own, subjects).sum())(clusters[labels])
+    pulls /= jnp.maximum(joint.panel.counts, 1)[:, None]
+    uniforms = open_uniform(seed_key, (min(capacity // 2, _SEEDS),))
+    labels = possible_labels(
+        model.weights, seed_labels(uniforms, units.replace(y=pulls, x=None)), units.x, capacity
+    )
+    largest = jnp.argmax(state.sizes)
     return state.replace(
-        weights=model.weights.start(weight_key, state.labels, units.x, capacity), status=status
+        labels=labels,
+        atoms=jax.tree.map(lambda leaf: jnp.broadcast_to(leaf[largest], leaf.shape), state.atoms),
+        weights=model.weights.start(weight_key, labels, units.x, capacity),
     )
 
 
 def require_sound_start(model: Mixture, units: Rows) -> None:
     """Name the parameter or the row at which no start has a finite density and gradient."""
-    is_sound, varying, by_site, by_row = jax.device_get(hasty_jit(_examined, True)(model, units))
+    is_sound, has_slopes, varying = jax.device_get(hasty_jit(_tried, True)(model, units))
     if varying.any():
-        cause = Phrase(
-            "a subject's prior reads x, which changes within the subject of ",
-            Row(int(varying.argmax())),
-        )
+        row = Row(int(varying.argmax()))
+        cause = Phrase("a subject's prior reads x, which changes within the subject of ", row)
         raise ValueError(Problem(cause, "bring that covariate into the row's distribution instead"))
-    if is_sound:
+    if is_sound and has_slopes:
         return
+    if is_sound:
+        raise ValueError(
+            "the program's gradient is not finite at the start; a usual cause is a NaN in the "
+            "branch that jnp.where does not take, or a square root of 0"
+        )
+    by_site, by_row = jax.device_get(hasty_jit(_examined, True)(model, units))
     where = f"at the priors' centres, nor at {_TRIES - 1} draws near them"
     for name, density in by_site.items():
         if not np.isfinite(density).all():
@@ -88,48 +84,54 @@ def require_sound_start(model: Mixture, units: Rows) -> None:
                 f"the log prior of {name!r} is not finite {where}; check its arguments, such as a "
                 "scale that can be negative"
             )
-    if not np.isfinite(by_row).all():
-        row = Row(int(np.argmin(np.isfinite(by_row))))
-        cause = Phrase("the log density of ", row, f" is not finite {where}")
-        remedy = "check that y can take that value, that scales are positive, and that x is near 1 in size"
-        raise ValueError(Problem(cause, remedy))
-    raise ValueError(
-        f"the program's gradient is not finite {where}; a usual cause is a NaN in the branch that "
-        "jnp.where does not take, or a square root of 0"
+    cause = Phrase(
+        "the log density of ", Row(int(np.argmin(np.isfinite(by_row)))), f" is not finite {where}"
     )
+    remedy = (
+        "check that y can take that value, that scales are positive, and that x is of modest size"
+    )
+    raise ValueError(Problem(cause, remedy))
 
 
 def _first_position(joint: Joint) -> tuple[Position, Array]:
-    """The priors' centres, or else a draw near them; and whether density and gradient are finite."""
-    labels = jnp.zeros(len(joint.units), jnp.int32)
+    """The priors' centres, or else a draw near them; and whether the density is finite."""
 
     def attempt(carry: Any) -> Any:
         position = _candidate(joint, carry[0])
-        value, slopes = jax.value_and_grad(
-            lambda at: sum(map(jnp.sum, joint.terms(at, labels, True)))
-        )(position)
-        return carry[0] + 1, position, jnp.isfinite(sum(map(jnp.sum, slopes), value))
+        return carry[0] + 1, position, jnp.isfinite(_log_density(joint, position))
 
-    start = jnp.int32(0), jax.tree.map(jnp.zeros_like, _candidate(joint, 0)), jnp.array(False)
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(_candidate, joint, jnp.int32(0)))
+    start = jnp.int32(0), blank, jnp.array(False)
     return lax.while_loop(lambda carry: ~carry[2] & (carry[0] < _TRIES), attempt, start)[1:]
 
 
-def _candidate(joint: Joint, index: Any) -> Position:
-    """With one cluster. The higher the index, the further from the centre."""
-    program, keys = joint.program, jax.random.split(jax.random.key(index), 3)
-    scale = jnp.where(index == 0, 0, 3 * 1000 ** (index / _TRIES - 1))
-    shared, cluster, own = (
-        scale * jax.random.normal(key, (joint.plan.size(level),))
-        for key, level in zip(keys, LEVELS, strict=True)
+def _log_density(joint: Joint, position: Position) -> Array:
+    terms = joint.terms(position, jnp.zeros(len(joint.units), jnp.int32), True)
+    return terms[0] + terms[1].sum() + terms[2].sum()
+
+
+@jax.jit
+def _candidate(joint: Joint, index: Array) -> Position:
+    """With one cluster and no tuning. The higher the index, the further from the centre."""
+    program, (shared, cluster, own) = (
+        joint.program,
+        np.cumsum([joint.plan.size(level) for level in LEVELS]),
     )
-    values, shared, _ = program.from_scores("shared", shared, {})
-    atom, cluster, _ = program.from_scores("cluster", cluster, values)
-    free = jax.vmap(
-        lambda x: program.from_scores("subject", own, values | atom, x)[1],
+    noise = jax.random.normal(unrolled(jax.random.key(index)), (own,))
+    scores = jnp.split(
+        jnp.where(index == 0, 0, 3 * 1000 ** (index / _TRIES - 1)) * noise, [shared, cluster]
+    )
+    # At the very centre, a network's weights are all 0 and a norm has no gradient.
+    nudged = program.from_scores("shared", scores[0], {})[1] + _NUDGE * noise[:shared]
+    values = joint.shared(nudged)[0]
+    atom, free, _ = program.from_scores("cluster", scores[1], values)
+    placed = jax.vmap(
+        lambda x: program.from_scores("subject", scores[2], values | atom, x)[1],
         axis_size=len(joint.units),
-    )(joint.units.x)
+    )
+    dense = joint.plan.dense_size("subject")
     return Position(
-        shared, cluster[None], joint.standardized(shared, jnp.tile(cluster, (len(free), 1)), free)
+        nudged, free[None] + _NUDGE, placed(joint.units.x).at[:, :dense].set(scores[2][:dense])
     )
 
 
@@ -145,31 +147,28 @@ def _varying(joint: Joint, position: Position) -> Array:
     return joint.panel.varies(placed(joint.panel.rows.x), rounding=1e-5)
 
 
-def _examined(model: Mixture, units: Rows) -> Any:
-    joint = Joint(model.components, units, None)
-    (position, is_sound), centre, program = (
-        _first_position(joint),
-        _candidate(joint, 0),
-        joint.program,
-    )
+def _tried(model: Mixture, units: Rows) -> tuple[Array, Array, Array]:
+    joint = Joint.of(model.components, units, None)
+    position, is_sound = _first_position(joint)
+    slopes = jax.grad(lambda at: _log_density(joint, at))(position)
+    return is_sound, jnp.isfinite(sum(map(jnp.sum, slopes))), _varying(joint, position)
+
+
+def _examined(model: Mixture, units: Rows) -> tuple[Values, Array]:
+    """At the centre, the log priors in the order of their levels, and each row's log density."""
+    joint = Joint.of(model.components, units, None)
+    centre, program, rows = _candidate(joint, jnp.int32(0)), joint.program, joint.panel.rows
     values = joint.shared(centre.shared)[0]
-    known = values | joint.cluster(centre.clusters[0], values)[0]
-    own = joint.subjects(
+    own = joint.placed(
         centre.shared, jnp.tile(centre.clusters, (len(units), 1)), centre.subjects
-    )[1]
-    rows = joint.panel.rows
-    known |= jax.tree.map(lambda leaf: leaf[0], own)
-    by_site: dict[str, Array] = OrderedDict()
+    ).values
+    by_site: Values = OrderedDict()
     for level in LEVELS:
-        by_site |= program.log_densities(level, known, units.at(jnp.int32(0))[1])
-    by_row = jax.vmap(
-        lambda code, y, x: program.row(
-            known | jax.tree.map(lambda leaf: leaf[code], own), x
-        ).log_prob(y)
+        by_site |= jax.vmap(
+            lambda own, x, level=level: program.log_densities(level, values | own, x)
+        )(own, units.x)
+    own = jax.tree.map(lambda leaf: leaf[joint.panel.subjects.codes], own)
+    by_row = jax.vmap(lambda own, y, x: program.row(values | own, x).log_prob(y))(
+        own, rows.y, rows.x
     )
-    return (
-        is_sound,
-        _varying(joint, position),
-        by_site,
-        jnp.where(rows.mask, by_row(joint.panel.subjects.codes, rows.y, rows.x), 0),
-    )
+    return by_site, jnp.where(rows.mask, by_row, 0)
