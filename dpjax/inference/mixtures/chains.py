@@ -18,6 +18,8 @@ from dpjax.inference.mixtures.gibbs import grown
 from dpjax.inference.mixtures.method import start
 from dpjax.inference.mixtures.named import MOST_BLOCKED_CAPACITY, Collapsed
 from dpjax.mixture import Mixture
+from dpjax.moves import Hamiltonian
+from dpjax.moves.base import applies
 from dpjax.moves.defaults import collapses
 from dpjax.moves.state import ChainState
 from dpjax.posterior.draws import Draws
@@ -79,7 +81,8 @@ class MixtureKernel(Kernel):
     @property
     def tuned(self) -> bool:
         # The quicker compiler can halve the speed of the restricted scans that covariates bring.
-        return self.data.x is None or self.layout == "vmap"
+        has_scans = self.data.x is not None and not applies(Hamiltonian(), self.model)
+        return not has_scans or self.layout == "vmap"
 
     @property
     def block_size(self) -> int:
