@@ -301,7 +301,7 @@ def _joint(
                 sweep, (y, state), sweep_keys[1:]
             )[1]
 
-        # Any tuning must do that is independent of the state, so a first sweep on other data gives it.
+        # Any tuning will do that is independent of the state, so a sweep on other data gives it.
         def tuned(carry: tuple[Any, ChainState], item: tuple[Array, Array]) -> tuple[Any, Any]:
             new, found = sweep(carry, item[0])
             return select(item[1] == 0, (y, state.replace(_tuning=new[1]._tuning)), new), found

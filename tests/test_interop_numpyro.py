@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from numpyro.infer.util import log_density
 from scipy import special, stats
 
+import dpjax as dp
 from dpjax import interop, weights
 from dpjax.distributions import Gamma
 
@@ -57,3 +58,28 @@ def test_refusals(monkeypatch):
     monkeypatch.setitem(sys.modules, "numpyro", None)
     with pytest.raises(ImportError, match="pip install numpyro"):
         interop.numpyro_log_weights("sticks", weights.Dirichlet(), 4)
+
+
+def test_a_process_as_a_distribution():
+    process = dp.DirichletProcess(dp.distributions.Normal(), 1.0).update([2.0, 2.0, 5.0])
+    predictive = interop.to_numpyro(process)
+    with numpyro.handlers.seed(rng_seed=0):
+        z = np.asarray(numpyro.sample("z", predictive, sample_shape=(4000,)))
+    counts = [np.sum(z == 2), np.sum(z == 5), np.sum((z != 2) & (z != 5))]
+    assert stats.chisquare(counts, [2000, 1000, 1000]).pvalue > 1e-4
+    expected = [0.5, 0.25, 0.25 * stats.norm.pdf(1.0)]
+    assert_allclose(np.exp(predictive.log_prob(jnp.array([2.0, 5.0, 1.0]))), expected, 1e-5)
+    assert_allclose(predictive.cdf(2.0), 0.5 + 0.25 * stats.norm.cdf(2.0), 1e-5)
+    assert_allclose(predictive.mean, 9 / 4, 1e-5)
+
+
+@pytest.mark.long
+def test_drawn_measures_as_distributions():
+    drawn = dp.DirichletProcess(dp.distributions.Normal(), 1.0).update([2.0]).draw(0)
+    assert_allclose(interop.to_numpyro(drawn).mean, drawn.weights @ drawn.atoms, 1e-5)
+    measure = dp.Mixture(weights.Dirichlet(), dp.components.Normal()).sample_measure(0)
+    found = interop.to_numpyro(measure, name="variance")
+    assert_allclose(found.mean, measure.weights @ measure.atoms["variance"], 1e-5)
+    assert np.isin(interop.to_numpyro(measure).sample(jax.random.key(0), (9,)), measure.means).all()
+    with pytest.raises(TypeError, match="a drawn measure or a process; got Dirichlet"):
+        interop.to_numpyro(weights.Dirichlet())

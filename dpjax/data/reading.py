@@ -151,13 +151,13 @@ def read_subjects(model: Model, ids: Any, rows: Rows) -> Subjects | None:
     if ids is None:
         return None
     subjects = subjects_of(ids, rows.mask)
-    if model.weights.varies_with_x and is_concrete(rows, subjects):
-        if (varies := varies_for_weights(model, Panel.of(rows, subjects))).any():
-            row = Row(int(np.argmax(varies)))
-            cause = Phrase("the weights read x, which changes within the subject of ", row)
-            raise ValueError(
-                Problem(cause, "a subject has one cluster, so give it one x, or one group")
-            )
+    if not model.weights.varies_with_x or not is_concrete(rows, subjects):
+        return subjects
+    if (varies := varies_for_weights(model, Panel.of(rows, subjects))).any():
+        row = Row(int(np.argmax(varies)))
+        cause = Phrase("the weights read x, which changes within the subject of ", row)
+        remedy = "a subject has one cluster, so give it one x, or one group"
+        raise ValueError(Problem(cause, remedy))
     return subjects
 
 

@@ -173,11 +173,11 @@ class Panel(Pytree):
         return self.totals(jnp.ones(self.present.shape, float))
 
     def units(self) -> Rows:
-        """The subjects as the rows that a mixture clusters: y is the code, and x the first row's."""
+        """The subjects as rows to cluster: y is the code, and x the first row's."""
         return _units(self)
 
     def each(self, function: Callable[[Any, Any, Any], Any], by_subject: Any) -> Any:
-        """`function(own, y, x)` of every row [B, G, ...], with its subject's part of `by_subject`."""
+        """`function(own, y, x)` of every row [B, G, ...], with its subject's `by_subject`."""
         over_blocks = jax.vmap(function, axis_size=self.present.shape[1])
         return jax.vmap(over_blocks, (None, 0, 0))(self.by_block(by_subject), self.y, self.x)
 

@@ -14,7 +14,6 @@ from dpjax.distributions.adapters import as_distribution, is_discrete
 from dpjax.distributions.base import Distribution
 from dpjax.distributions.learnable import by_support
 
-
 _EXACTLY_NORMAL = "Normal", "LogNormal", "MultivariateNormal"
 
 

@@ -74,7 +74,8 @@ def _masses(source: Any, name: str | None) -> tuple[Any, Any, list[Any]]:
         return real(source.atoms), real(source.weights), []
     if not isinstance(source, RandomMeasure):
         raise TypeError(
-            f"to_numpyro takes a mixture's fit, a drawn measure or a process; got {type(source).__name__}"
+            "to_numpyro takes a mixture's fit, a drawn measure or a process; got "
+            + type(source).__name__
         )
     if source.weights.ndim > 1 and len(source.weights) > 1:
         raise ValueError("this measure is at several rows of x; draw it at one")

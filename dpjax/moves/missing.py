@@ -16,7 +16,7 @@ from dpjax.moves.state import ChainState
 def with_whole_rows(
     key: Array, state: ChainState, model: Mixture, rows: Rows
 ) -> tuple[ChainState, Mixture, Rows]:
-    """The state, the model and the rows for one sweep, with draws for missing entries if need be."""
+    """The state, model and rows for one sweep, with draws for missing entries if need be."""
     part = model.components
     components, own, labels, _ = as_rows(part, rows, state.labels, state.capacity)
     atoms, whole = completed(components, key, state.component_values, state.atoms, own, labels)

@@ -270,7 +270,8 @@ class Fit(ClusterFit, metaclass=abc.ABCMeta):
         if diverged <= _MOST_DIVERGENT * count or not isinstance(self._bare.components, Planned):
             return mixing
         return Problem(
-            f"{diverged:,} of {count:,} trajectories diverged, so the chains may miss part of the posterior",
+            f"{diverged:,} of {count:,} trajectories diverged, so the chains may miss part of the "
+            "posterior",
             "bring x and y near 1 in size, keep scales from 0 by their priors, or raise num_warmup",
             *(". Also, ", mixing) if mixing else (),
         )

@@ -142,7 +142,7 @@ def main(seed=0):
         rates[name] = np.r_[worst / each["running"], worst / (each["running"] + each["compiling"])]
         print(
             f"{name}: {each['compiling']:.0f} s to compile and {each['running']:.0f} s to run; "
-            f"effective draws {np.round(each['shared'])} and at worst {worst[1]:.0f} of the density; "
+            f"effective draws {np.round(each['shared'])}, and {worst[1]:.0f} of the density; "
             f"means {np.round(each['means'], 3)}"
         )
     print("A second: worst shared parameter, density, and both with compilation")

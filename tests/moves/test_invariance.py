@@ -11,6 +11,7 @@ from dpjax import Mixture, components, moves, testing, weights
 from dpjax.distributions import Gamma, LogNormal, Normal, Uniform
 from dpjax.inference import Sweep
 from tests.moves.test_beta_sticks import Uneven
+from tests.programs import SUBJECTS, counts, logistic
 
 KEY, long = jax.random.key(0), pytest.mark.long
 X, GROUPS = np.array([0.1, 0.9, 0.5, 0.2, 0.7, 0.1]), np.array([0.0, 1.0, 0.0, 2.0, 1.0, 0.0])
@@ -46,6 +47,8 @@ COMPONENTS = {
         lambda atom, y: norm.logpdf(y, atom["mean"]),
         lambda key, atom: atom["mean"] + jax.random.normal(key),
     ),
+    "logistic": components.Program(logistic),
+    "counts": components.Program(counts),
 }
 
 CASES = [
@@ -67,6 +70,10 @@ CASES = [
     (moves.HyperparameterUpdate(), ["urn learned", "with x lines"]),
     (moves.BaseMeasureUpdate(), ["urn learned", "urn full", "with x lines", "with x curves"]),
     (moves.BaseMeasureUpdate(), ["grouped linked", "urn field"]),
+    (moves.Hamiltonian(), ["with x logistic", "urn counts", "urn custom"]),
+    (moves.NoncentredAssignment(), ["with x logistic", "hierarchy counts", "kernel counts"]),
+    (moves.LaplaceSplitMerge(), ["with x logistic", "normalized counts", "beta custom"]),
+    (moves.AtomUpdate(), ["with x logistic"]),
 ]
 
 
@@ -74,13 +81,16 @@ def check(listed, name):
     prior, _, part = name.rpartition(" ") if " " in name else (name, "", "normal")
     prior, capacity, x = WEIGHTS[prior]
     model, method = Mixture(prior, COMPONENTS[part]), Sweep(listed, capacity)
-    scores = testing.check_joint(KEY, model, method, 6, x, num_sweeps=20, limit=np.inf)
+    subjects = {"logistic": SUBJECTS, "counts": range(6)}.get(part)
+    scores = testing.check_joint(
+        KEY, model, method, 6, x, subjects=subjects, num_sweeps=20, limit=np.inf
+    )
     if part == "linked":
         # Groups with atoms of their own share no clusters, whatever their labels are.
         scores = {
             name: z for name, z in scores.items() if not name.startswith(("clusters", "size"))
         }
-    # All the cases together have about 1,200 scores; by chance one passes 4.5 in 1 run of 120.
+    # All the cases together have about 1,400 scores; by chance one passes 4.5 in 1 run of 100.
     assert {name: z for name, z in scores.items() if not abs(z) < 4.5} == {}
 
 
@@ -105,7 +115,7 @@ def test_a_move_alone(move, name):
 @pytest.mark.parametrize("seed", range(4))
 def test_any_order_of_the_moves_for_an_urn(seed):
     random = np.random.default_rng(seed)
-    kinds = [type(move) for move, names in CASES[:-1] if names[0].startswith("urn")]
+    kinds = [type(move) for move, names in CASES if names[0].startswith("urn")]
     listed = [kind(every=int(random.integers(1, 3))) for kind in random.permutation(kinds)]
     check(listed, "urn learned")
 

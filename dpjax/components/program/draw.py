@@ -91,7 +91,7 @@ class RowDistribution:
 
     def log_prob(self, y: Any) -> Array:
         support = getattr(self.distribution, "support", None)
-        # NumPyro's categories must be integers, and it scores values outside a support as any other.
+        # NumPyro wants categories as integers, and it scores values outside a support too.
         given = y.astype(int) if getattr(support, "is_discrete", False) else y
         value = real(jnp.sum(self.distribution.log_prob(given)))
         possible = jnp.all(support(y)) if callable(support) else True

@@ -20,7 +20,7 @@ X = "_x"
 """Stands for the covariates among the things that a prior reads."""
 
 _MOST_DENSE = {"shared": 40, "cluster": 16, "subject": 8}
-"""At each level, the entries whose correlations the moves learn. The smallest parameters get them."""
+"""At each level, the entries whose correlations the moves learn; the smallest parameters'."""
 
 
 @dataclasses.dataclass(frozen=True)

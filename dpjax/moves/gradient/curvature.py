@@ -104,7 +104,7 @@ def _gram(vectors: Array) -> Array:
 def _row_scores(
     key: Array, joint: Joint, shared: Array, clusters: Array, free: Array
 ) -> tuple[Array, Array]:
-    """Gradients [B, G, d + c + u] of each row's log likelihood: at a simulated y, and at its own."""
+    """Gradients [B, G, d + c + u] of each row's log likelihood, at a simulated y and its own."""
     (d, c, u), program, panel = joint.dense_sizes, joint.program, joint.panel
 
     def one(own: tuple[Array, Array], row: Any, x: Any) -> tuple[Array, Array]:
@@ -132,7 +132,7 @@ def _row_scores(
 
 
 def _prior_slopes(joint: Joint, position: Position) -> tuple[Array, Array]:
-    """Jacobians of the priors' scores: the shared ones' [d, d], and each cluster's [K, c, d + c]."""
+    """Jacobians of the priors' scores: the shared [d, d], and each cluster's [K, c, d + c]."""
     (d, c, _), program, shared = joint.dense_sizes, joint.program, position.shared
 
     def of_shared(dense: Array) -> Array:

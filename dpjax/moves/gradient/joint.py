@@ -147,7 +147,7 @@ class Joint(Pytree):
     def terms(
         self, position: Position, labels: Array, occupied: Array
     ) -> tuple[Array, Array, Array]:
-        """The log joint density, as the terms of the shared prior, the clusters and the subjects."""
+        """The log joint density's terms: the shared prior, the clusters and the subjects."""
         values, log_prior = self.shared(position.shared)
         log_priors = jax.vmap(lambda free: self.cluster(free, values)[1])(position.clusters)
         fits = self.subjects(position.shared, position.clusters[labels], position.subjects)
@@ -181,7 +181,7 @@ class Joint(Pytree):
 
     @jax.jit
     def _transport(self, shared: Array, clusters: Array) -> tuple[Array, Array]:
-        """The mean [S, u] of the subjects' scores, and the lower factor [S, u, u] of their precision.
+        """The mean [S, u] of the subjects' scores, and their precision's lower factor [S, u, u].
 
         They would be the posterior's if the priors were normal and the log likelihoods quadratic.
         """

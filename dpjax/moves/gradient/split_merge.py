@@ -2,7 +2,7 @@
 
 Two anchors propose to split their cluster, or to merge their two. Newton's method fits one atom to
 all the members, and EM fits two. That launch never reads how the members are now divided, nor their
-atoms, so it serves both directions. Atoms are proposed from Student t approximations about the fits.
+atoms, so it serves both directions. Atoms are proposed from Student t densities about the fits.
 """
 
 import math
