@@ -290,9 +290,8 @@ def _joint(
     def chain(key: Array) -> Any:
         prior_keys, sweep_keys = jax.random.split(key, (2, num_sweeps + 1))
         blank, units = given(None)
-        ys, latents = jax.vmap(lambda key: simulated(blank, key, units, method.capacity))(
-            prior_keys
-        )
+        capacity: Any = method.capacity
+        ys, latents = jax.vmap(lambda key: simulated(blank, key, units, capacity))(prior_keys)
         independent = jax.vmap(lambda y, latent: _statistics(*given(y), latent))(ys, latents)
         y, latent = jax.tree.map(lambda leaf: leaf[0], (ys, latents))
         state = ChainState._at(latent)

@@ -33,9 +33,12 @@ def test_one_blob_is_one_cluster(shape, random):
     y, new = random.normal(size=shape), random.normal(size=(500, shape[1]))
     fit = fitted(y)
     assert not fit.partition().any()
-    # Estimating a mean and a variance for each column costs columns / rows nats.
+    # Estimating a mean and a variance for each column costs columns / rows nats. The covariances
+    # cost columns ** 2 / (4 rows), shrunk by a prior that is worth up to 20 rows a column.
+    rows, columns = shape
+    covariances = columns**2 / (4 * rows) * (rows / (rows + 20 * columns)) ** 2
     loss = np.mean(stats.norm.logpdf(new).sum(1) - fit.log_prob(new))
-    assert loss < 2 * shape[1] / shape[0] + 0.05
+    assert loss < 2 * columns / rows + covariances + 0.05
 
 
 def test_the_wines_cultivars_and_held_out_density():

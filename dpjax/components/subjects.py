@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
 from dpjax.components.base import Atom, Components, Conjugate
 from dpjax.components.columns import unwrapped
@@ -118,7 +119,9 @@ class BySubject(Components):
 
 
 class ConjugateBySubject(BySubject, Conjugate):
-    """The same for conjugate components. A cluster's posterior stays as its statistics."""
+    """The same for conjugate components. A posterior stays as statistics, with their `origin`."""
+
+    origin: Any = None
 
     _is_saved: ClassVar = False
 
@@ -133,24 +136,34 @@ class ConjugateBySubject(BySubject, Conjugate):
         return self.inner.no_statistics()
 
     def posterior(self, statistics: Any) -> Any:
-        return statistics
+        if self.origin is not None:
+            return statistics, self.origin
+        # A row that is all missing stands for the usual origin.
+        missing = jax.tree.map(lambda leaf: jnp.full(leaf.shape[1:], jnp.nan), self.panel.rows.y)
+        return statistics, self.inner.statistics_origin(missing)
 
     def log_marginal(self, statistics: Any) -> Array:
         return self.inner.log_marginal(statistics)
 
     def log_predictive(self, posterior: Any, y: Array, x: Any) -> Array:
-        joined = jax.tree.map(jnp.add, posterior, self.statistics(y, x))
-        return self.log_marginal(joined) - self.log_marginal(posterior)
+        statistics, origin = posterior
+        is_used = ravel_pytree(statistics)[0].any()
+        near = self.with_origin(jnp.where(is_used, origin, self.statistics_origin(y)))
+        joined = jax.tree.map(jnp.add, statistics, near.statistics(y, x))
+        return near.log_marginal(joined) - near.log_marginal(statistics)
 
     def sample_posterior(self, key: Array, posterior: Any) -> Atom:
-        return self.inner.sample_posterior(key, self.inner.posterior(posterior))
+        statistics, origin = posterior
+        return self.inner.sample_posterior(
+            key, self.inner.with_origin(origin).posterior(statistics)
+        )
 
     def statistics_origin(self, y: Array) -> Array:
         first = self.panel.subjects.first_rows[jnp.nan_to_num(y).astype(jnp.int32)]
         return self.inner.statistics_origin(self.panel.rows.at(first)[0])
 
     def with_origin(self, origin: Array) -> Conjugate:
-        return self.replace(inner=self.inner.with_origin(origin))
+        return self.replace(inner=self.inner.with_origin(origin), origin=origin)
 
 
 @functools.singledispatch

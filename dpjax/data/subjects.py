@@ -94,7 +94,8 @@ def subjects_of(ids: Any, mask: Any) -> Subjects:
     places = np.full((height, starts[-1]), -1, np.int32)
     places[ranks % height, starts[codes[order]] + ranks // height] = order
     owners = np.repeat(np.arange(len(counts), dtype=np.int32), blocks) if blocks.max() > 1 else None
-    return jax.device_put(Subjects(codes, places, owners, starts.astype(np.int32), tuple(known)))
+    fields: Any = codes, places, owners, starts.astype(np.int32), tuple(known)
+    return jax.device_put(Subjects(*fields))
 
 
 def _plain(ids: np.ndarray) -> list[Any]:

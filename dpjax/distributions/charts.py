@@ -12,6 +12,7 @@ from dpjax.core.special import times
 from dpjax.core.triangles import solve_lower
 from dpjax.distributions.adapters import as_distribution, is_discrete
 from dpjax.distributions.base import Distribution
+from dpjax.distributions.families import total_log_prob
 from dpjax.distributions.learnable import by_support
 
 _EXACTLY_NORMAL = "Normal", "LogNormal", "MultivariateNormal"
@@ -58,7 +59,7 @@ class Chart:
             log_slope = self._bijection.log_abs_det_jacobian(free, value)
         else:
             value, log_slope = by_support(self._entries, free, _between, _beyond, _unbounded)
-        return value, jnp.sum(self.prior.log_prob(value)) + jnp.sum(log_slope)
+        return value, total_log_prob(self.prior, value) + jnp.sum(log_slope)
 
     def free(self, value: Array) -> Array:
         """The inverse of `value`, kept finite for a value on a bound."""

@@ -220,7 +220,7 @@ class NegativeBinomial(Trials):
 
 
 def NegativeBinomial2(mean: Any, concentration: Any) -> NegativeBinomial:
-    """A negative binomial with this `mean`, and a variance of mean + mean ** 2 / `concentration`."""
+    """A negative binomial with this `mean`, and the variance mean + mean ** 2 / `concentration`."""
     mean, concentration = as_real(mean, "mean"), as_real(concentration, "concentration")
     fine = (mean > 0) & (mean < math.inf) & (concentration > 0) & (concentration < math.inf)
     require([(fine, "NegativeBinomial2 needs a finite mean and concentration above 0")])

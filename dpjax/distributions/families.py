@@ -17,6 +17,7 @@ from dpjax.core.variates import student_t
 from dpjax.distributions.base import Distribution, only_probabilities
 
 POSITIVE_PARAMETERS = "scale", "df", "concentration", "rate"
+_NEVER_NEGATIVE = *POSITIVE_PARAMETERS, "concentration1", "concentration0", "total_count", "probs"
 
 
 class Family(Distribution):
@@ -49,6 +50,20 @@ class Family(Distribution):
 
     def _each(self, value: ArrayLike) -> Array:
         return jnp.broadcast_to(real(value), self._shape())
+
+
+def total_log_prob(distribution: Any, value: Any) -> Array:
+    """The sum of `log_prob`, or minus infinity if a traced parameter has left its range.
+
+    A formula may stay finite there. The range's end is allowed, since a rate can underflow to 0.
+    """
+    total = real(jnp.sum(distribution.log_prob(value)))
+    for name in distribution._parameters if isinstance(distribution, Family) else ():
+        if name in _NEVER_NEGATIVE:
+            given = getattr(distribution, name)
+            outside = (given < 0) | (given > 1) if name == "probs" else given < 0
+            total = jnp.where(jnp.any(outside), -jnp.inf, total)
+    return total
 
 
 class Uniform(Family):

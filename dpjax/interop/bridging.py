@@ -109,6 +109,5 @@ def _support(fit: Predicting, constraints: Any) -> Any:
     is_count, ends = found[0]
     if is_count:
         return constraints.nonnegative_integer
-    return {(0, np.inf): constraints.positive, (0, 1): constraints.unit_interval}.get(
-        ends, constraints.real
-    )
+    named: Any = {(0, np.inf): constraints.positive, (0, 1): constraints.unit_interval}
+    return named.get(ends, constraints.real)

@@ -30,7 +30,7 @@ class Bridge(dist.Distribution):
         super().__init__(batch_shape, event_shape)
 
     @property
-    def support(self) -> Any:  # type: ignore[override]
+    def support(self) -> Any:
         return self._support
 
     def _as_rows(self, value: Any) -> tuple[Array, tuple[int, ...]]:
@@ -47,7 +47,7 @@ class Predictive(Bridge):
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         return jnp.asarray(self.source.sample(key, sample_shape, self.given))
 
-    def log_prob(self, value: Any) -> Array:  # type: ignore[override]
+    def log_prob(self, value: Any) -> Array:
         rows, shape = self._as_rows(value)
         return self.source.log_prob(rows, self._x_for(shape)).reshape(shape)
 
@@ -88,13 +88,16 @@ class Atomic(Bridge):
             values = jnp.where(is_own, part.sample(key, sample_shape), values)
         return values
 
-    def log_prob(self, value: Any) -> Array:  # type: ignore[override]
+    def log_prob(self, value: Any) -> Array:
         (weights, parts), (rows, shape) = self.given, self._as_rows(value)
         total = weights.sum() + sum(weight for weight, _ in parts)
 
         def one(row: Array) -> Array:
             mass = jnp.sum(weights * (self.source == row).reshape(len(weights), -1).all(1))
-            terms = [jnp.log(mass)] + [_log_term(*each, row, mass > 0) for each in parts]
+            terms = [
+                jnp.log(mass),
+                *(_log_term(share, part, row, mass > 0) for share, part in parts),
+            ]
             return logsumexp(jnp.stack(terms)) - jnp.log(total)
 
         return jax.lax.map(one, rows, batch_size=256).reshape(shape)

@@ -4,7 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
-from numpyro.distributions import Distribution, constraints  # type: ignore[import-untyped]
+from numpyro.distributions import Distribution, constraints
 
 from dpjax.core.sticks import log_logit_beta
 from dpjax.core.variates import log_gamma

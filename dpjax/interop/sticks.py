@@ -20,7 +20,7 @@ def numpyro_log_weights(name: str, weights: BetaSticks, capacity: int) -> Array:
         capacity: the truncation level, at least 2.
     """
     try:
-        import numpyro  # type: ignore[import-untyped]
+        import numpyro
     except ImportError as error:
         raise ImportError("numpyro_log_weights needs NumPyro; run pip install numpyro") from error
     from dpjax.interop.logit_beta import LogitBeta

@@ -32,7 +32,7 @@ class AtomUpdate(Move):
         rest: Any = data, state.labels, state.sizes
         if not is_registered(update_atoms, components):
             components, *rest = as_rows(components, data, state.labels, state.capacity)
-        inputs = key, state.atoms, *rest
+        inputs: Any = key, state.atoms, *rest
         if type(components).update in (Components.update, BySubject.update):
             atoms, info = update_atoms(components, *inputs)
             return state.replace(atoms=atoms), info

@@ -32,9 +32,11 @@ class BaseMeasureUpdate(Move):
     def step(
         self, key: Array, state: ChainState, model: Mixture, data: Rows
     ) -> tuple[ChainState, MoveInfo]:
-        components, *rows = as_rows(model.components, data, state.labels, state.capacity)
+        components, rows, labels, sizes = as_rows(
+            model.components, data, state.labels, state.capacity
+        )
         values, atoms, info = update_jointly(
-            components, key, state.component_values, state.atoms, *rows
+            components, key, state.component_values, state.atoms, rows, labels, sizes
         )
         return state.replace(component_values=values, atoms=atoms), or_gibbs(info)
 

@@ -43,11 +43,13 @@ class HyperparameterUpdate(Move):
         self, key: Array, state: ChainState, model: Mixture, data: Rows
     ) -> tuple[ChainState, MoveInfo]:
         (value_key, fresh_key), old = jax.random.split(key), state.component_values
-        components, *rows = as_rows(model.components, data, state.labels, state.capacity)
+        components, rows, labels, sizes = as_rows(
+            model.components, data, state.labels, state.capacity
+        )
         held = {name: old[name] for name in old.keys() - set(self.names or old)}
         free = {name: value for name, value in old.items() if name not in held}
         values = held | update_hyperparameters(
-            value_key, components.given(held), free, state.atoms, *rows
+            value_key, components.given(held), free, state.atoms, rows, labels, sizes
         )
         # The empty components' atoms would hold the values back, so they were left out.
         atoms = refresh_empty(fresh_key, components.given(values), state.atoms, state.sizes)

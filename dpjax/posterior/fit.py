@@ -280,7 +280,8 @@ class Fit(ClusterFit, metaclass=abc.ABCMeta):
         """A program's subjects are left out, and most entries of a parameter that is very large."""
         if not isinstance(program := self._bare.components, Planned):
             return super()._value_traces()
-        plan, values, traces = program.plan, self.draws.component_values, {}
+        plan, values = program.plan, self.draws.component_values
+        traces: dict[str, np.ndarray] = {}
         shared = {site.name: values[site.name] for site in plan.at("shared")}
         for name, value in named_values(self.draws.weights, shared).items():
             entries = list(hyperparameter_traces({name: value}).items())

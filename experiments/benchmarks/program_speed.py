@@ -4,10 +4,7 @@ Each runs in a new process on one core. NIMBLE is left out unless Rscript can lo
 """
 
 import json
-import shutil
-import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -20,6 +17,9 @@ from scipy import special, stats
 import dpjax as dp
 from dpjax.distributions import Bernoulli, HalfNormal, Normal
 from dpjax.posterior.diagnostics import effective_size
+
+sys.path.append(str(Path(__file__).parent.parent))
+from _nimble import has_nimble, run_nimble
 
 NUM_SUBJECTS, NUM_ROWS, NUM_ATOMS = 500, 10, 20
 GRID = np.linspace(-2.5, 2.5, 11)
@@ -94,21 +94,7 @@ def by_numpyro(y, x, ids):
 
 
 def by_nimble(y, x, ids):
-    with tempfile.TemporaryDirectory() as name:
-        folder, table = Path(name), np.column_stack([y, ids + 1, x])
-        np.savetxt(
-            folder / "rows.csv", table, "%.9g", ",", header="y,subject,x1,x2,x3", comments=""
-        )
-        script = Path(__file__).with_name("nimble_logistic.R")
-        subprocess.run(["Rscript", script, folder, "4000"], check=True, capture_output=True)
-        draws = np.stack([np.loadtxt(folder / f"{chain}.txt") for chain in range(1, 5)])
-        seconds = np.loadtxt(folder / "seconds.txt")
-    levels, sizes = np.split(draws[..., 4:], 2, axis=-1)
-    # It integrates the weights out, so they are drawn here, as the others draw theirs.
-    masses = np.random.default_rng(0).gamma(
-        np.where(sizes > 0, sizes, 1 / np.sum(sizes == 0, -1, keepdims=True))
-    )
-    return draws[..., :3], draws[..., 3], levels, masses / masses.sum(-1, keepdims=True), *seconds
+    return run_nimble(y, x, ids, "logistic", 0.0, 3.0, iterations=4000)
 
 
 SAMPLERS = {"dpjax": by_dpjax, "NumPyro": by_numpyro, "NIMBLE": by_nimble}
@@ -126,11 +112,6 @@ def measure(name, seed):
         "density": [effective_size(each) for each in densities],
         "means": [each.mean() for each in shared],
     }
-
-
-def has_nimble():
-    command = ["Rscript", "-e", "library(nimble)"]
-    return shutil.which("Rscript") and not subprocess.run(command, capture_output=True).returncode
 
 
 def main(seed=0):

@@ -74,6 +74,18 @@ def test_a_numpyro_row_is_impossible_outside_its_support():
     assert_allclose(found, stats.gamma.logpdf([-1, 2], 2, scale=1 / 3), 1e-5)
 
 
+@pytest.mark.parametrize(
+    "row",
+    [Poisson, lambda bad: Normal(0.0, bad), Bernoulli, lambda bad: Bernoulli(1 - bad)],
+    ids=["rate", "scale", "probs below 0", "probs above 1"],
+)
+def test_a_row_is_impossible_under_a_parameter_out_of_range(row):
+    part = planned(lambda draw, x: row(draw.cluster("any", Normal())))
+    scores = jax.jit(jax.vmap(lambda value, y: part.log_prob({"any": value}, y, 0.0), (None, 0)))
+    assert np.isneginf(scores(-0.5, jnp.arange(2.0))).all()
+    assert np.isfinite(scores(0.5, jnp.arange(2.0))).all()
+
+
 def level(draw):
     return draw.cluster("level", Normal())
 
@@ -118,8 +130,8 @@ def test_what_a_subject_shares_must_not_change_within_it():
     def program(draw, x):
         return Normal(draw.subject("own", Normal(level(draw) * x)))
 
-    with pytest.raises(ValueError, match="prior reads x, which changes within .* row 2"):
+    with pytest.raises(ValueError, match=r"prior reads x, which changes within .* row 2"):
         dp.infer(0, mixture(program), X, X, subjects=SUBJECTS)
     grouped = mixture(gaussian, dp.weights.HierarchicalDirichlet(2))
-    with pytest.raises(ValueError, match="weights read x, which changes within .* row 5"):
+    with pytest.raises(ValueError, match=r"weights read x, which changes within .* row 5"):
         dp.infer(0, grouped, X, [0, 1, 0, 1, 0, 1], subjects=SUBJECTS)

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import dpjax as dp
 from dpjax.data.rows import Rows
 from dpjax.data.subjects import Panel, subjects_of
 
@@ -74,3 +75,12 @@ def test_ids_of_any_kind(ids):
 def test_refusals(ids, message):
     with pytest.raises((ValueError, TypeError), match=message):
         subjects_of(ids, np.ones(3, bool))
+
+
+def test_an_urn_refuses_subjects():
+    y, ids = np.arange(4.0), [0, 0, 1, 1]
+    urn = dp.presets.polya_urn(y, y)
+    with pytest.raises(TypeError, match="drop subjects="):
+        dp.infer(0, urn, y, y, subjects=ids)
+    with pytest.raises(TypeError, match="drop subjects="):
+        urn.simulate(0, 4, y, subjects=ids)

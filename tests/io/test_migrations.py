@@ -13,12 +13,15 @@ import dpjax as dp
 from dpjax import components, stopping
 from dpjax.core.pytree import REGISTRY
 from dpjax.io.migrations import FORMAT_VERSION, MIGRATIONS
+from tests.programs import gaussian
 
 pytestmark = pytest.mark.filterwarnings("ignore::dpjax.ConvergenceWarning")
 
 FOLDER = Path(__file__).parent
 TABLE = pd.DataFrame({"a": np.sin(np.arange(12.0) ** 2), "b": np.cos(np.arange(12.0))})
 DATA = {"dirichlet_mixture": (TABLE,), "local": (TABLE["a"], TABLE["b"])}
+CONJUGATE = dp.Mixture(dp.weights.Dirichlet(1.0), components.Normal())
+PROGRAM = dp.Mixture(dp.weights.Dirichlet(1.0), components.Program(gaussian))
 
 
 def contents():
@@ -29,7 +32,41 @@ def contents():
             for name, data in DATA.items()
         }
     scores = {name: fit.log_prob(*DATA[name]) for name, fit in fits.items()}
-    return {"fits": fits, "scores": scores, "sequential": sequential(), "sweep": every_move()}
+    saved = {"fits": fits, "scores": scores, "sequential": sequential(), "sweep": every_move()}
+    return saved | {"likelihoods": likelihoods(), "subjects": fitted_subjects(CONJUGATE)}
+
+
+def likelihoods():
+    of_one = "Bernoulli", "Exponential", "HalfCauchy", "HalfNormal", "Poisson"
+    of_two = "Beta", "Binomial", "InverseGamma", "Laplace", "NegativeBinomial", "Weibull"
+    return [
+        getattr(dp.distributions, name)(*arguments)
+        for names, arguments in [(of_one, [0.25]), (of_two, [3.0, 0.25])]
+        for name in names
+    ]
+
+
+def fitted_subjects(model):
+    """With `PROGRAM`, what `format_2_program.npz` holds."""
+    with warnings.catch_warnings(action="ignore", category=dp.ConvergenceWarning):
+        x = TABLE["b"] if model is PROGRAM else None
+        return dp.infer(0, model, TABLE["a"], x, 1, 20, 4, subjects=list("abcd") * 3)
+
+
+def test_format_2_likelihoods_keep_their_parameters():
+    assert repr(dp.load(FOLDER / "format_2.npz")["likelihoods"]) == repr(likelihoods())
+
+
+def test_a_format_2_fit_knows_its_subjects():
+    fit = dp.load(FOLDER / "format_2.npz")["subjects"]
+    assert fit.subjects.tolist() == list("abcd")
+    np.testing.assert_array_equal(fit.labels[..., :4], fit.labels[..., 4:8])
+
+
+@pytest.mark.long
+def test_a_format_2_program_extends():
+    old = dp.load(FOLDER / "format_2_program.npz", like=PROGRAM)
+    np.testing.assert_array_equal(dp.extend(old, 2).values["own"][:, :4], old.values["own"])
 
 
 def every_move():

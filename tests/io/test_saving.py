@@ -95,7 +95,7 @@ def test_the_fixtures_cover_every_class_that_can_be_saved():
         if base in REGISTRY.values()
     }
     missing = {name for name in REGISTRY if f'"class": "{name}"' not in manifest}
-    needs_template = {"Foreign", "Simulator", "components.Custom"}
+    needs_template = {"Foreign", "Simulator", "components.Custom", "components.Program"}
     working_objects = {"Predictive", "LogDensity", "Stop", "Tracking"}
     working_objects |= {"AtSite", "Basis", "Census", "ChoiceLayout", "Runs", "Subsets", "Text"}
     working_objects |= {"components.WithoutColumn", "components.ConjugateWithoutColumn"}

@@ -88,7 +88,7 @@ def test_criteria_say_what_they_score(fit):
         residuals = (Y[rows] - slopes * X[rows])[:, None] - levels[..., None]
         return special.logsumexp(stats.multivariate_normal.logpdf(residuals, cov=shape), 1, weights)
 
-    whole = np.column_stack([as_new(CODES == code) for code in range(30)])
+    whole = np.column_stack([as_new(code == CODES) for code in range(30)])
     assert_allclose(fit.waic().pointwise, waic(whole), atol=2e-3)
     assert_allclose(fit.lpml().pointwise, -special.logsumexp(-whole, 0, 1 / 400), atol=2e-3)
     assert_allclose(
@@ -138,7 +138,7 @@ def test_inside_other_libraries(fit):
     data = dp.interop.to_arviz(fit, log_likelihood=True)
     assert_array_equal(data.posterior["own"].sel(subject="s03"), fit.values["own"][..., 3])
     assert {"slope", "centre"} <= set(data.posterior.data_vars)
-    assert data.log_likelihood["y"].dims == ("chain", "draw", "subject")
+    assert data.log_likelihood["y"].dims == ("chain", "draw", "row")
 
     rows = dp.interop.to_numpyro(fit, X[:3])
     with numpyro.handlers.seed(rng_seed=0):
@@ -167,10 +167,11 @@ def test_a_program_under_vmap_with_traced_ids_and_a_mask(fit):
 @long
 def test_conjugate_components_with_subjects(precision):
     fit = dp.infer(0, dp.presets.dirichlet_mixture(100 * Y), 100 * Y, subjects=IDS)
-    assert_array_equal(fit.partition(), SIDES)
+    # Subjects differ within a side, for which these components have only further clusters.
+    assert not set(fit.partition()[SIDES]) & set(fit.partition()[~SIDES])
     assert_allclose(fit.for_subjects(["s00", "s01"]).mean(), [400, -400], atol=60)
     alone = np.bincount(CODES) == 1
-    rows = [np.flatnonzero(CODES == code)[0] for code in np.flatnonzero(alone)]
+    rows = [np.flatnonzero(code == CODES)[0] for code in np.flatnonzero(alone)]
     found = fit.log_prob_subjects(100 * Y, subjects=IDS)
     assert_allclose(found[alone], fit.log_prob(100 * Y[rows]), atol=1e-3)
     assert fit.lpml().pointwise.shape == (30,)

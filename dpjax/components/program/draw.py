@@ -10,6 +10,7 @@ from jax import Array
 
 from dpjax.core.numerics import real
 from dpjax.distributions.adapters import as_distribution
+from dpjax.distributions.families import total_log_prob
 
 Level = Literal["shared", "cluster", "subject"]
 LEVELS: tuple[Level, ...] = "shared", "cluster", "subject"
@@ -93,7 +94,7 @@ class RowDistribution:
         support = getattr(self.distribution, "support", None)
         # NumPyro wants categories as integers, and it scores values outside a support too.
         given = y.astype(int) if getattr(support, "is_discrete", False) else y
-        value = real(jnp.sum(self.distribution.log_prob(given)))
+        value = total_log_prob(self.distribution, given)
         possible = jnp.all(support(y)) if callable(support) else True
         return jnp.where(possible & ~jnp.isnan(value), value, -jnp.inf)
 

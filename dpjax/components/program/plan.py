@@ -59,7 +59,7 @@ class Plan:
 
     def dense(self, level: Level) -> list[Site]:
         rising = sorted(self.at(level), key=lambda site: site.size)
-        count = np.sum(np.cumsum([site.size for site in rising]) <= _MOST_DENSE[level])
+        count = sum(np.cumsum([site.size for site in rising]) <= _MOST_DENSE[level])
         return [site for site in self.at(level) if site in rising[:count]]
 
     def size(self, level: Level) -> int:
@@ -119,7 +119,9 @@ def plan_of(function: Callable[..., Any], x: Any) -> Plan:
     try:
         jax.eval_shape(first_run)
     except Exception as error:
-        given = "x=None" if x is None else f"x of shape {structure.unflatten(plan.x_shapes)}"
+        given = (
+            "x=None" if x is None else f"x of shape {jax.tree.unflatten(structure, plan.x_shapes)}"
+        )
         error.add_note(f"A program is called as function(draw, x) for one row, here with {given}.")
         raise
     if not any(site.level == "cluster" for site in sites.values()):

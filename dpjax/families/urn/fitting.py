@@ -21,7 +21,7 @@ from dpjax.families.urn.chains import UrnChain, UrnKernel
 from dpjax.families.urn.fit import UrnFit
 from dpjax.families.urn.gibbs import UrnGibbs
 from dpjax.families.urn.metropolis import ParticleMetropolis
-from dpjax.families.urn.model import PolyaUrn
+from dpjax.families.urn.model import PolyaUrn, refuse_subjects
 from dpjax.families.urn.particle import Particle
 from dpjax.families.urn.series import Series, arranged
 from dpjax.inference.driver import Chains, extend_chains, run_chains
@@ -35,6 +35,7 @@ _FROZEN = 0.9
 
 @fit_model.register(PolyaUrn)
 def _fit(model: PolyaUrn, key: Array, y: Any, x: Any, options: Options) -> UrnFit:
+    refuse_subjects(options.subjects)
     if not is_concrete(x, options.mask, model.covariate_units):
         raise TypeError(
             "the times and the mask set the shapes of an urn's fit, so under jit and vmap close "

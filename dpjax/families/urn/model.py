@@ -65,7 +65,13 @@ class PolyaUrn(Mixture):
         super().__post_init__()
 
     def simulate(
-        self, key: Array, num_rows: int, x: Any = None, *, capacity: int | None = None
+        self,
+        key: Array,
+        num_rows: int,
+        x: Any = None,
+        *,
+        capacity: int | None = None,
+        subjects: Any = None,
     ) -> tuple[Any, Latent]:
         """Data from the prior at the times `x`, and the truth behind them.
 
@@ -74,10 +80,12 @@ class PolyaUrn(Mixture):
 
         Args:
             capacity: the components for clusters alive at once, by default 256 or one for each row.
+            subjects: must be None, since the urn's rows arrive one by one.
 
         Returns:
             y [`num_rows`, ...], and a truth with labels [`num_rows`] and as many atoms.
         """
+        refuse_subjects(subjects)
         count, x = require_size("num_rows", num_rows), read_covariates(self, x)
         if len(x) != count:
             raise ValueError(f"x must have {count} rows")
@@ -157,3 +165,8 @@ def _simulate(model: PolyaUrn, key: Array, x: Array, capacity: int) -> tuple[Any
     weights = model.weights.given(values[0])._state(values[0], found.counts[-1])
     status = flag(found.crowded.any(), Status.BUFFER_FULL) | flag_invalid(model)
     return y, Latent(labels, atoms, weights, values[1], status | flag_unmet([countable(x)]))
+
+
+def refuse_subjects(subjects: Any) -> None:
+    if subjects is not None:
+        raise TypeError("a PolyaUrn clusters single rows; drop subjects=, or use a Mixture")

@@ -116,7 +116,7 @@ def _finished(model: Mixture, chains: Chains, status: Array, subjects: Subjects 
     status = _status(status, chains.state.status, draws.overflow, kernel.tolerance)
     fields = kernel.method, chains.state, chains.keys, status, chains.thin, chains.stride
     fit: Any = model, kernel.rows, draws, labels, *fields, kernel.automatic
-    return Fit(*fit) if subjects is None else SubjectFit(*fit, subjects)
+    return Fit(*fit) if subjects is None else SubjectFit(*fit, subjects)  # type: ignore[call-arg]
 
 
 @jax.jit

@@ -45,7 +45,7 @@ def learned(key: Array, joint: Joint, position: Position, labels: Array, rate: A
         anchors=jnp.hstack([clusters[:, :c], free[:, :u]]),
         slopes=panel.merged(observed[..., d + c :].sum(0)),
         own=panel.merged(_einsum("bgi,bgj->gij", own, whole)),
-        corner=sum(_gram(each[..., :d]) for each in (scores, residuals, of_shared)),
+        corner=_gram(scores[..., :d]) + _gram(residuals[..., :d]) + _gram(of_shared),
         arms=panel.merged(_einsum("bgi,bgj->gij", scores[..., d:], scores))
         + _einsum("sui,suj->sij", residuals[..., d:], residuals),
         cluster_prior=_gram(of_clusters * occupied[:, None, None]) / occupied.sum(),

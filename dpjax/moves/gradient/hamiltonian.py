@@ -66,9 +66,8 @@ class Hamiltonian(Move):
     def step(
         self, key: Array, state: ChainState, model: Mixture, data: Rows
     ) -> tuple[ChainState, MoveInfo]:
-        joint, is_fresh = Joint.of(model.components, data, state._tuning), False
-        if is_program(model.components):
-            is_fresh = joint.tuning.count == 0
+        joint = Joint.of(model.components, data, state._tuning)
+        is_fresh: Any = is_program(model.components) and joint.tuning.count == 0
         is_midway = (state.sweep == state.num_warmup // 2) & (state.num_warmup >= 60)
 
         def transition(index: Array, carry: tuple[ChainState, Array]) -> tuple[ChainState, Array]:
@@ -99,7 +98,8 @@ class Hamiltonian(Move):
         """With `restarts`, the step size forgets all but its present average."""
         move_key, fresh_key, learn_key = jax.random.split(key, 3)
         position, labels = joint.position(state)
-        step_size = jnp.exp(jnp.where(adapts, *joint.tuning.averaging[:2]))
+        log_latest, log_average = joint.tuning.averaging[:2]
+        step_size = jnp.exp(jnp.where(adapts, log_latest, log_average))
         trip = _trajectory(
             move_key, joint, position, labels, state.sizes, step_size, self.max_steps
         )
@@ -145,14 +145,14 @@ def _trajectory(
 
     before, pull = jax.vjp(terms, origin)
 
-    def log_density(point: Array) -> Array:
+    def log_density(point: Array) -> Any:
         # Summing differences, not differencing sums, keeps float32 accurate over many rows.
         return sum(jnp.sum(new - old) for new, old in zip(terms(point), before, strict=True))
 
     # A small cluster's curvature can be far from what its rows had in other clusters. It is made
     # heavy, so that it cannot spoil the whole trajectory, and left to `AtomUpdate`.
     rows = jax.ops.segment_sum(joint.panel.counts, labels, len(sizes))
-    lightness = 1.0, ((rows + 0.1) / (rows + _FEW_ROWS))[:, None] ** 2, 1.0
+    lightness: Any = 1.0, ((rows + 0.1) / (rows + _FEW_ROWS))[:, None] ** 2, 1.0
     triples = zip(start, joint.tuning.log_masses, lightness, strict=True)
     inverse_mass = [
         jnp.broadcast_to(share * jnp.exp(-log), like.shape) for like, log, share in triples
@@ -176,9 +176,7 @@ def _trajectory(
     shares = None, sizes / sizes.sum(), joint.units.mask / joint.units.count
     curvatures = tuple(map(_pooled, secants, joint.tuning.log_masses, shares))
     return _Trip(
-        placed(last.position),
-        *map(jnp.asarray, (info.is_accepted, info.is_divergent, info.acceptance_rate)),
-        curvatures,
+        placed(last.position), info.is_accepted, info.is_divergent, info.acceptance_rate, curvatures
     )
 
 

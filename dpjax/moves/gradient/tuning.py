@@ -56,7 +56,9 @@ class Tuning(Pytree):
         arm = jnp.eye(c, d + c, d)
         curvature = Curvature(
             jnp.zeros(d),
-            *(jnp.zeros((num_subjects, *shape)) for shape in [(c + u,), (u,), (u, d + c + u)]),
+            jnp.zeros((num_subjects, c + u)),
+            jnp.zeros((num_subjects, u)),
+            jnp.zeros((num_subjects, u, d + c + u)),
             jnp.eye(d),
             jnp.broadcast_to(arm, (num_subjects, *arm.shape)),
             jnp.pad(arm, ((d, 0), (0, 0))),
