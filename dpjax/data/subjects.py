@@ -49,7 +49,12 @@ class Subjects(Pytree):
 
     def codes_of(self, ids: Any) -> np.ndarray:
         """The codes of some known subjects, in the shape of `ids`."""
-        known = dict(zip(self.ids or range(len(self)), range(len(self)), strict=True))
+        if not self.ids:
+            raise ValueError(
+                "the subjects' ids were traced, so the fit does not know them; close over them "
+                "instead of passing them through jit or vmap"
+            )
+        known = {name: code for code, name in enumerate(self.ids)}
         wanted = np.asarray(ids)
         names = _plain(wanted.ravel())
         if strangers := [name for name in names if name not in known]:

@@ -49,6 +49,14 @@ class Chart:
     def is_discrete(self) -> bool:
         return is_discrete(self._entries)
 
+    @property
+    def is_normal(self) -> bool:
+        """Whether the scores are exactly standard normal."""
+        kind = type(self._inner)
+        return (
+            kind.__module__.startswith(("dpjax.", "numpyro.")) and kind.__name__ in _EXACTLY_NORMAL
+        )
+
     def free_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(self._bijection.inverse_shape(shape)) if self._bijection else shape
 
@@ -81,8 +89,7 @@ class Chart:
             spread = jnp.diagonal(spread, axis1=-2, axis2=-1)
         else:
             free = centre + spread * scores
-        is_known = type(self._inner).__module__.startswith(("dpjax.", "numpyro."))
-        if is_known and type(self._inner).__name__ in _EXACTLY_NORMAL:
+        if self.is_normal:
             # From the value, a spread below the centre's rounding would give nonsense.
             value = jnp.exp(free) if type(self._inner).__name__ == "LogNormal" else free
             log_density = -jnp.sum(scores**2 + math.log(2 * math.pi)) / 2
@@ -146,4 +153,7 @@ def _unbounded(centre: Array, spread: Array, free: Array) -> tuple[Array, Array]
 
 
 def _log_gap(end: Array, sign: Any, value: Array) -> Array:
-    return jnp.log(jnp.maximum(sign * (value - end), jnp.finfo(end.dtype).tiny))
+    # A gap that rounds to nothing would rule the value out, and with it every move from there.
+    limits = jnp.finfo(end.dtype)
+    least = jnp.maximum(4 * limits.eps * jnp.abs(end), limits.tiny**0.4)
+    return jnp.log(jnp.maximum(sign * (value - end), least))

@@ -12,6 +12,7 @@ from dpjax.components.program.marginal import Marginal
 from dpjax.data.reading import read_subjects
 from dpjax.data.rows import Rows
 from dpjax.data.subjects import Subjects
+from dpjax.moves.gradient.starting import require_one_prior_each
 from dpjax.posterior import partitions, prediction
 from dpjax.posterior.criteria import Criterion, Scored
 from dpjax.posterior.diagnostics import require_one_known
@@ -48,6 +49,13 @@ class SubjectFit(Fit):
         codes = self._subjects.codes_of(subjects)
         if codes.ndim > 1 or not codes.size:
             raise ValueError(f"subjects must be one id or a list of some; got {list(codes.shape)}")
+        if (
+            unseen := ~np.isin(codes, np.asarray(self._subjects.codes)[np.asarray(self.rows.mask)])
+        ).any():
+            raise ValueError(
+                f"every row of the subject {self._subjects.ids[codes[unseen][0]]!r} was masked; "
+                "predict for it with the fit itself, as for a new subject"
+            )
         return KnownSubjects(self.model, self.rows, self._subject_draws(), self.status, codes)
 
     def log_prob_subjects(
@@ -103,6 +111,7 @@ class SubjectFit(Fit):
     def _as_new(self, rows: Rows, subjects: Any) -> Scored:
         (model, units), draws = self._bare._by_subject(rows, subjects), self._predictive_draws
         if isinstance(self._bare.components, Marginal):
+            require_one_prior_each(model, units)
             draws = _Tabulated(None, _log_marginals(model, draws, units), None, {}, draws.overflow)  # type: ignore[arg-type]
         volumes = np.bincount(
             subjects.codes, self._log_volume(rows.y) * np.asarray(rows.mask), len(units)

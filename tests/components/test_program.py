@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 import dpjax as dp
-from dpjax.distributions import Bernoulli, Gamma, HalfNormal, Normal, Poisson
+from dpjax.distributions import Bernoulli, Gamma, HalfNormal, Normal, Poisson, StudentT, Uniform
 from tests.programs import NOISE, OWN, SUBJECTS, gaussian, gaussian_covariance
 
 X = np.cos(np.arange(6.0))
@@ -66,6 +66,25 @@ def test_a_new_subjects_count_matches_numerical_integration():
     counts = np.array([0.0, 1.0, 5.0, 40.0, 1000.0])
     found = jax.jit(jax.vmap(lambda y: planned(program).log_prob({"level": 0.5}, y, 0.0)))(counts)
     assert_allclose(found, list(map(exact, counts)), atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("prior", "exact"),
+    [
+        (StudentT(3.0), stats.t(3)),
+        (Gamma(0.7, 1.0), stats.gamma(0.7)),
+        (StudentT(np.full(2, 3.0)), stats.t(3)),
+    ],
+    ids=["heavy", "skewed", "vector"],
+)
+def test_a_new_subjects_cdf_keeps_its_priors_tails(prior, exact):
+    def program(draw, x):
+        return Normal(draw.subject("own", prior).ravel()[0] + 0 * level(draw), 1e-5)
+
+    shares, part = np.array([0.005, 0.025, 0.5, 0.975, 0.995]), planned(program)
+    at_points = jax.vmap(lambda atom, y: part.cdf(atom, y, 0.0), (None, 0))
+    found = jax.jit(jax.vmap(at_points, (0, None)))({"level": np.arange(2000.0)}, exact.ppf(shares))
+    assert np.all(abs(np.mean(found, 0) - shares) < 4 * stats.sem(found) + 1e-4)
 
 
 def test_a_numpyro_row_is_impossible_outside_its_support():
@@ -127,11 +146,13 @@ def test_a_mistake_is_named(message):
 
 
 def test_what_a_subject_shares_must_not_change_within_it():
-    def program(draw, x):
-        return Normal(draw.subject("own", Normal(level(draw) * x)))
+    for prior in lambda level, x: Normal(level * x), lambda level, x: Uniform(level, 3 + x):
 
-    with pytest.raises(ValueError, match=r"prior reads x, which changes within .* row 2"):
-        dp.infer(0, mixture(program), X, X, subjects=SUBJECTS)
+        def program(draw, x, prior=prior):
+            return Normal(draw.subject("own", prior(level(draw), x)))
+
+        with pytest.raises(ValueError, match=r"prior reads x, which changes within .* row 2"):
+            dp.infer(0, mixture(program), X, X, subjects=SUBJECTS)
     grouped = mixture(gaussian, dp.weights.HierarchicalDirichlet(2))
     with pytest.raises(ValueError, match=r"weights read x, which changes within .* row 5"):
         dp.infer(0, grouped, X, [0, 1, 0, 1, 0, 1], subjects=SUBJECTS)

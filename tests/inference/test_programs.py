@@ -1,5 +1,7 @@
 """Whole default sweeps for programs and subjects, against exact answers and the joint test."""
 
+import warnings
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,10 +9,11 @@ import numpyro.distributions as dist
 import pytest
 from scipy import special, stats
 
-from dpjax import Mixture, components, testing, weights
-from dpjax.distributions import Gamma, LogNormal, Normal, Uniform
+from dpjax import Mixture, components, infer, testing, weights
+from dpjax.distributions import Gamma, LogNormal, Normal, Poisson, Uniform
 from dpjax.inference import Blocked, Collapsed, Slice
 from dpjax.moves.gradient import joint, split_merge
+from dpjax.posterior.diagnostics import effective_size
 from tests.programs import SUBJECTS, counts, gaussian, gaussian_covariance, logistic
 
 KEY, long = jax.random.key(0), pytest.mark.long
@@ -155,3 +158,37 @@ def test_constrained_and_large_parameters(program, x):
 def test_subjects_with_learned_hyperparameters(part, x):
     model = Mixture(weights.Dirichlet(1.0), part)
     testing.check_joint(KEY, model, Blocked(24), 6, x, subjects=SUBJECTS, num_sweeps=20, limit=4.3)
+
+
+@long
+def test_an_atom_that_rounds_to_its_bound_does_not_stop_the_shared_parameters():
+    def program(draw, x):
+        rate = draw.cluster("rate", Gamma(0.01, 0.01))
+        return Poisson(rate * jnp.exp(draw.shared("slope", Normal()) * x))
+
+    random = np.random.default_rng(0)
+    x, grid = random.normal(size=200), np.linspace(0, 1, 1001)
+    y = random.poisson(np.where(np.arange(200) < 80, 0, 50) * np.exp(0.5 * x))
+    model = Mixture(weights.Dirichlet(0.01), components.Program(program))
+    with warnings.catch_warnings(action="ignore"):
+        slopes = np.asarray(infer(0, model, y, x, 2).values["slope"], float)
+    # The zeros say nothing about the slope, and the others' rate integrates out.
+    exposure = 0.01 + np.exp(grid[:, None] * x[80:]).sum(1)
+    shares = special.softmax(grid * (y @ x) - (y.sum() + 0.01) * np.log(exposure) - grid**2 / 2)
+    assert effective_size(slopes) > 200
+    assert abs(slopes.mean() - shares @ grid) < 4 * slopes.std() / np.sqrt(effective_size(slopes))
+
+
+@long
+def test_masked_subjects_stay_in_range():
+    model, ids = Mixture(weights.Dirichlet(1.0), components.Program(counts)), np.arange(60) // 3
+    y = np.random.default_rng(0).poisson(3.0, (60, 2))
+
+    @jax.jit
+    def fitted(mask):
+        return infer(0, model, y, None, 1, 300, subjects=ids, mask=mask, method=Blocked(16))
+
+    fit = fitted(ids < 14)
+    assert np.abs(np.log(fit.values["own"])).max() < 10
+    with pytest.raises(ValueError, match="subject 15 was masked"):
+        fit.for_subjects([1, 15])

@@ -18,6 +18,7 @@ from dpjax.core.special import times
 from dpjax.core.triangles import forced_cholesky, invert_lower
 from dpjax.data.rows import Rows
 from dpjax.data.subjects import Panel
+from dpjax.distributions.charts import Chart
 from dpjax.distributions.learnable import Values
 
 _NEWTON_STEPS, _LONGEST_STEP = 8, 4.0
@@ -74,14 +75,27 @@ class Marginal(Planned):
         seed = lax.stop_gradient(sum(jnp.sum(leaf) for leaf in atom.values()))
         key = jax.random.key(lax.bitcast_convert_type(jnp.float32(seed), jnp.uint32))
         uniforms = (real(_lattice(_POINTS // 2, size)) + jax.random.uniform(key, (size,))) % 1
-        half = ndtri(jnp.clip(uniforms, 1e-7, 1 - 1e-7))
+        uniforms = jnp.clip(jnp.concatenate([uniforms, 1 - uniforms]), 1e-7, 1 - 1e-7)
+        normal = self.visit(
+            "subject", known, x, lambda site, prior: (site.placeholder(), Chart(prior).is_normal)
+        )[1]
 
-        def at(scores: Array) -> tuple[Array, Array]:
+        def at(uniforms: Array, key: Array) -> tuple[Values, Array]:
+            if all(normal.values()):
+                return self.from_scores("subject", ndtri(uniforms), known, x)[0], real(0)
+            if size > 1:
+                return self.drawn("subject", key, known, x), real(0)
+            # Weights against Cauchy scores are bounded, however heavy the prior's tails are.
+            scores = jnp.tan(jnp.pi * (uniforms - 0.5))
             own, _, log_prior = self.from_scores("subject", scores, known, x)
-            return function(known | own), log_prior + jnp.sum(scores**2) / 2
+            return own, jnp.nan_to_num(log_prior, nan=-jnp.inf) + jnp.log1p(scores**2).sum()
 
-        values, log_weights = jax.vmap(at)(jnp.concatenate([half, -half]))
-        return (values.T * jax.nn.softmax(log_weights)).sum(-1).T
+        points, log_weights = jax.vmap(at)(uniforms, jax.random.split(key, _POINTS))
+        values, weights = (
+            jax.vmap(lambda own: function(known | own))(points),
+            jax.nn.softmax(log_weights),
+        )
+        return jnp.where(weights > 0, values.T * weights, 0).sum(-1).T
 
 
 class ProgramBySubject(BySubject):

@@ -54,8 +54,9 @@ class MixtureKernel(Kernel):
 
     def record(self, key: Array, state: ChainState, report: Array) -> tuple[Draws, Array]:
         sizes, atoms = state.sizes, state.atoms
-        if self.model.weights.varies_with_x:
+        if self.model.weights.varies_with_x and not isinstance(self.model.components, BySubject):
             # Far from the data the last atom has all the weight, which its few rows must not steer.
+            # Subjects keep it, since their own predictions read it.
             fresh = self.model.components.given(state.component_values).sample_atom(key)
             atoms = jax.tree.map(lambda old, new: old.at[-1].set(new), atoms, fresh)
         draw = Draws(sizes, atoms, state.weights, state.component_values, report)

@@ -21,7 +21,7 @@ from dpjax.moves.gradient.starting import seeded
 from dpjax.moves.gradient.tuning import Tuning, restarted
 from dpjax.moves.state import ChainState
 
-_TARGET_ACCEPTANCE, _LONGEST_STEP = 0.8, 1.0
+_TARGET_ACCEPTANCE, _STEP_SIZES = 0.8, (1e-8, 1.0)
 _LENGTHS = 1.0, 2.4
 """Of a trajectory. At a quarter of a period, pi / 2, a standard normal forgets where it began."""
 
@@ -160,7 +160,7 @@ def _trajectory(
 
     kernel_key, noise_key = jax.random.split(key)
     stretch, jitter, caution = open_uniform(noise_key, (3,))
-    step_size = jnp.minimum(step_size, _LONGEST_STEP) * (0.8 + 0.4 * jitter)
+    step_size = jnp.clip(step_size, *_STEP_SIZES) * (0.8 + 0.4 * jitter)
     length = _LENGTHS[0] + stretch * (_LENGTHS[1] - _LENGTHS[0])
     num_steps = jnp.clip(jnp.round(length / step_size), 1, max_steps).astype(jnp.int32)
     # A few short trajectories let a chain leave a place that is far sharper than warm-up saw.
@@ -198,7 +198,7 @@ def _adapted(key: Array, joint: Joint, trip: _Trip, labels: Array, restarts: Any
     update = step_size.dual_averaging_adaptation(_TARGET_ACCEPTANCE)[1]
     averaging = update(step_size.DualAveragingAdaptationState(*old.averaging), trip.chance)
     # At the longest step every trajectory may be accepted, which must not be stored up as credit.
-    average = jnp.minimum(jnp.exp(averaging.log_step_size_avg), _LONGEST_STEP)
+    average = jnp.clip(jnp.exp(averaging.log_step_size_avg), *_STEP_SIZES)
     return old.replace(
         curvature=learned(key, joint, trip.position, labels, rate),
         count=old.count + 1,

@@ -177,7 +177,8 @@ class Joint(Pytree):
         subjects = jax.vmap(standardized)(
             own, atoms, self.units.x, *self._transport(shared, clusters[labels])
         )
-        return Position(shared, clusters, subjects), labels
+        # Nothing else would hold a masked subject's coordinates back from overflow.
+        return Position(shared, clusters, jnp.where(self.units.mask[:, None], subjects, 0)), labels
 
     @jax.jit
     def _transport(self, shared: Array, clusters: Array) -> tuple[Array, Array]:

@@ -65,10 +65,7 @@ def seeded(key: Array, state: ChainState, model: Mixture, joint: Joint) -> Chain
 def require_sound_start(model: Mixture, units: Rows) -> None:
     """Name the parameter or the row at which no start has a finite density and gradient."""
     is_sound, has_slopes, varying = jax.device_get(hasty_jit(_tried, True)(model, units))
-    if varying.any():
-        row = Row(int(varying.argmax()))
-        cause = Phrase("a subject's prior reads x, which changes within the subject of ", row)
-        raise ValueError(Problem(cause, "bring that covariate into the row's distribution instead"))
+    _refuse(varying)
     if is_sound and has_slopes:
         return
     if is_sound:
@@ -91,6 +88,24 @@ def require_sound_start(model: Mixture, units: Rows) -> None:
         "check that y can take that value, that scales are positive, and that x is of modest size"
     )
     raise ValueError(Problem(cause, remedy))
+
+
+def require_one_prior_each(model: Mixture, units: Rows) -> None:
+    """That no subject's rows disagree about its prior."""
+    _refuse(np.asarray(_varying_at_centre(model, units)))
+
+
+def _refuse(varying: np.ndarray) -> None:
+    if varying.any():
+        row = Row(int(varying.argmax()))
+        cause = Phrase("a subject's prior reads x, which changes within the subject of ", row)
+        raise ValueError(Problem(cause, "bring that covariate into the row's distribution instead"))
+
+
+@jax.jit
+def _varying_at_centre(model: Mixture, units: Rows) -> Array:
+    joint = Joint.of(model.components, units, None)
+    return _varying(joint, _candidate(joint, jnp.int32(0)))
 
 
 def _first_position(joint: Joint) -> tuple[Position, Array]:
@@ -143,7 +158,7 @@ def _varying(joint: Joint, position: Position) -> Array:
     values = joint.shared(position.shared + 0.01 * jnp.sin(1 + jnp.arange(len(position.shared))))[0]
     known = values | joint.cluster(position.clusters[0] + 0.01, values)[0]
     scores = jnp.full(joint.plan.size("subject"), 0.5)
-    placed = jax.vmap(lambda x: joint.program.from_scores("subject", scores, known, x)[1])
+    placed = jax.vmap(lambda x: joint.program.from_scores("subject", scores, known, x)[:2])
     return joint.panel.varies(placed(joint.panel.rows.x), rounding=1e-5)
 
 
