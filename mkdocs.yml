@@ -73,6 +73,10 @@ nav:
       - Components: components.md
       - Inference methods: inference.md
       - The posterior: posterior.md
+  - Your own model:
+      - Programs and subjects: programs.md
+      - Random effects on real data: random-effects.md
+      - Neural networks: networks.md
   - Covariates and places:
       - Density regression: density-regression.md
       - Kernel and local sticks: gated-sticks.md

@@ -15,8 +15,9 @@ from dpjax.distributions.learnable import read_prior
 
 
 class Custom(Components):
-    """Components from a log density and independent priors. Atoms move by random-walk Metropolis.
+    """Components from a log density and independent priors; `Program` is more general.
 
+    Atoms move by random-walk Metropolis, and by gradient moves if the density has derivatives.
     If the model is given an `x`, each function takes that row's x as a last argument.
 
     Args:

@@ -59,10 +59,11 @@ class Diagnostics:
 
     def _table(self, sampled: bool = True) -> list[str]:
         """A line for each quantity. R-hat and sizes mean nothing unless chains `sampled` them."""
-        lines = [f"{'':26}{'mean':>11}{'sd':>11}" + f"{'R-hat':>8}{'eff. size':>11}" * sampled]
+        width = max([26, *map(len, self.mean)])
+        lines = [f"{'':{width}}{'mean':>11}{'sd':>11}" + f"{'R-hat':>8}{'eff. size':>11}" * sampled]
         for name, mean in self.mean.items():
             mixing = f"{self.r_hat[name]:8.2f}{self.effective_size[name]:11.0f}" * sampled
-            lines.append(f"{name:26}{mean:11.4g}{self.standard_deviation[name]:11.3g}{mixing}")
+            lines.append(f"{name:{width}}{mean:11.4g}{self.standard_deviation[name]:11.3g}{mixing}")
         return lines + ["", f"Warning: {self.trouble}"] * bool(sampled and self.trouble)
 
 

@@ -22,6 +22,9 @@ from dpjax.moves.gradient.tuning import Tuning, restarted
 from dpjax.moves.state import ChainState
 
 _TARGET_ACCEPTANCE, _STEP_SIZES = 0.8, (1e-8, 1.0)
+_DIVERGENCE_COST = 3.0
+"""The further rejections for which a divergence counts, when the step size is tuned alone."""
+
 _LENGTHS = 1.0, 2.4
 """Of a trajectory. At a quarter of a period, pi / 2, a standard normal forgets where it began."""
 
@@ -29,7 +32,7 @@ _FEW_ROWS, _MANY_ROWS = 10, 10_000
 _PILOT, _POOLED = 100, 50
 """The pilot's transitions, and how many of them come before its clusters are seeded."""
 
-_MEMORY = 8
+_MEMORY = 4
 """Adaptation looks back over about one in this many of the sweeps so far."""
 
 
@@ -68,7 +71,9 @@ class Hamiltonian(Move):
     ) -> tuple[ChainState, MoveInfo]:
         joint = Joint.of(model.components, data, state._tuning)
         is_fresh: Any = is_program(model.components) and joint.tuning.count == 0
-        is_midway = (state.sweep == state.num_warmup // 2) & (state.num_warmup >= 60)
+        # A metric that still follows the chain would flatter the step size, so it is fixed first.
+        last = jnp.where(state.num_warmup >= 60, state.num_warmup // 2, state.num_warmup)
+        learns = is_fresh | (state.sweep < last)
 
         def transition(index: Array, carry: tuple[ChainState, Array]) -> tuple[ChainState, Array]:
             state, (seed_key, move_key) = carry[0], jax.random.split(jax.random.fold_in(key, index))
@@ -81,9 +86,9 @@ class Hamiltonian(Move):
                 )
             adapts = is_fresh | (state.sweep < state.num_warmup)
             restarts = jnp.where(
-                is_fresh, (index == _POOLED // 2) | (index == _POOLED + 10), is_midway
+                is_fresh, (index == _POOLED // 2) | (index == _POOLED + 10), state.sweep == last
             )
-            return self._moved(move_key, state, tuned, adapts, restarts)
+            return self._moved(move_key, state, tuned, adapts, learns, restarts)
 
         # A program's first use is a pilot run, which shares this loop so as to be compiled with it.
         count = max_over_lanes(jnp.where(is_fresh, _PILOT, 1))
@@ -93,9 +98,15 @@ class Hamiltonian(Move):
         return state, MoveInfo(accepted)
 
     def _moved(
-        self, key: Array, state: ChainState, joint: Joint, adapts: Array, restarts: Array
+        self,
+        key: Array,
+        state: ChainState,
+        joint: Joint,
+        adapts: Array,
+        learns: Array,
+        restarts: Array,
     ) -> tuple[ChainState, Array]:
-        """With `restarts`, the step size forgets all but its present average."""
+        """Whether the step size `adapts`, or `restarts` from its average, and the metric `learns`."""
         move_key, fresh_key, learn_key = jax.random.split(key, 3)
         position, labels = joint.position(state)
         log_latest, log_average = joint.tuning.averaging[:2]
@@ -104,12 +115,12 @@ class Hamiltonian(Move):
             move_key, joint, position, labels, state.sizes, step_size, self.max_steps
         )
         state = select(trip.accepted, joint.state(fresh_key, state, trip.position, labels), state)
-        tuning = when(
-            adapts, lambda _: _adapted(learn_key, joint, trip, labels, restarts), joint.tuning
-        )
+        tuning = when(learns, lambda _: _with_metric(learn_key, joint, trip, labels), joint.tuning)
+        chance = jnp.where(trip.diverged & ~learns, -_DIVERGENCE_COST, trip.chance)
+        averaging = select(adapts, _averaged(tuning, chance, restarts), tuning.averaging)
         counts = jnp.where(adapts, 0, jnp.array([trip.diverged, 1], jnp.int32))
         return state.replace(
-            _tuning=tuning.replace(trajectories=tuning.trajectories + counts)
+            _tuning=tuning.replace(averaging=averaging, trajectories=tuning.trajectories + counts)
         ), trip.accepted
 
 
@@ -186,22 +197,22 @@ def _pooled(log_secants: Array, old: Array, shares: Array | None) -> Array:
     return each if shares is None else shares @ each
 
 
-def _adapted(key: Array, joint: Joint, trip: _Trip, labels: Array, restarts: Any) -> Tuning:
-    from blackjax.adaptation import step_size
-
+def _with_metric(key: Array, joint: Joint, trip: _Trip, labels: Array) -> Tuning:
     old = joint.tuning
     rate = _MEMORY / (_MEMORY + old.count)
     mass_rate = jnp.where(trip.diverged, 0, jnp.minimum(rate, 0.2))
     masses = jax.tree.map(
         lambda log, new: log + mass_rate * (new - log), old.log_masses, trip.log_curvatures
     )
+    curvature = learned(key, joint, trip.position, labels, rate)
+    return old.replace(curvature=curvature, count=old.count + 1, log_masses=masses)
+
+
+def _averaged(tuning: Tuning, chance: Array, restarts: Array) -> tuple[Array, ...]:
+    from blackjax.adaptation import step_size
+
     update = step_size.dual_averaging_adaptation(_TARGET_ACCEPTANCE)[1]
-    averaging = update(step_size.DualAveragingAdaptationState(*old.averaging), trip.chance)
+    averaging = update(step_size.DualAveragingAdaptationState(*tuning.averaging), chance)
     # At the longest step every trajectory may be accepted, which must not be stored up as credit.
     average = jnp.clip(jnp.exp(averaging.log_step_size_avg), *_STEP_SIZES)
-    return old.replace(
-        curvature=learned(key, joint, trip.position, labels, rate),
-        count=old.count + 1,
-        log_masses=masses,
-        averaging=select(restarts, restarted(average), tuple(averaging)),
-    )
+    return select(restarts, restarted(average), tuple(averaging))
