@@ -13,7 +13,6 @@ from dpjax.core.numerics import real
 from dpjax.data.labels import is_array
 from dpjax.data.reading import in_order
 from dpjax.distributions import Discrete
-from dpjax.distributions.adapters import as_distribution, is_discrete
 from dpjax.mixture import RandomMeasure
 from dpjax.posterior.predicting import Predicting
 from dpjax.sequential.predictive import never_empty
@@ -95,18 +94,7 @@ def _support(fit: Predicting, constraints: Any) -> Any:
         return constraints.nonnegative_integer
     if not isinstance(part, Planned):
         return constraints.real
-    found = []
-
-    def inspect() -> None:
-        row = part.row(
-            {site.name: site.placeholder() for site in part.plan.sites}, part.plan.blank_x()
-        )
-        given = as_distribution(row.distribution)
-        ends = tuple(end if isinstance(end, int | float) else None for end in given.bounds)
-        found.append((is_discrete(given), ends))
-
-    jax.eval_shape(inspect)
-    is_count, ends = found[0]
+    is_count, ends = part.row_support()
     if is_count:
         return constraints.nonnegative_integer
     named: Any = {(0, np.inf): constraints.positive, (0, 1): constraints.unit_interval}

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -13,7 +14,7 @@ from dpjax.posterior.fitted import Fitted
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_GRID_POINTS, _MOST_BINS, _MOST_PAIRED_ROWS = 384, 80, 500
+_GRID_POINTS, _MOST_BINS, _MOST_PAIRED_ROWS, _SAMPLES = 384, 80, 500, 200
 
 
 def density(fit: ClusterFit, level: float = 0.95, *, ax: "Axes | None" = None) -> "Axes":
@@ -22,10 +23,15 @@ def density(fit: ClusterFit, level: float = 0.95, *, ax: "Axes | None" = None) -
     Rows so far out that they would flatten the picture are counted in the legend.
 
     Args:
+        fit: or what its `distribution_of` or `for_subjects` returns, which has no histogram.
         level: the probability that the band holds at a point.
         ax: to draw on, and return; by default a new figure's.
     """
-    values, present = fitted_values(fit)
+    if fit._describes_rows or fit.rows.x is not None:
+        values, present = fitted_values(fit)
+    else:
+        values = np.asarray(fit.sample(jax.random.key(0), _SAMPLES), float)
+        present = np.ones(_SAMPLES, bool)
     if values.ndim != 1 or fit.rows.x is not None:
         raise ValueError(
             "density draws scalar data without covariates; for vectors, see clusters, "
@@ -40,7 +46,8 @@ def density(fit: ClusterFit, level: float = 0.95, *, ax: "Axes | None" = None) -
     ax = styled_axes(ax)
     heights = np.histogram(near, edges)[0] / np.diff(edges) / len(values)
     label = "data" + off_the_scale(len(values) - len(near))
-    ax.stairs(heights, edges, fill=True, color=GREY, alpha=0.3, linewidth=0, label=label)
+    if fit._describes_rows:
+        ax.stairs(heights, edges, fill=True, color=GREY, alpha=0.3, linewidth=0, label=label)
     label = f"{percent(level)} credible band"
     if discrete:
         ax.vlines(grid, low, high, color=BLUE, alpha=0.5, linewidth=3, label=label)

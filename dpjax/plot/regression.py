@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import ArrayLike
 
+from dpjax.components.program.marginal import Marginal
 from dpjax.core.numerics import real
 from dpjax.data.reading import as_new_covariates, in_order, read_covariates
 from dpjax.mixture import Mixture
@@ -58,7 +59,9 @@ def conditional(
     across, sides = _columns(places[near_across])
     edges = _edges(values[near_up], discrete)
     grid = np.where(np.arange(len(held)) == covariate, across[:, None], held)
-    below, means = _predict(thinned(fit, _MOST_ATOMS), edges, grid)
+    # Each of a program's atoms may cost an integral over a new subject's parameters.
+    budget = 0 if isinstance(fit._bare.components, Marginal) else _MOST_ATOMS
+    below, means = _predict(thinned(fit, budget), edges, grid)
     quantiles = np.array([np.interp(levels, each, edges, np.nan, np.nan) for each in below])
     if discrete:
         quantiles = np.ceil(quantiles - 0.5)

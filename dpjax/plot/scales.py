@@ -6,18 +6,23 @@ import jax
 import numpy as np
 
 from dpjax.components import Bernoulli, Categorical, Poisson
+from dpjax.components.program.planned import Planned
 from dpjax.data.units import Days
 from dpjax.posterior.diagnostics import require_one_known
 from dpjax.posterior.fit import ClusterFit
 
 
 def is_discrete(fit: ClusterFit) -> bool:
+    if isinstance(part := fit._bare.components, Planned):
+        return part.row_support()[0]
     return isinstance(fit.model.components, Bernoulli | Categorical | Poisson)
 
 
 def fitted_values(fit: ClusterFit) -> tuple[np.ndarray, np.ndarray]:
     """y in the user's units (for a pytree, its first array), and which rows are real."""
     require_one_known(fit)
+    if not fit._describes_rows:
+        raise TypeError("this plot shows the fitted rows, so give it the fit itself")
     values, units = np.asarray(jax.tree.leaves(fit.rows.y)[0], float), fit.model.units
     return values if units is None else units.outward(values), np.asarray(fit.rows.mask)
 

@@ -90,6 +90,8 @@ class ClusterFit(Predicting, Fitted):
     def co_clustering(self, rows: Any = None) -> np.ndarray:
         """The probability [R, R] that two rows share a cluster, for R indices or for all rows."""
         require_one_known(self)
+        if rows is not None and np.asarray(rows).dtype.kind in "OSU":
+            raise TypeError("co_clustering takes the positions of rows, not names")
         draws = np.asarray(self.labels).reshape(-1, len(self.rows))
         draws = draws if rows is None else draws[:, np.asarray(rows).ravel()]
         if draws.shape[1] > _MOST_PAIRED_ROWS:
@@ -113,6 +115,14 @@ class ClusterFit(Predicting, Fitted):
         Returns:
             Shape [rows, C + 1], or [C + 1] for a row that came without its axis.
         """
+        labelled, shares = self._overlaps(partition)
+        rows, _, single = self._new_rows(y, x, mask)
+        values = prediction.membership(self._bare, labelled, shares, rows.y, rows.x)
+        values = jnp.where(rows.mask[:, None], values, 0)
+        return values[0] if single else values
+
+    def _overlaps(self, partition: Any) -> tuple[Draws, np.ndarray]:
+        """Some draws, and each label's share in the partition's clusters [draws, K, C + 1]."""
         present, draws = self._label_draws()
         labels = np.asarray(self.partition() if partition is None else partition)
         if (
@@ -135,11 +145,7 @@ class ClusterFit(Predicting, Fitted):
         tables[..., -1] = tables.sum(-1) == 0
         labelled = self._labelled_draws(step)
         shares = tables / tables.sum(-1, keepdims=True)
-        shares = np.broadcast_to(shares, (labelled.overflow.size, *shares.shape[1:]))
-        rows, _, single = self._new_rows(y, x, mask)
-        values = prediction.membership(self._bare, labelled, shares, rows.y, rows.x)
-        values = jnp.where(rows.mask[:, None], values, 0)
-        return values[0] if single else values
+        return labelled, np.broadcast_to(shares, (labelled.overflow.size, *shares.shape[1:]))
 
     def waic(self) -> Criterion:
         """Watanabe's criterion, on the log density scale; times -2 for the deviance scale.
@@ -246,15 +252,18 @@ class Fit(ClusterFit, metaclass=abc.ABCMeta):
         return self._trajectories[0]
 
     @over_replications
-    def distribution_of(self, name: str) -> Predictions:
+    def distribution_of(self, name: str, entry: int | None = None) -> Predictions:
         """The distribution of a `Program`'s cluster or subject parameter among new subjects.
+
+        Args:
+            entry: for a vector, the one entry whose distribution is wanted.
 
         Returns:
             An object with the fit's predictions, such as `density`, `cdf_interval` and `sample`,
             for the parameter in place of y. It takes x if the weights or the parameter's prior do.
             A cluster parameter has no density.
         """
-        return distribution_of(self, name)
+        return distribution_of(self, name, entry)
 
     @property
     def _trajectories(self) -> Any:

@@ -15,10 +15,16 @@ from dpjax.components.program.program import Program
 from dpjax.core.numerics import real
 from dpjax.data.rows import Rows
 from dpjax.distributions import Distribution
+from dpjax.distributions.adapters import as_distribution, marginal
 from dpjax.posterior.predicting import Predictions
 
 
-def distribution_of(fit: Any, name: str) -> Predictions:
+class _OfParameter(Predictions):
+    _describes_rows: ClassVar = False
+    _is_saved: ClassVar = False
+
+
+def distribution_of(fit: Any, name: str, entry: int | None) -> Predictions:
     if not isinstance(program := fit._bare.components, Planned):
         raise TypeError("distribution_of is for Program components; see fit.draws.atoms")
     sites = {site.name: site for site in program.plan.sites if site.level != "shared"}
@@ -27,15 +33,18 @@ def distribution_of(fit: Any, name: str) -> Predictions:
             f"the clusters' and subjects' parameters are {list(sites)}, and shared ones are in "
             f"fit.values; got {name!r}"
         )
+    shape = sites[name].shape
+    if entry is not None and (len(shape) != 1 or entry not in range(shape[0])):
+        raise ValueError(f"{name!r} has the shape {list(shape)}, and so no entry {entry!r}")
     read = set(sites[name].reads)
     for site in reversed(program.plan.at("subject")):
         read |= site.reads if site.name in read else set()
     has_x = X in read or fit.model.weights.varies_with_x
-    part = Program(_PriorOf(program.function, program.plan, name, frozenset(read)))
+    part = Program(_PriorOf(program.function, program.plan, name, entry, frozenset(read)))
     model = fit.model.replace(components=part, _labels=((), fit.model._labels[1]))
     x = jax.tree.map(lambda leaf: leaf[:1], fit.rows.x) if has_x else None
-    rows = Rows.of(jnp.zeros((1, *sites[name].shape)), x, 1)
-    return Predictions(
+    rows = Rows.of(jnp.zeros((1, *shape) if entry is None else 1), x, 1)
+    return _OfParameter(
         model if has_x else model.replace(covariate_units=None), rows, fit.draws, fit.status
     )
 
@@ -47,6 +56,7 @@ class _PriorOf:
     function: Callable[..., Any]
     plan: Plan
     name: str
+    entry: int | None
     read: frozenset[str]
 
     def __call__(self, draw: Draw, x: Any) -> Any:
@@ -59,7 +69,8 @@ class _PriorOf:
             return value
 
         run(self.function, self.plan.blank_x() if x is None else x, visit)
-        return found[self.name]
+        whole = found[self.name]
+        return whole if self.entry is None else marginal(as_distribution(whole), self.entry)
 
 
 class _Point(Distribution):
@@ -69,6 +80,9 @@ class _Point(Distribution):
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         return jnp.broadcast_to(self.value, (*sample_shape, *self.value.shape))
+
+    def _coordinate_shape(self) -> tuple[int, ...]:
+        return self.value.shape
 
     def log_prob(self, value: Any) -> Array:
         raise NotImplementedError(

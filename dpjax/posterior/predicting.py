@@ -28,7 +28,7 @@ from dpjax.mixture import Mixture
 from dpjax.posterior import prediction
 from dpjax.posterior.draws import Draws
 
-_INTEGRATED_DRAWS = 500
+INTEGRATED_DRAWS = 500
 
 NO_MASK: Any = object()
 """In place of a mask, for a method that has no such argument to advise."""
@@ -45,6 +45,9 @@ class Predicting(Pytree):
     model: Mixture
     rows: Rows
     draws: Draws
+
+    _describes_rows: ClassVar[bool] = True
+    """Whether `rows` are data from the distribution that is predicted."""
 
     @over_replications
     def log_prob(self, y: Any, x: Any = None, *, mask: Any = None) -> Array:
@@ -174,13 +177,13 @@ class Predicting(Pytree):
         """Fewer of them, if each needs an integral over a new subject's parameters."""
         if not isinstance(self._bare.components, Marginal):
             return self.draws
-        step = -(-self.draws.overflow.size // _INTEGRATED_DRAWS)
+        step = -(-self.draws.overflow.size // INTEGRATED_DRAWS)
         return jax.tree.map(lambda leaf: leaf[:, ::step], self.draws)
 
     def _new_rows(self, y: Any, x: Any, mask: Any) -> tuple[Rows, Array, bool]:
         """New rows in the model's units, their status, and whether one came without its axis."""
         takes_mask = mask is not NO_MASK
-        y, x, mask = in_order(self.model, y, x, mask if takes_mask else None)
+        y, x, mask = in_order(self.model, y, self._keyed(x), mask if takes_mask else None)
         y = _as_fitted(as_responses(self.model, y), self.rows.y)
         x = _as_fitted(as_new_covariates(self.model, x, mask), self.rows.x)
         structure: Any = jax.tree.structure((y, x))
@@ -256,7 +259,8 @@ class Predicting(Pytree):
 
     def _covariates(self, x: Any) -> tuple[Any, tuple[int, ...]]:
         """x with an axis of rows; and (its rows,), or () if it came with no such axis."""
-        x = _as_fitted(as_new_covariates(self.model, in_order(self.model, None, x)[1]), self.rows.x)
+        x = in_order(self.model, None, self._keyed(x))[1]
+        x = _as_fitted(as_new_covariates(self.model, x), self.rows.x)
         lone = _is_one_row(x, self.rows.x)
         x = _repeated(x, 1) if lone else x
         fitted = [leaf.shape[1:] for leaf in jax.tree.leaves(self.rows.x)]
@@ -268,6 +272,14 @@ class Predicting(Pytree):
                 else "this model takes no x"
             )
         return read_covariates(self.model, x), tuple(len(leaf) for leaf in leaves[:1] if not lone)
+
+    def _keyed(self, x: Any) -> Any:
+        """If a dict was fitted, those of its entries from a dict or a table."""
+        if not isinstance(self.rows.x, dict) or not hasattr(x, "keys"):
+            return x
+        if missing := [name for name in self.rows.x if name not in x]:
+            raise ValueError(f"x lacks {missing[0]!r}; it was fitted with {list(self.rows.x)}")
+        return {name: x[name] for name in self.rows.x}
 
     def _outward(self, values: Any) -> Any:
         return values if self.model.units is None else self.model.units.outward(values)

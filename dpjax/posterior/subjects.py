@@ -18,7 +18,7 @@ from dpjax.posterior.criteria import Criterion, Scored
 from dpjax.posterior.diagnostics import require_one_known
 from dpjax.posterior.draws import Draws
 from dpjax.posterior.fit import Fit
-from dpjax.posterior.predicting import Predictions
+from dpjax.posterior.predicting import INTEGRATED_DRAWS, Predictions
 
 Unit = Literal["subjects", "rows"]
 
@@ -75,6 +75,28 @@ class SubjectFit(Fit):
         )
         return np.asarray(prediction.log_prob(model, draws, units.y, units.x)) - volumes
 
+    def membership(
+        self,
+        y: Any,
+        x: Any = None,
+        *,
+        partition: Any = None,
+        mask: Any = None,
+        subjects: Any = None,
+    ) -> Array:
+        """As `Fit.membership`; with `subjects`, of each new subject given all its rows.
+
+        Returns:
+            With `subjects`, shape [S, C + 1], in the sorted order of their ids.
+        """
+        if subjects is None:
+            return super().membership(y, x, partition=partition, mask=mask)
+        (draws, overlaps), rows = self._overlaps(partition), self._new_rows(y, x, mask)[0]
+        model, units = self._by_subject(rows, read_subjects(self.model, subjects, rows))
+        step = -(-len(overlaps) // INTEGRATED_DRAWS)
+        kept = jax.tree.map(lambda leaf: leaf[::step], (draws.pooled(), overlaps))
+        return _membership(model, *kept, units)
+
     def partition(self, loss: str = "vi") -> np.ndarray:
         """As `Fit.partition`, in which every subject counts once, however many rows it has."""
         require_one_known(self)
@@ -109,9 +131,8 @@ class SubjectFit(Fit):
         )
 
     def _as_new(self, rows: Rows, subjects: Any) -> Scored:
-        (model, units), draws = self._bare._by_subject(rows, subjects), self._predictive_draws
+        (model, units), draws = self._by_subject(rows, subjects), self._predictive_draws
         if isinstance(self._bare.components, Marginal):
-            require_one_prior_each(model, units)
             draws = _Tabulated(None, _log_marginals(model, draws, units), None, {}, draws.overflow)  # type: ignore[arg-type]
         volumes = np.bincount(
             subjects.codes, self._log_volume(rows.y) * np.asarray(rows.mask), len(units)
@@ -119,6 +140,12 @@ class SubjectFit(Fit):
         return Scored(
             model, draws, units, volumes, "new subjects", subjects.ids or tuple(range(len(units)))
         )
+
+    def _by_subject(self, rows: Rows, subjects: Any) -> tuple[Any, Rows]:
+        model, units = self._bare._by_subject(rows, subjects)
+        if isinstance(self._bare.components, Marginal):
+            require_one_prior_each(model, units)
+        return model, units
 
     def _subject_labels(self) -> np.ndarray:
         """Shape [chains, kept, S]; a masked row's is -1, so a subject has its rows' largest."""
@@ -141,6 +168,7 @@ class KnownSubjects(Predictions):
 
     codes: Any
 
+    _describes_rows: ClassVar = False
     _is_saved: ClassVar = False
 
     @property
@@ -209,16 +237,29 @@ class _Tabulated(Draws):
         return self.atoms[y]
 
 
+def _log_terms(model: Any, draw: Draws, units: Rows) -> Array:
+    """log(weight times likelihood) of each component for each new subject, shape [K, S]."""
+    components = model.components.given(draw.component_values)
+    log_weights = jax.vmap(
+        lambda x: model.weights.log_weights(draw.weights, x), out_axes=1, axis_size=len(units)
+    )(units.x)
+    return log_weights + lax.map(lambda atom: components.log_marginals(atom, units), draw.atoms)
+
+
 @jax.jit
 def _log_marginals(model: Any, draws: Draws, units: Rows) -> Array:
     """Each subject's log density as a new one, shape [chains, draws, S]."""
+    values = lax.map(lambda draw: logsumexp(_log_terms(model, draw, units), 0), draws.pooled())
+    return values.reshape(*draws.overflow.shape, -1)
 
-    def in_draw(draw: Draws) -> Array:
-        components = model.components.given(draw.component_values)
-        log_weights = jax.vmap(
-            lambda x: model.weights.log_weights(draw.weights, x), out_axes=1, axis_size=len(units)
-        )(units.x)
-        fits = lax.map(lambda atom: components.log_marginals(atom, units), draw.atoms)
-        return logsumexp(log_weights + fits, axis=0)
 
-    return lax.map(in_draw, draws.pooled()).reshape(*draws.overflow.shape, -1)
+@jax.jit
+def _membership(model: Any, draws: Draws, overlaps: Array, units: Rows) -> Array:
+    """Shape [S, C + 1], from pooled draws and their labels' `overlaps` [draws, K, C + 1]."""
+
+    def add(total: Array, each: tuple[Draws, Array]) -> tuple[Array, None]:
+        terms = _log_terms(model, each[0], units)[:, :, None] + jnp.log(each[1])[:, None]
+        return jnp.logaddexp(total, logsumexp(terms, 0)), None
+
+    start = jnp.full((len(units), overlaps.shape[-1]), -jnp.inf, float)
+    return jax.nn.softmax(lax.scan(add, start, (draws, overlaps))[0])

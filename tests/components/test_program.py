@@ -105,6 +105,12 @@ def test_a_row_is_impossible_under_a_parameter_out_of_range(row):
     assert np.isfinite(scores(0.5, jnp.arange(2.0))).all()
 
 
+def test_a_program_knows_whether_its_rows_are_counts():
+    for row, expected in (Poisson, True), (dist.Poisson, True), (HalfNormal, False):
+        part = planned(lambda draw, x, row=row: row(jnp.exp(level(draw))))
+        assert part.row_support()[0] == expected
+
+
 def level(draw):
     return draw.cluster("level", Normal())
 

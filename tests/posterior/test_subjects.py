@@ -1,13 +1,19 @@
 """A fit to subjects, against the Gaussian program's closed forms."""
 
+import warnings
+from typing import NamedTuple
+
 import jax
 import numpy as np
 import numpyro
+import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import dpjax as dp
+from dpjax.distributions import Normal
 from dpjax.posterior.diagnostics import effective_size
 from tests.programs import NOISE, OWN, SLOPE, gaussian, gaussian_covariance
 
@@ -98,6 +104,76 @@ def test_criteria_say_what_they_score(fit):
     assert_allclose(fit.waic("rows").pointwise, waic(single), atol=2e-3)
     assert fit.waic().predicts == fit.lpml().predicts == "new subjects"
     assert fit.lpml("rows").predicts == "new rows of known subjects"
+
+
+@long
+def test_a_new_subjects_cluster_given_all_its_rows(fit):
+    weights, levels, _ = parts(fit)
+    y = np.array([-0.4, 0.3, 0.1])
+    found = fit.membership([*y, 4.0], np.zeros(4), subjects=["p", "p", "p", "q"])
+    assert found[1].argmax() == 1
+    terms = weights * stats.multivariate_normal.pdf(
+        y - levels[..., None], cov=OWN**2 + NOISE**2 * np.eye(3)
+    )
+    assert_allclose(found[0, -1], terms[pooled(fit.draws.sizes) == 0].sum() / terms.sum(), 1e-3)
+    assert_allclose(
+        fit.membership([2.5], [0.0], subjects=[0]), fit.membership([2.5], [0.0]), atol=1e-3
+    )
+
+
+@long
+def test_a_parameters_plot_shows_its_density_and_no_data(fit):
+    ax = dp.plot.density(fit.distribution_of("own"), ax=Figure().subplots())
+    grid, heights = ax.lines[0].get_data()
+    assert np.trapezoid(heights, grid) > 0.97
+    assert not ax.patches
+    for plot in dp.plot.conditional, dp.plot.clusters:
+        with pytest.raises(TypeError, match="the fit itself"):
+            plot(fit.for_subjects("s01"))
+
+
+@long
+def test_vector_parameters_named_columns_and_a_likelihood_of_ones_own():
+    class Row(NamedTuple):
+        centre: float
+
+        def log_prob(self, y):
+            return Normal(self.centre).log_prob(y)
+
+        def cdf(self, y):
+            return Normal(self.centre).cdf(y)
+
+    def program(draw, x):
+        line = draw.cluster("line", Normal(np.zeros(2), 3.0))
+        own = draw.subject("own", numpyro.distributions.MultivariateNormal(line, np.eye(2) / 4))
+        return Row(own[0] + own[1] * x["dose"])
+
+    table = pd.DataFrame({"dose": X})
+    model = dp.Mixture(dp.weights.Dirichlet(0.3), dp.components.Program(program))
+    with pytest.raises(TypeError, match=r"pass dict\(table\)"):
+        dp.infer(0, model, Y, table, subjects=IDS)
+    with warnings.catch_warnings(action="ignore", category=dp.ConvergenceWarning):
+        fit = dp.infer(0, model, Y, dict(table), 1, 100, 50, subjects=IDS)
+    weights, lines = np.exp(pooled(fit.draws.weights.log_weights)), pooled(fit.draws.atoms["line"])
+    slopes = stats.norm(lines[..., 1], 0.5)
+    assert_allclose(
+        fit.distribution_of("own", 1).density(0.8),
+        np.sum(weights * slopes.pdf(0.8), 1).mean(),
+        1e-3,
+    )
+    assert_allclose(
+        fit.distribution_of("own").cdf([0, 0.8])[1],
+        np.sum(weights * slopes.cdf(0.8), 1).mean(),
+        1e-3,
+    )
+    assert_allclose(
+        fit.distribution_of("line", 1).mean(), np.sum(weights * lines[..., 1], 1).mean(), 1e-3
+    )
+    assert fit.quantile(0.5, table[:2].assign(other="text")).shape == (2,)
+    with pytest.raises(ValueError, match="lacks 'dose'"):
+        fit.log_prob(0.0, {"does": 1.0})
+    with pytest.raises(NotImplementedError, match="attribute `mean`"):
+        fit.mean({"dose": 1.0})
 
 
 @long

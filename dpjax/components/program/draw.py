@@ -10,7 +10,7 @@ from jax import Array
 
 from dpjax.core.numerics import real
 from dpjax.distributions.adapters import as_distribution
-from dpjax.distributions.families import total_log_prob
+from dpjax.distributions.families import Normal, total_log_prob
 
 Level = Literal["shared", "cluster", "subject"]
 LEVELS: tuple[Level, ...] = "shared", "cluster", "subject"
@@ -104,17 +104,26 @@ class RowDistribution:
         return jax.tree.map(real, self.distribution.sample(key))
 
     def cdf(self, y: Array) -> Array:
+        """For a vector, of each coordinate by itself."""
+        given = self.distribution
+        if self._name == "MultivariateNormal":
+            given = Normal(given.mean, jnp.sqrt(given.variance))
         try:
-            return as_distribution(self.distribution).cdf(y)
-        except (TypeError, NotImplementedError):
+            return (as_distribution(given) if hasattr(given, "support") else given).cdf(y)
+        except (AttributeError, TypeError, NotImplementedError):
             raise NotImplementedError(
                 f"the program's {self._name} has no CDF, and so no quantiles; return one of "
-                "dpjax.distributions, or take them from fit.sample"
+                "dpjax.distributions, or an object with a method `cdf(y)`"
             ) from None
 
     @property
     def mean(self) -> Array:
-        return as_distribution(self.distribution).mean
+        if hasattr(self.distribution, "support"):
+            return as_distribution(self.distribution).mean
+        if not hasattr(self.distribution, "mean"):
+            raise NotImplementedError(f"for means, give {self._name} an attribute `mean`")
+        mean = self.distribution.mean
+        return real(mean() if callable(mean) else mean)
 
     @property
     def _name(self) -> str:

@@ -123,6 +123,8 @@ def plan_of(function: Callable[..., Any], x: Any) -> Plan:
             "x=None" if x is None else f"x of shape {jax.tree.unflatten(structure, plan.x_shapes)}"
         )
         error.add_note(f"A program is called as function(draw, x) for one row, here with {given}.")
+        if any(plan.x_shapes) and not isinstance(x, dict):
+            error.add_note("A table's row is a vector; to read columns by name, pass dict(table).")
         raise
     if not any(site.level == "cluster" for site in sites.values()):
         raise ValueError(

@@ -12,6 +12,8 @@ from dpjax.components.program.draw import Level, RowDistribution, Visit, run
 from dpjax.components.program.plan import Plan, Site
 from dpjax.core.numerics import real
 from dpjax.core.pytree import static
+from dpjax.distributions import Distribution
+from dpjax.distributions.adapters import as_distribution, is_discrete
 from dpjax.distributions.charts import Chart
 from dpjax.distributions.learnable import Values
 
@@ -69,6 +71,21 @@ class Planned(Components):
 
     def row(self, known: Values, x: Any) -> RowDistribution:
         return self._run(x, lambda level, name, prior: known[name])
+
+    def row_support(self) -> tuple[bool, tuple[Any, ...]]:
+        """Whether rows are counts, and their two bounds, with None for one that is not constant."""
+        found: list[Any] = [(False, (None, None))]
+
+        def inspect() -> None:
+            known = {site.name: site.placeholder() for site in self.plan.sites}
+            given = self.row(known, self.plan.blank_x()).distribution
+            if isinstance(given, Distribution) or hasattr(given, "support"):
+                given = as_distribution(given)
+                low, high = (end if isinstance(end, int | float) else None for end in given.bounds)
+                found.append((is_discrete(given), (low, high)))
+
+        jax.eval_shape(inspect)
+        return found[-1]
 
     def drawn(self, level: Level, key: Array, known: Values, x: Any = None) -> Values:
         """A level's parameters from their prior."""

@@ -106,7 +106,7 @@ class Hamiltonian(Move):
         learns: Array,
         restarts: Array,
     ) -> tuple[ChainState, Array]:
-        """Whether the step size `adapts`, or `restarts` from its average, and the metric `learns`."""
+        """The step size `adapts`, and `restarts` from its average; the metric `learns`."""
         move_key, fresh_key, learn_key = jax.random.split(key, 3)
         position, labels = joint.position(state)
         log_latest, log_average = joint.tuning.averaging[:2]
