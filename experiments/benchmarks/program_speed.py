@@ -6,6 +6,7 @@ Each runs in a new process on one core. NIMBLE is left out unless Rscript can lo
 import json
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -62,7 +63,7 @@ def by_dpjax(y, x, ids):
     return fit.values["slopes"], fit.values["spread"], fit.draws.atoms["level"], weights, *seconds
 
 
-def by_numpyro(y, x, ids):
+def by_numpyro(y, x, ids, centred):
     import numpyro
     import numpyro.distributions as dist
     from numpyro.infer import MCMC, NUTS
@@ -75,10 +76,16 @@ def by_numpyro(y, x, ids):
         weights = numpyro.deterministic(
             "weights", jnp.append(sticks, 1) * jnp.append(1, jnp.cumprod(1 - sticks))
         )
-        mixture = dist.MixtureSameFamily(dist.Categorical(weights), dist.Normal(level, spread))
-        own = numpyro.sample("own", mixture.expand([NUM_SUBJECTS]))
-        logits = own[:, None] + (x @ slopes).reshape(NUM_SUBJECTS, NUM_ROWS)
-        numpyro.sample("y", dist.Bernoulli(logits=logits), obs=y.reshape(logits.shape))
+        mix = partial(dist.MixtureSameFamily, dist.Categorical(weights))
+        fixed = (x @ slopes).reshape(NUM_SUBJECTS, NUM_ROWS)
+        if centred:
+            own = numpyro.sample("own", mix(dist.Normal(level, spread)).expand([NUM_SUBJECTS]))
+            rows = dist.Bernoulli(logits=own[:, None] + fixed)
+        else:
+            offset = spread * numpyro.sample("offset", dist.Normal(jnp.zeros(NUM_SUBJECTS), 1.0))
+            logits = (offset[:, None] + level)[..., None] + fixed[:, None]
+            rows = mix(dist.Bernoulli(logits=logits).to_event(1))
+        numpyro.sample("y", rows, obs=y.reshape(fixed.shape))
 
     # One compiled function for all chains; NumPyro's own loop would compile again for each.
     def chain(key):
@@ -97,7 +104,12 @@ def by_nimble(y, x, ids):
     return run_nimble(y, x, ids, "logistic", 0.0, 3.0, iterations=4000)
 
 
-SAMPLERS = {"dpjax": by_dpjax, "NumPyro": by_numpyro, "NIMBLE": by_nimble}
+SAMPLERS = {
+    "dpjax": by_dpjax,
+    "NumPyro, centred": partial(by_numpyro, centred=True),
+    "NumPyro, non-centred": partial(by_numpyro, centred=False),
+    "NIMBLE": by_nimble,
+}
 
 
 def measure(name, seed):
@@ -128,7 +140,7 @@ def main(seed=0):
         )
     print("A second: worst shared parameter, density, and both with compilation")
     for name, rate in rates.items():
-        print(f"{name:8}", rate.round(2))
+        print(f"{name:20}", rate.round(2))
     print("Times the better peer:", (rates.pop("dpjax") / np.max([*rates.values()], 0)).round(1))
 
 
