@@ -71,6 +71,12 @@ def test_a_few_repeated_values_are_point_masses(values):
     assert fit.density(np.resize(between, 5)).max() < fit.density(np.resize(values, 5)).min() / 100
 
 
+def test_no_chain_begins_by_merging_close_point_masses():
+    y = np.repeat([-5.0, 0.0, 1.0, 7.0, 100.0], 30)
+    fit = dp.infer(0, dp.presets.dirichlet_mixture(y), y, None, 128, 10, 4)
+    assert fit.num_clusters.min() == 5
+
+
 def test_the_variational_method_learns_the_base_measure_too(random):
     centres, truth = 6 * random.normal(size=(3, 10)), np.arange(600) % 3
     y = centres[truth] + random.normal(size=(600, 10))

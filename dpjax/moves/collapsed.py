@@ -18,13 +18,15 @@ from dpjax.moves.base import Move, MoveInfo, needs_conjugate
 from dpjax.moves.partitions import PartitionPrior, needs_partition_prior, partition_prior
 from dpjax.moves.state import ChainState
 
+_HELD_SWEEPS = 5
+
 
 class CollapsedAssignment(Move):
     """Draw one label at a time, with the weights and atoms integrated out.
 
     It needs conjugate components, and urn weights, `BetaSticks` or `SpatialGamma`, whose regions it
     sums out too. Only `BetaSticks` are truncated; for the others, `overflow` counts rows that found
-    no empty component.
+    no empty component. It leaves the labels alone in the first five sweeps of warm-up.
     """
 
     reads: ClassVar = "labels", "weights"
@@ -41,6 +43,10 @@ class CollapsedAssignment(Move):
         labels, crowded = assign_in_turn(
             label_key, prior, components, data, state.labels, state.capacity
         )
+        # Until the base measure's scale has been learned, narrow neighbours could merge, and single
+        # rows would take hundreds of sweeps to part them.
+        is_held = state.sweep < jnp.minimum(_HELD_SWEEPS, state.num_warmup)
+        labels = jnp.where(is_held, state.labels, labels)
         settled = prior.settled(settle_key, labels, data.x, jnp.arange(state.capacity))
         info = MoveInfo(overflow=crowded + prior.overflow(labels))
         return state.replace(labels=labels, weights=settled), info

@@ -118,9 +118,9 @@ def test_unsupported_arguments_name_a_remedy():
     learned = dp.Mixture(weights.Dirichlet(), components.Normal(shape=distributions.Gamma(1.0)))
     with pytest.raises(ValueError, match="cannot learn the components' shape; give it a number"):
         dp.infer(key, learned, y, method="variational")
-    custom = dp.Mixture(weights.Dirichlet(), COMPONENTS["custom"][0])
+    probit = dp.Mixture(WEIGHTS["probit"], components.Normal())
     with pytest.raises(ValueError, match="split-merge moves need"):
-        dp.infer(key, custom, y, method=inference.Blocked(split_merge_every=1))
+        dp.infer(key, probit, y, y, method=inference.Blocked(split_merge_every=1))
 
 
 @pytest.mark.parametrize(
