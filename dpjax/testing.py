@@ -328,6 +328,9 @@ def _statistics(model: Mixture, rows: Rows, latent: Latent) -> dict[str, Array]:
     }
     if isinstance(latent.weights, UrnState):
         found["latent"] = latent.weights.latent
+    # A gap, or an open end of a censored value, is no fault.
+    if model.components._takes_gaps:
+        y = jax.tree.map(lambda leaf: jnp.nan_to_num(leaf, nan=0, posinf=1e9, neginf=-1e9), y)
     for path, leaf in jax.tree.leaves_with_path({"y": y, "atom": atom, **latent.values}):
         name = jax.tree_util.keystr(path, simple=True, separator=".")
         found[name] = jnp.ravel(leaf)[0]

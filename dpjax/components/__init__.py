@@ -3,14 +3,19 @@
 from typing import TYPE_CHECKING
 
 from dpjax.components.base import Components, Conjugate
+from dpjax.components.categories import Categories
+from dpjax.components.censored import Censored
 from dpjax.components.counts import Bernoulli, Categorical, Multinomial, Poisson
 from dpjax.components.custom import Custom
 from dpjax.components.functions import Anova, GaussianProcess
+from dpjax.components.incomplete import Incomplete
 from dpjax.components.linked import LinkedNormal
 from dpjax.components.multivariate import MultivariateNormal
 from dpjax.components.normal import Normal
+from dpjax.components.product import Product
 from dpjax.components.program.program import Program
 from dpjax.components.regression import LinearRegression
+from dpjax.components.shared import SharedRegression
 from dpjax.components.spatial import SpatialField
 from dpjax.core.exports import lazy_exports
 
@@ -23,10 +28,13 @@ __all__ = [
     "Anova",
     "Bernoulli",
     "Categorical",
+    "Categories",
+    "Censored",
     "Components",
     "Conjugate",
     "Custom",
     "GaussianProcess",
+    "Incomplete",
     "LinearRegression",
     "LinkedNormal",
     "MovingNormal",
@@ -34,6 +42,8 @@ __all__ = [
     "MultivariateNormal",
     "Normal",
     "Poisson",
+    "Product",
     "Program",
+    "SharedRegression",
     "SpatialField",
 ]

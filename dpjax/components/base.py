@@ -32,6 +32,9 @@ class Components(Learnable):
     shares_parameters: ClassVar[bool] = False
     """Whether the clusters have parameters in common, besides their base measure."""
 
+    _takes_gaps: ClassVar[bool] = False
+    """Whether y may hold NaN or infinities with no mask, which `row_checks` then judges."""
+
     _is_scored_whole: ClassVar[bool] = False
     """Whether `log_likelihoods` costs as much for some of the rows as for all."""
 
@@ -95,6 +98,10 @@ class Components(Learnable):
     def model_requirements(self, model: Any) -> Iterable[Requirement]:
         """Pairs of a condition on the model that these components go in, and its message."""
         return ()
+
+    def _normal(self, atom: Atom, x: Any) -> tuple[Array, Array] | None:
+        """A row's mean and variance, if its coordinates are independent normals."""
+        return None
 
     def _sized_for(self, x: Any, y: Any) -> "Components":
         """As compiled code takes these components, for rows of x and perhaps of y."""

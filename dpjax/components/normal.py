@@ -92,6 +92,9 @@ class Normal(Coordinatewise, Pivoted):
         noise = jax.random.normal(mean_key, variance.shape) * jax.lax.rsqrt(posterior["weight"])
         return {"mean": posterior["mean"] + jnp.sqrt(variance) * noise, "variance": variance}
 
+    def _normal(self, atom: Atom, x: Any) -> tuple[Array, Array] | None:
+        return (atom["mean"], atom["variance"]) if type(self).cdf is Normal.cdf else None
+
     @property
     def _moves_origin(self) -> bool:
         return type(self) is Normal

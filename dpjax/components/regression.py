@@ -171,6 +171,10 @@ class LinearRegression(Conjugate):
         products = total[1 + places]
         return total[0], products[:-1, :-1], products[-1, :-1], products[-1, -1]
 
+    def _normal(self, atom: Atom, x: Array) -> tuple[Array, Array] | None:
+        is_normal = type(self).cdf is LinearRegression.cdf
+        return (self.expectation(atom, x), atom["variance"]) if is_normal else None
+
     @property
     def _centre(self) -> Array:
         """The coefficients' prior mean."""

@@ -14,10 +14,13 @@ def origins_of(components: Any, rows: Rows, labels: Array, capacity: int) -> Arr
     """A point among each cluster's rows [K, ...], if the components sum about one."""
     if not jax.eval_shape(components.statistics_origin, rows.at(jnp.int32(0))[0]).size:
         return jnp.zeros((capacity, 0), float)
+
     # Column by column, since any one row may have gaps.
-    y = real(rows.y)
-    largest = jax.ops.segment_max(jnp.where(jnp.isnan(y), -jnp.inf, y), labels, capacity)
-    return jax.vmap(components.statistics_origin)(jnp.where(largest > -jnp.inf, largest, jnp.nan))
+    def largest(y: Array) -> Array:
+        found = jax.ops.segment_max(jnp.where(jnp.isnan(y), -jnp.inf, real(y)), labels, capacity)
+        return jnp.where(found > -jnp.inf, found, jnp.nan)
+
+    return jax.vmap(components.statistics_origin)(jax.tree.map(largest, rows.y))
 
 
 def totals_about(components: Any, origins: Array, rows: Rows, labels: Array) -> Any:

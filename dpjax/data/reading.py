@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dpjax.core.numerics import epsilon, real
+from dpjax.core.numerics import real
 from dpjax.core.problems import Phrase, Problem, Row
 from dpjax.core.pytree import as_real, is_concrete, require
 from dpjax.core.status import Status
@@ -22,7 +22,7 @@ from dpjax.data.labels import (
     mask_by_label,
     require_rows_in_step,
 )
-from dpjax.data.rows import RowCheck, Rows
+from dpjax.data.rows import RowCheck, Rows, size_checks, size_limit
 from dpjax.data.subjects import Panel, Subjects, subjects_of
 from dpjax.data.units import Units, as_numbers
 
@@ -178,7 +178,14 @@ def read_covariates(model: Model, x: Any) -> Any:
             fault = (model.covariate_units or Units)._when_missing
             cause = Phrase("x must be finite, but ", Row(np.argmax(gaps)), f" {fault}")
             raise ValueError(Problem(cause, "drop it"))
-        require([(abs(leaf) <= _limit(), f"x must be finite, and within {_limit():g} model units")])
+        require(
+            [
+                (
+                    abs(leaf) <= size_limit(),
+                    f"x must be finite, and within {size_limit():g} model units",
+                )
+            ]
+        )
     return jax.tree.map(real, x)
 
 
@@ -192,14 +199,10 @@ def _inward(model: Model, x: Any) -> Any:
     return x if x is None or model.covariate_units is None else model.covariate_units.inward(x)
 
 
-def _limit() -> float:
-    """Sums of squares, and their products with counts, must stay finite."""
-    return 1e12 if epsilon() > 1e-10 else 1e120
-
-
 def _count_rows(model: Model, y: Any, x: Any) -> int:
     shape, name = model.components.row_shape, type(model.components).__name__
-    if shape is not None and (np.shape(y)[1:] != shape or not np.ndim(y)):
+    arrays = jax.tree.leaves(y) if model.components._takes_gaps else [y]
+    if shape is not None and any(np.shape(a)[1:] != shape or not np.ndim(a) for a in arrays):
         expected = ", ".join(["rows", *map(str, shape)])
         raise ValueError(
             f"these {name} components take y of shape [{expected}], which follows from the shapes "
@@ -224,25 +227,22 @@ def _read_mask(model: Model, mask: Any, y: Any, count: int, xp: Any) -> Any:
     if present.dtype != bool or not (present.shape == (count,) or by_entry):
         raise ValueError(
             f"mask must be Boolean, True where present, of shape [{count}]; only Normal, Poisson, "
-            f"Bernoulli and SpatialField components take one for each entry. "
+            "Bernoulli, Categories, Incomplete and SpatialField components take one an entry. "
             f"Got {present.dtype}{list(present.shape)}"
         )
     return present
 
 
 def _row_checks(model: Model, y: Any, x: Any, present: Any, takes_mask: bool) -> Iterable[RowCheck]:
-    limit, remedy = _limit(), "drop it" + ", or pass mask=" * takes_mask
+    remedy = "drop it" + ", or pass mask=" * takes_mask
     gaps = {"y": Units._when_missing, "x": (model.covariate_units or Units)._when_missing}
-    for name, tree, absent in ("y", y, ~present if present.ndim > 1 else False), ("x", x, False):
+    whole = None if model.components._takes_gaps else y
+    for name, tree, absent in ("y", whole, present.ndim > 1 and ~present), ("x", x, False):
         for leaf in jax.tree.leaves(tree):
             yield (
                 (abs(leaf) < np.inf) | absent,
                 f"of {name} {gaps[name]}; {remedy}",
             )
-            yield (
-                (abs(leaf) <= limit) | absent,
-                f"of {name} is beyond {limit:g} in the model's units; "
-                "drop or rescale it, or enable float64",
-            )
+            yield from ((fine, f"of {name} {fault}") for fine, fault in size_checks(leaf))
     for fine, fault in model.components.row_checks(y):
         yield fine, f"of y {fault}"

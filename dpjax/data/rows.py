@@ -1,7 +1,7 @@
 """A data set in a fixed shape, and passes over it in chunks that stay in cache."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import jax
@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
+from dpjax.core.numerics import epsilon
 from dpjax.core.pytree import Pytree
 
 RowCheck = tuple[Any, str]
@@ -45,6 +46,13 @@ class Rows(Pytree):
         """y and x at an index or several."""
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], (self.y, self.x))
 
+    def present_in(
+        self, y: Any, present: Array, labels: Array, capacity: int
+    ) -> tuple[Self, Array, Array]:
+        """The rows, labels and sizes for a part `y` of the rows that only some have."""
+        labels = jnp.where(present, labels, -1)
+        return self.replace(y=y, mask=self.mask & present), labels, cluster_sizes(labels, capacity)
+
     def subsample(self, uniforms: Array) -> Self:
         """One real row from each of `len(uniforms)` equal strata, or all if they are fewer."""
         size, count = len(uniforms), self.count
@@ -67,6 +75,17 @@ class Rows(Pytree):
         size = min(2048, max(64, 2**18 // len(example)))
         chunks = in_chunks((self.y, self.x, labels + 1), size)
         return jax.vmap(unravel)(lax.map(lambda chunk: chunk_totals(*chunk), chunks).sum(0))
+
+
+def size_limit() -> float:
+    """Sums of squares, and their products with counts, must stay finite."""
+    return 1e12 if epsilon() > 1e-10 else 1e120
+
+
+def size_checks(y: Any) -> Iterable[RowCheck]:
+    """That each entry is within `size_limit`, or else NaN."""
+    fault = "in the model's units; drop or rescale it, or enable float64"
+    yield (abs(y) <= size_limit()) | (y != y), f"is beyond {size_limit():g} {fault}"
 
 
 def in_chunks(tree: Any, largest: int) -> Any:

@@ -74,7 +74,7 @@ def infer(
     options = Options(
         num_chains, num_warmup, num_draws, thin, method, mask, progress, checkpoint, subjects
     )
-    return _reported(fit_model(model, read_key(key), y, x, options))
+    return reported(fit_model(model, read_key(key), y, x, options))
 
 
 def extend(
@@ -102,10 +102,11 @@ def extend(
         (4, 1500)
     """
     options = Options(progress=progress, checkpoint=checkpoint)
-    return _reported(extend_fit(fit, require_size("num_draws", num_draws), options))
+    return reported(extend_fit(fit, require_size("num_draws", num_draws), options))
 
 
-def _reported(fit: Any) -> Any:
+def reported(fit: Any) -> Any:
+    """The fit, once its failures are raised and its doubts are warned of."""
     if is_concrete(checked(fit)) and (message := getattr(fit, "_convergence_warning", "")):
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return fit

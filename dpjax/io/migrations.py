@@ -56,6 +56,7 @@ MIGRATIONS: dict[int, dict[str, Change]] = {
         "VariationalState": added(component_values={}),
         "KernelSticks": added(everywhere=None),
         "LocalDirichlet": added(everywhere=None),
+        "ProbitSticks": added(leading=False),
         "Mixture": added(_labels=((), ())),
         "PolyaUrn": added(_labels=((), ())),
         "TopicFit": added(_words=()),

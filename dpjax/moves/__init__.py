@@ -12,6 +12,7 @@ from dpjax.moves.gradient.hamiltonian import Hamiltonian
 from dpjax.moves.gradient.noncentred import NoncentredAssignment
 from dpjax.moves.gradient.split_merge import LaplaceSplitMerge
 from dpjax.moves.hyperparameters import HyperparameterUpdate
+from dpjax.moves.marginal import MarginalAssignment
 from dpjax.moves.nested import NestedMoves
 from dpjax.moves.ordered import OrderMoves
 from dpjax.moves.pairs import PairMoves
@@ -32,6 +33,7 @@ __all__ = [
     "Hamiltonian",
     "HyperparameterUpdate",
     "LaplaceSplitMerge",
+    "MarginalAssignment",
     "Move",
     "MoveInfo",
     "NestedMoves",

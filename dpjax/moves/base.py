@@ -60,6 +60,9 @@ class Move(Pytree):
     _is_gradual: ClassVar[bool] = False
     """Whether the first half of warm-up should see a growing share of the rows."""
 
+    _sees_gaps: ClassVar[bool] = False
+    """Whether the move takes rows as they were given, and not as `augmentation` completes them."""
+
     _is_tuned: ClassVar[bool] = False
     """Whether the move needs the state's `_tuning`."""
 

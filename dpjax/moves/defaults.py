@@ -7,12 +7,18 @@ and then draws weights, atoms and hyperparameters. So every state is a whole pos
 import math
 from typing import Any
 
+import numpy as np
+
+from dpjax.components.incomplete import Incomplete
+from dpjax.components.product import Product
 from dpjax.components.program.marginal import ProgramBySubject
 from dpjax.components.subjects import BySubject
+from dpjax.core.pytree import nodes
 from dpjax.data.rows import Rows
 from dpjax.mixture import Mixture
 from dpjax.moves.assignment import Assignment
 from dpjax.moves.atoms import AtomUpdate
+from dpjax.moves.augmentation import is_augmented
 from dpjax.moves.base import Move, applies, first_that_applies
 from dpjax.moves.base_measure import BaseMeasureUpdate, served_jointly
 from dpjax.moves.birth_death import BirthDeath
@@ -23,6 +29,7 @@ from dpjax.moves.gradient.joint import Joint, derivatives, is_program
 from dpjax.moves.gradient.noncentred import NoncentredAssignment
 from dpjax.moves.gradient.split_merge import LaplaceSplitMerge, has_small_atoms
 from dpjax.moves.hyperparameters import HyperparameterUpdate
+from dpjax.moves.marginal import MarginalAssignment
 from dpjax.moves.nested import NestedMoves
 from dpjax.moves.ordered import OrderMoves
 from dpjax.moves.pairs import PairMoves
@@ -32,11 +39,12 @@ from dpjax.moves.spatial import SpatialAssignment
 from dpjax.moves.split_merge import SplitMerge
 from dpjax.moves.sticks import StickMoves
 from dpjax.moves.weight_update import WeightUpdate
+from dpjax.weights.sticks import Sticks
 
 FEW_ROWS = 200
 """Up to here, moving one row at a time is quick and crosses between modes unaided."""
 
-_MANY_ROWS, _LAPLACE_EVERY = 1000, 8
+_MANY_ROWS, _LAPLACE_EVERY, _CHEAP_GAPS = 1000, 8, 2e5
 
 # Each method assigns the rows by the first of its moves that applies to the model.
 BLOCKED = (
@@ -68,6 +76,16 @@ def blocked_moves(model: Mixture, rows: Rows, capacity: int) -> list[Move]:
     return [first, *scans]
 
 
+def marginal_moves(model: Mixture, num_rows: int) -> list[Move]:
+    """For augmented rows. With gaps among D columns it costs D ** 3 a row and component."""
+    is_free = not model.weights.varies_with_x or isinstance(model.weights, Sticks)
+    if not is_augmented(model) or not is_free or not applies(Assignment(), model):
+        return []
+    sizes = [part.row_shape[0] for part in nodes(model.components) if isinstance(part, Incomplete)]  # type: ignore[index]
+    cost = num_rows * sum(size**3 for size in sizes)
+    return [MarginalAssignment(every=int(np.clip((cost / _CHEAP_GAPS) ** 0.6, 1, 32)))]
+
+
 def gradient_moves(
     model: Mixture, rows: Rows, split_merge_every: int | None
 ) -> tuple[list[Move], list[Move]]:
@@ -87,6 +105,8 @@ def split_merge_every(model: Mixture, num_rows: int) -> int:
     """The sweeps between split-merge moves, or 0."""
     if not applies(SplitMerge(), model):
         return 0
+    if isinstance(model.components, Product):
+        return 1
     if num_rows > FEW_ROWS or not collapses(model):
         return 4
     # In many columns a lone row cannot start a cluster, however few the rows are.

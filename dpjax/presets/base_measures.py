@@ -36,15 +36,17 @@ def diagonal_normal(y: np.ndarray) -> components.Normal:
 
 
 def full_normal(y: np.ndarray) -> components.MultivariateNormal:
-    """For y [N, D]."""
-    count, size = y.shape
+    """For y [N, D], with NaN where a value is missing."""
+    (count, size), whole = y.shape, y[~np.isnan(y).any(1)]
+    # A few whole rows among many would make every column a sum of the others.
+    is_sum = is_determined(whole) if len(whole) > min(2 * size, count - 1) else np.zeros(size)
     return components.MultivariateNormal(
         Normal(np.zeros(size), 1.0),
         mean_count_prior(size),
         PowerLaw(size + 1.0, 20.0 * size, -0.5),
         scale_prior(np.zeros(size), 4.0),
         shared_spread=PowerLaw(0.003, 3.0, 0.1),
-        least_scale=np.maximum(2 * _least_rates(y), 1e-4 * count * is_determined(y)),
+        least_scale=np.maximum(2 * _least_rates(y), 1e-4 * count * is_sum),
     )
 
 

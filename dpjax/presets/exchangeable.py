@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dpjax import weights
+from dpjax import components, weights
 from dpjax.core.pytree import as_real
 from dpjax.distributions import Gamma, Uniform
 from dpjax.mixture import Mixture
@@ -20,7 +20,7 @@ def dirichlet_mixture(y: Any, *, covariance: str | None = None, mask: Any = None
     Args:
         y: shape [rows] or [rows, D], in any units.
         covariance: for vectors, "full" or "diagonal". By default full, unless some row is
-            partly masked.
+            partly masked: full then rules out the variational method.
         mask: as for `infer`.
 
     Returns:
@@ -77,6 +77,6 @@ def _normal_mixture(urn: weights.Urn, y: Any, covariance: str | None, mask: Any)
     table = present_rows(units.inward(as_real(y, "y")), mask)
     has_gaps = bool(np.isnan(table).any())
     if covariance == "full" and has_gaps:
-        raise ValueError('where single entries are masked, covariance must be "diagonal"')
+        return Mixture(urn, components.Incomplete(full_normal(table)), units)
     is_diagonal = table.ndim == 1 or has_gaps or covariance == "diagonal"
     return Mixture(urn, diagonal_normal(table) if is_diagonal else full_normal(table), units)

@@ -10,15 +10,14 @@ import numpy as np
 from jax import Array
 
 from dpjax.core.fields import Basis, Profile, needs_points, read_points, require_profile
+from dpjax.core.normal import log_normal_tails, normal_cdf
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, as_real, require, static
 from dpjax.distributions.learnable import POSITIVE
 from dpjax.weights.pitman_yor import PitmanYor
 from dpjax.weights.probit_layers import (
-    log_normal_tails,
     log_threshold_tilt,
     mean_margins,
-    normal_cdf,
     probit_design,
     sample_thresholds,
 )
@@ -47,6 +46,7 @@ class ProbitSticks(Sticks):
         covariance: "gaussian", "matern52", "matern32", "exponential", or your own positive definite
             function of scaled distance that is 1 at 0.
         concentration, discount: of the sticks, as for `PitmanYor`.
+        leading: whether x may have further columns after the D that the fields read.
     """
 
     points: Any
@@ -55,6 +55,7 @@ class ProbitSticks(Sticks):
     nugget: Any = 0.1
     discount: Any = 0.0
     covariance: Profile = static(default="gaussian")
+    leading: bool = static(default=False, kw_only=True)
 
     domains: ClassVar = {"length_scale": POSITIVE, "nugget": (0.0, 1.0)} | PitmanYor.domains
     may_be_zero: ClassVar = ("nugget", "discount")
@@ -83,7 +84,7 @@ class ProbitSticks(Sticks):
         yield from self._urn.requirements()
 
     def covariate_requirements(self, x: Any) -> Iterable[Requirement]:
-        return needs_points(self, x, self.points.shape[-1])
+        return needs_points(self, self._own(x) if np.ndim(x) == 2 else x, self.points.shape[-1])
 
     def covariance_error(self, x: Any) -> Array:
         """The most covariance that the low rank loses between two rows at any of the points `x`.
@@ -96,7 +97,7 @@ class ProbitSticks(Sticks):
         require(self.covariate_requirements(x))
         require([(abs(x) < math.inf, "x must be finite")])
         given = self.given(self.central_values())
-        kept = jnp.sum(jax.vmap(given.prepared().features)(real(x)) ** 2, axis=1)
+        kept = jnp.sum(jax.vmap(given.prepared().features)(real(self._own(x))) ** 2, axis=1)
         return (1 - given.nugget) * jnp.maximum(1 - kept.min(), 0)
 
     def prepared(self) -> Basis:
@@ -117,7 +118,8 @@ class ProbitSticks(Sticks):
         return self.discount * log_normal_tails(stick[0])[1]
 
     def share(self, shared: Basis, stick: Array, x: Array) -> Array:
-        return normal_cdf(mean_margins(stick, probit_design(shared.features(x), self.nugget)))
+        features = shared.features(self._own(x))
+        return normal_cdf(mean_margins(stick, probit_design(features, self.nugget)))
 
     def shares_at(self, shared: Basis, x: Array) -> Callable[[Array], Array]:
         design = self._design(shared, x)
@@ -144,4 +146,7 @@ class ProbitSticks(Sticks):
         return PitmanYor().replace(concentration=self.concentration, discount=self.discount)
 
     def _design(self, basis: Basis, x: Array) -> Array:
-        return probit_design(jax.vmap(basis.features, out_axes=1)(x), self.nugget)
+        return probit_design(jax.vmap(basis.features, out_axes=1)(self._own(x)), self.nugget)
+
+    def _own(self, x: Any) -> Any:
+        return x[..., : self.points.shape[-1]] if self.leading else x

@@ -5,42 +5,19 @@ margin, `stick @ design` plus a unit normal, is positive. Shapes have L layers, 
 numbers in a stick.
 """
 
-import math
-
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import erfc, ndtri
 
 from dpjax.core.fields import JITTER
-from dpjax.core.numerics import epsilon
+from dpjax.core.normal import log_normal_tails, tail_distance
 from dpjax.core.sticks import draw_sticks
-
-
-def normal_cdf(value: Array) -> Array:
-    """As `ndtr`, which takes twice as long since it also evaluates `erf`."""
-    return erfc(-value / math.sqrt(2)) / 2
-
-
-def log_normal_tails(value: Array) -> tuple[Array, Array]:
-    """log Phi(value) and log Phi(-value), in far less code than two calls of `log_ndtr`."""
-    tail, square = normal_cdf(-jnp.abs(value)), jnp.maximum(value**2, far_tail() ** 2)
-    series = -(square + jnp.log(2 * math.pi * square)) / 2 - (1 - 2.5 / square) / square
-    near = jnp.abs(value) < far_tail()
-    # The inner choice keeps gradients finite where the tail underflows.
-    small, large = jnp.where(near, jnp.log(jnp.where(near, tail, 1)), series), jnp.log1p(-tail)
-    return jnp.where(value < 0, small, large), jnp.where(value < 0, large, small)
 
 
 def sample_thresholds(key: Array, taken: Array, passed: Array) -> Array:
     """Thresholds b with Phi(b) ~ Beta(taken, passed), even where Phi(b) rounds to 0 or 1."""
     logits = jnp.clip(draw_sticks(key, taken, passed), -1e8, 1e8)
-    log_tail = jax.nn.log_sigmoid(-jnp.abs(logits))
-    square = leading = -2 * log_tail
-    for _ in range(3):
-        square = leading - jnp.log(2 * math.pi * square) - 2 / square
-    size = jnp.where(leading < far_tail() ** 2, -ndtri(jnp.exp(log_tail)), jnp.sqrt(square))
-    return jnp.sign(logits) * size
+    return jnp.sign(logits) * tail_distance(jax.nn.log_sigmoid(-jnp.abs(logits)))
 
 
 def log_threshold_tilt(threshold: Array, taken: Array, passed: Array) -> Array:
@@ -71,8 +48,3 @@ def layer_signs(labels: Array, num_layers: int) -> Array:
 def mean_margins(sticks: Array, design: Array) -> Array:
     """Shape [L, N]. A layer's likelihood is the product of Phi(sign * mean) over its rows."""
     return jnp.matmul(sticks, design, precision="highest")
-
-
-def far_tail() -> float:
-    """Beyond this many standard deviations, a small part of the normal's tail would underflow."""
-    return 11.0 if epsilon() > 1e-10 else 36.0

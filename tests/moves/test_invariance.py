@@ -53,6 +53,7 @@ COMPONENTS = {
 
 CASES = [
     (moves.Assignment(), ["urn", "beta", "kernel"]),
+    (moves.MarginalAssignment(), ["beta", "probit"]),
     (moves.CollapsedAssignment(), ["urn", "normalized", "beta", "spatial"]),
     (moves.SliceAssignment(), ["urn", "normalized", "beta"]),
     (moves.DependentAssignment(), ["hierarchy", "grouped linked"]),

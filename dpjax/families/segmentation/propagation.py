@@ -12,8 +12,9 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import betaln, logsumexp
 
+from dpjax.core.normal import log_normal_tails
 from dpjax.core.numerics import real
-from dpjax.weights.probit_layers import log_normal_tails, log_threshold_tilt
+from dpjax.weights.probit_layers import log_threshold_tilt
 
 _GRID = np.linspace(-10, 10, 201)
 _DAMPING, _MOST_ROUNDS = 0.7, 60

@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 
 from dpjax.core.compiling import hasty_jit, tuned_jit
+from dpjax.core.normal import log_normal_tails
 from dpjax.families.segmentation.model import Layered, Segmentation
 from dpjax.families.segmentation.propagation import Layer, propagate
-from dpjax.weights.probit_layers import log_normal_tails
 
 _BLOCK, _MOST_CACHED = 16, 2**23
 

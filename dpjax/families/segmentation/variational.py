@@ -16,13 +16,14 @@ from jax import Array, lax
 from jax.scipy.special import betaln
 
 from dpjax.core.compiling import tuned_jit
+from dpjax.core.normal import normal_cdf
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, Requirement, is_concrete, require_size, static
 from dpjax.core.triangles import cholesky, solve_lower
 from dpjax.core.variates import open_uniform
 from dpjax.families.segmentation.categories import grouped, log_stick_evidence
 from dpjax.families.segmentation.model import Layered, Segmentation
-from dpjax.weights.probit_layers import layer_signs, log_threshold_tilt, normal_cdf
+from dpjax.weights.probit_layers import layer_signs, log_threshold_tilt
 
 _NODES, _SHARES = np.polynomial.hermite_e.hermegauss(24)
 _SURE = 7.0

@@ -16,6 +16,7 @@ from dpjax.data.rows import Rows
 from dpjax.inference.mixtures.method import Info, Method
 from dpjax.inference.mixtures.starting import first_state
 from dpjax.mixture import Mixture
+from dpjax.moves.augmentation import augmented, is_augmented, whole_model
 from dpjax.moves.base import Move, MoveInfo, pooled
 from dpjax.moves.defaults import FEW_ROWS
 from dpjax.moves.gradient.joint import Joint
@@ -42,8 +43,9 @@ class Gibbs(Method):
 
     def _require_support(self, model: Mixture) -> None:
         super()._require_support(model)
-        for move in self._leading_moves(model):
-            require(move.requirements_on(model))
+        whole = whole_model(model)
+        for move in self._leading_moves(whole):
+            require(move.requirements_on(whole))
 
     def _prepared(self, model: Mixture, num_rows: int) -> Self:
         method = super()._prepared(model, num_rows)
@@ -52,12 +54,15 @@ class Gibbs(Method):
         return method
 
     def _capacity_wanted(self, model: Mixture, num_rows: int) -> int:
+        model = whole_model(model)
         return max(move.capacity(model, num_rows) for move in self._leading_moves(model))
 
     def _tolerance(self, model: Mixture, num_rows: int) -> float:
+        model = whole_model(model)
         return max(move.tolerance(model, num_rows) for move in self._leading_moves(model))
 
     def _thin(self, model: Mixture, num_rows: int) -> int:
+        model = whole_model(model)
         return max(move.thin(model, num_rows) for move in self._leading_moves(model))
 
     def _start(self, key: Array, model: Mixture, rows: Rows) -> ChainState:
@@ -86,15 +91,30 @@ class Gibbs(Method):
         moves = self._moves(model, rows)
         fill_key, *keys = jax.random.split(unrolled(key), 1 + len(moves))
         state, model, rows = with_whole_rows(fill_key, state, model, rows)
-        is_gradual, reports = any(move._is_gradual for move in moves), []
+        # A row that has no label yet could not be completed.
+        is_gradual = any(move._is_gradual for move in moves) and not is_augmented(model)
+        whole, completed, reports = whole_model(model), None, []
         share = _share_admitted(state, len(rows)) if is_gradual else 1.0
         for key, move in zip(keys, moves, strict=True):
-            data = rows
+            data, part = rows, model
+            if move._sees_gaps or not is_augmented(model):
+                completed = None
+            else:
+                if completed is None:
+                    state, completed = augmented(jax.random.fold_in(key, 2**31), state, model, rows)
+                data, part = completed, whole
             if is_gradual:
                 # A row joins the chain when it is first assigned.
                 admitted = rows.mask & (_scatter(len(rows)) <= share)
                 data = rows.replace(mask=state.labels >= 0 if "labels" in move.reads else admitted)
-            state, report = _made(move, key, state, model, data)
+            # The values that went into completing the rows are none of the move's business.
+            values, held = (
+                state.component_values,
+                model.components.priors.keys() - part.components.priors,
+            )
+            own = {name: value for name, value in values.items() if name not in held}
+            state, report = _made(move, key, state.replace(component_values=own), part, data)
+            state = state.replace(component_values=values | state.component_values)
             reports.append(report)
 
         counts, overflows = jnp.split(jnp.stack(reports), [2], axis=1)

@@ -7,6 +7,7 @@ from dpjax.data.rows import Rows
 from dpjax.inference.mixtures.gibbs import Gibbs
 from dpjax.mixture import Mixture
 from dpjax.moves import defaults
+from dpjax.moves.augmentation import whole_model, whole_rows
 from dpjax.moves.base import Move, applies, first_that_applies
 from dpjax.moves.gradient.hamiltonian import Hamiltonian
 from dpjax.moves.gradient.split_merge import LaplaceSplitMerge
@@ -43,11 +44,15 @@ class NamedSweep(Gibbs):
         return [first_that_applies(self._assignments, model)]
 
     def _moves(self, model: Mixture, rows: Rows) -> tuple[Move, ...]:
-        every = self.split_merge_every
+        marginal = defaults.marginal_moves(model, len(rows)) * (
+            self._assignments is defaults.BLOCKED
+        )
+        model, rows, every = whole_model(model), whole_rows(model, rows), self.split_merge_every
         every = defaults.split_merge_every(model, len(rows)) if every is None else every
         splits, gradients = defaults.gradient_moves(model, rows, self.split_merge_every)
         splits += [SplitMerge(every=every)] if every and applies(SplitMerge(), model) else []
-        return *self._assigning(model, rows), *splits, *defaults.updates(model), *gradients
+        assigning = *marginal, *self._assigning(model, rows)
+        return *assigning, *splits, *defaults.updates(model), *gradients
 
 
 class Blocked(NamedSweep):

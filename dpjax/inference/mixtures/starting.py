@@ -13,6 +13,7 @@ from dpjax.data.rows import Rows
 from dpjax.mixture import Latent, Mixture
 from dpjax.moves.assignment import Assignment
 from dpjax.moves.atoms import AtomUpdate
+from dpjax.moves.augmentation import augment, is_augmented, whole_model, whole_rows
 from dpjax.moves.base import Move, is_registered
 from dpjax.moves.collapsed import assign_in_turn
 from dpjax.moves.defaults import FEW_ROWS, collapses_quickly
@@ -25,12 +26,15 @@ from dpjax.moves.state import ChainState
 from dpjax.moves.weight_update import WeightUpdate
 
 _PILOT_ROWS, _PILOT_SWEEPS, _PILOT_POWER = 512, 150, 1.2
+_POOLED_SWEEPS = 24
 
 
 def first_state(
     key: Array, first: Move, model: Mixture, rows: Rows, capacity: int, is_sequential: bool
 ) -> ChainState:
     """A state with as much in it as the `first` move of a sweep reads."""
+    if is_augmented(model):
+        return _first_augmented(key, model, rows, capacity)
     if is_program(model.components):
         return first_program_state(key, model, rows, capacity)
     if is_sequential and "atoms" in first.integrates_out:
@@ -47,6 +51,29 @@ def first_state(
         for key, move in zip(keys[1:], (Assignment(), WeightUpdate(), AtomUpdate()), strict=True):
             state, _ = move.step(key, state, model, rows)
     return state
+
+
+def _first_augmented(key: Array, model: Mixture, rows: Rows, capacity: int) -> ChainState:
+    """The start for rows that a model of one cluster has completed."""
+    atom_key, pool_key, start_key = jax.random.split(key, 3)
+    whole, values = whole_model(model), model.components.central_values()
+    part = whole.components.given(whole.components.central_values())
+    labels, read = jnp.where(rows.mask, jnp.int32(0), -1), whole_rows(model, rows)
+
+    def turn(index: Any, carry: Any) -> Any:
+        fill_key, update_key = jax.random.split(jax.random.fold_in(pool_key, index))
+        values, y = augment(model.components, fill_key, *carry[:2], rows, labels)
+        return (
+            values,
+            part.update(update_key, carry[1], read.replace(y=y), labels, rows.count[None]),
+            y,
+        )
+
+    start = values, jax.vmap(part.sample_atom)(atom_key[None])
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(turn, 0, start)[2])
+    values, _, y = lax.fori_loop(0, _POOLED_SWEEPS, turn, (*start, blank))
+    state = first_state(start_key, AtomUpdate(), whole, read.replace(y=y), capacity, False)
+    return state.replace(component_values=values | state.component_values)
 
 
 def _seeded(key: Array, model: Mixture, rows: Rows, capacity: int) -> ChainState:

@@ -9,6 +9,7 @@ from dpjax.mixture import Mixture
 from dpjax.moves import NestedMoves, RestrictedScans, StickMoves
 from dpjax.moves.assignment import Assignment
 from dpjax.moves.atoms import AtomUpdate
+from dpjax.moves.augmentation import whole_model
 from dpjax.moves.base import Move, applies, first_that_applies, is_registered, needs_conjugate
 from dpjax.moves.collapsed import CollapsedAssignment
 from dpjax.moves.defaults import BLOCKED
@@ -69,6 +70,7 @@ class Sweep(Gibbs):
 
     def _require_support(self, model: Mixture) -> None:
         super()._require_support(model)
+        model = whole_model(model)
         # What is put in to draw a block again must not depend on its old value.
         exact = {"labels", "atoms"} if needs_conjugate(self, model)[0] else {"labels"}
         exact |= {"weights"} if is_registered(partition_prior, model.weights) else set()
@@ -80,6 +82,7 @@ class Sweep(Gibbs):
                 )
 
     def _omission(self, model: Mixture) -> str:
+        model = whole_model(model)
         drawn = {block for move in _completed(self.moves) for block in move._covers(model)}
         has_sticks = applies(StickMoves(), model) or applies(NestedMoves(), model)
         blocks = ["labels", "weights", *["sticks"] * has_sticks, "atoms", *model.components.priors]

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtri
 
+from dpjax.core.normal import far_tail, normal_cdf
 from dpjax.core.numerics import epsilon
 from dpjax.core.triangles import cholesky, packing, solve_lower
-from dpjax.weights.probit_layers import far_tail, mean_margins, normal_cdf
+from dpjax.weights.probit_layers import mean_margins
 
 
 def positive_normal(uniforms: Array, mean: Array) -> Array:
