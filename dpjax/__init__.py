@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from dpjax.families.language.model import NGram, SequenceMemoizer
     from dpjax.families.segmentation.model import Segmentation
     from dpjax.families.segmentation.scene import Scene
+    from dpjax.families.tables.fitting import fit
     from dpjax.families.topics.corpus import Corpus
     from dpjax.families.topics.model import TopicModel
     from dpjax.families.urn.model import PolyaUrn
@@ -65,6 +66,7 @@ __all__ = [
     "components",
     "distributions",
     "extend",
+    "fit",
     "images",
     "infer",
     "inference",
@@ -97,6 +99,7 @@ _HOMES = {
     "inference.infer": ("extend", "infer"),
     "families.topics.corpus": ("Corpus",),
     "families.language.model": ("NGram", "SequenceMemoizer"),
+    "families.tables.fitting": ("fit",),
     "mixture": ("Mixture",),
     "families.urn.model": ("PolyaUrn",),
     "families.segmentation.scene": ("Scene",),
@@ -113,4 +116,4 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:
-    __getattr__, __dir__ = lazy_exports(__name__, _HOMES)
+    __getattr__, __dir__ = lazy_exports(__name__, _HOMES, ("sklearn",))

@@ -49,6 +49,28 @@ def finite(value: Any) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
+def held_out(scores: Any, num_skipped: int) -> dict[str, Any]:
+    """What is reported of the log densities of the rows of `--test`."""
+    scores = np.asarray(scores)
+    with np.errstate(invalid="ignore"):
+        error = scores.std(ddof=1) / np.sqrt(len(scores)) if len(scores) > 1 else np.nan
+    return {
+        "num_rows": len(scores),
+        "num_skipped": num_skipped,
+        "mean_log_density": finite(scores.mean()),
+        "standard_error": finite(error),
+    }
+
+
+def held_out_line(test: dict[str, Any]) -> str:
+    mean, error = test["mean_log_density"], test["standard_error"]
+    show = number_format([mean], error or 0)
+    return (
+        f"Held-out log density: {show(mean)} a row (standard error {show(error)}), "
+        f"over {counted(test['num_rows'], 'row')}"
+    )
+
+
 def by_probability(probabilities: Iterable[float], values: Iterable[Any]) -> dict[str, Any]:
     return dict(zip(map(repr, probabilities), values, strict=True))
 

@@ -1,5 +1,6 @@
 """The library's messages in the command line's terms: flags for options, and lines for rows."""
 
+import shlex
 from collections.abc import Callable
 
 from dpjax.core.problems import Option, Row, worded
@@ -32,7 +33,10 @@ def _flag(option: Option) -> str:
     if option.name == "decimal":
         return _SWITCHES[option.value]
     if option.name == "types":
-        return "--model hierarchical"
+        pairs = (option.value or {}).items()
+        stated = [f"{n}={k if isinstance(k, str) else '<'.join(map(str, k))}" for n, k in pairs]
+        is_group = any(kind == "group" for _, kind in pairs)
+        return "--model hierarchical" if is_group else shlex.join(["--types", *stated])
     flag, value = "--" + option.name.replace("_", "-"), option.value
     if value is None:
         return flag

@@ -62,14 +62,12 @@ class Incomplete(Wrapping):
 
     def _filled(self, key: Array, atoms: Atom, y: Array, x: Any, labels: Array) -> Array:
         """The rows with their gaps drawn: a free draw, corrected by Matheron's rule."""
-        roots = jnp.moveaxis(invert_lower(atoms["whitener"]), 0, -1)
-        covariances = jax.vmap(_covariance, out_axes=-1)(atoms)
+        tables = invert_lower(atoms["whitener"]), atoms["mean"], jax.vmap(_covariance)(atoms)
 
         def fill(chunk: Any) -> Array:
             y, labels, noise = chunk
-            root, mean = roots[..., labels], atoms["mean"][labels].T
-            free = mean + sum(root[:, index] * each for index, each in enumerate(noise.T))
-            free, covariance = lax.optimization_barrier((free, covariances[..., labels]))
+            root, mean, covariance = (each[labels].T for each in tables)
+            free = mean + sum(map(jnp.multiply, root, noise.T))
             return jnp.where(jnp.isnan(y), (free + conditioned(covariance, y.T - free).mean).T, y)
 
         size = int(np.clip(_CHUNK_ENTRIES // y.shape[1] ** 2, 16, 2048))

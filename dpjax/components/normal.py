@@ -1,5 +1,6 @@
 """Normal components with a normal-inverse-gamma prior: scalar, or with diagonal covariance."""
 
+import functools
 import math
 from typing import Any, ClassVar
 
@@ -13,6 +14,7 @@ from dpjax.components.pivots import Pivoted
 from dpjax.core.numerics import epsilon
 from dpjax.core.special import log_rising
 from dpjax.core.variates import log_gamma
+from dpjax.data.rows import Rows
 from dpjax.distributions.learnable import POSITIVE, REAL
 
 LOG_TWO_PI = math.log(2 * math.pi)
@@ -91,6 +93,23 @@ class Normal(Coordinatewise, Pivoted):
         variance = sample_inverse_gamma(variance_key, posterior["shape"], posterior["rate"])
         noise = jax.random.normal(mean_key, variance.shape) * jax.lax.rsqrt(posterior["weight"])
         return {"mean": posterior["mean"] + jnp.sqrt(variance) * noise, "variance": variance}
+
+    def log_likelihoods(self, atoms: Atom, rows: Rows) -> Array:
+        if (
+            not self.row_shape
+            or self.row_shape[0] > 16
+            or type(self).log_prob is not Normal.log_prob
+        ):
+            return super().log_likelihoods(atoms, rows)
+        # Column by column, with the logarithms taken once, this is several times as fast.
+        scales = jax.lax.rsqrt(2 * atoms["variance"])
+        tables = atoms["mean"], scales, jnp.log(scales) - math.log(math.pi) / 2, rows.y
+        columns = zip(*(each.T for each in tables), strict=True)
+        terms = (
+            jnp.where(jnp.isnan(y), 0, peak[:, None] - ((y - mean[:, None]) * scale[:, None]) ** 2)
+            for mean, scale, peak, y in columns
+        )
+        return functools.reduce(jnp.add, terms)
 
     def _normal(self, atom: Atom, x: Any) -> tuple[Array, Array] | None:
         return (atom["mean"], atom["variance"]) if type(self).cdf is Normal.cdf else None

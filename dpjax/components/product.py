@@ -141,9 +141,7 @@ class Product(Components):
 class ConjugateProduct(Product, Conjugate):
     """What `Product` makes of conjugate factors."""
 
-    @property
-    def quick_posterior(self) -> bool:  # type: ignore[override]
-        return all(part.quick_posterior for part in self.factors.values())
+    quick_posterior: ClassVar = False
 
     def statistics(self, y: Any, x: Any) -> Any:
         return self._each(lambda part, y: _if_present(part, y, lambda y: part.statistics(y, x)), y)

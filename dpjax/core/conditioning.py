@@ -50,14 +50,11 @@ def _by_columns(covariance: Array, offsets: Array, batch: tuple[int, ...]) -> Co
     for index, is_present in enumerate(present):
         column = covariance[:, index] - sum(each * each[index] for each in columns)
         expected = sum(each[index] * score for each, score in zip(columns, scores, strict=True))
-        # Without barriers XLA recomputes every earlier column within each later one.
-        column, expected = lax.optimization_barrier((column, expected))
         pivot = jnp.maximum(column[index], 0) + floors[index]
         scale = jnp.where(is_present, lax.rsqrt(pivot), 0)
         score = jnp.where(is_present, offsets[index] - expected, 0) * scale
         log_density -= jnp.where(is_present, score**2 + jnp.log(2 * math.pi * pivot), 0) / 2
-        scale, score = lax.optimization_barrier((scale, score))
-        columns.append(lax.optimization_barrier(column * scale))
+        columns.append(column * scale)
         scores.append(score)
     mean = jnp.asarray(sum(map(jnp.multiply, columns, scores)))
     variance = variances - sum(column**2 for column in columns)

@@ -11,18 +11,19 @@ from typing import Any
 
 
 def lazy_exports(
-    namespace: str, homes: dict[str, tuple[str, ...]]
+    namespace: str, homes: dict[str, tuple[str, ...]], extras: tuple[str, ...] = ()
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
     """A package's `__getattr__` and `__dir__`.
 
     Args:
         namespace: the package's name. Any other name in its `__all__` is a module of its own.
         homes: for modules under `dpjax`, the names to take from each.
+        extras: modules that stay out of `__all__`, since they need a package that may be absent.
     """
     package = sys.modules[namespace]
 
     def get(name: str) -> Any:
-        if name not in package.__all__:
+        if name not in (*package.__all__, *extras):
             raise AttributeError(f"module {namespace!r} has no attribute {name!r}")
         for home, names in homes.items():
             if name in names:

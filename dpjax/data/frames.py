@@ -103,7 +103,8 @@ def read_table(
     draws a warning. A file that has several readings raises a `ValueError` that names the line.
 
     Args:
-        file: Parquet if its name ends in `.parquet` or `.pq`, and otherwise UTF-8 text.
+        file: Parquet if its name ends in `.parquet` or `.pq`; a spreadsheet if in `.xlsx`, `.xlsm`,
+            `.xls` or `.ods`; and otherwise UTF-8 text.
         columns: the names of those to read, matched exactly or else ignoring case.
         types: "number", "date" or "group", for any of them. The others hold dates if their first
             entry is one, and otherwise numbers.

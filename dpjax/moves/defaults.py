@@ -101,6 +101,14 @@ def gradient_moves(
     return [LaplaceSplitMerge(every=every)] if splits else [], [*updates]
 
 
+def split_merge(model: Mixture, num_rows: int, every: int) -> SplitMerge:
+    """A `Product` of many columns gains clusters by splits alone, and may need dozens of them."""
+    is_product = isinstance(model.components, Product)
+    return SplitMerge(
+        every=every, num_proposals=int(np.clip(2**14 // num_rows, 1, 8)) if is_product else 1
+    )
+
+
 def split_merge_every(model: Mixture, num_rows: int) -> int:
     """The sweeps between split-merge moves, or 0."""
     if not applies(SplitMerge(), model):

@@ -16,7 +16,7 @@ from jax import Array, lax
 from dpjax.core.lanes import max_over_lanes, when
 from dpjax.core.numerics import epsilon
 from dpjax.core.problems import Phrase
-from dpjax.core.pytree import Requirement
+from dpjax.core.pytree import Requirement, require_size, static
 from dpjax.core.variates import open_uniform
 from dpjax.data.rows import Rows
 from dpjax.mixture import Mixture
@@ -34,19 +34,38 @@ class SplitMerge(Move):
     It needs conjugate components, and urn weights, `BetaSticks` or `SpatialGamma`. In float32 the
     acceptance ratio is too coarse beyond 50,000 rows, so there the move is made only in warm-up.
     `overflow` is 1 if a split had no component to go to.
+
+    Args:
+        num_proposals: each time that the move is made.
     """
+
+    num_proposals: int = static(default=1, kw_only=True)
 
     reads: ClassVar = ("labels",)
     integrates_out: ClassVar = "weights", "atoms"
+
+    def __post_init__(self) -> None:
+        require_size("num_proposals", self.num_proposals)
+        super().__post_init__()
+
+    def __repr__(self) -> str:
+        more = f", num_proposals={self.num_proposals}" * (self.num_proposals > 1)
+        return f"{type(self).__name__}(every={self.every}{more})"
 
     def step(
         self, key: Array, state: ChainState, model: Mixture, data: Rows
     ) -> tuple[ChainState, MoveInfo]:
         def move(old: Any) -> Any:
-            new, accepted, crowded = _split_or_merge(key, old[0], model, data)
-            return new, accepted, jnp.array(True), crowded
+            def propose(state: ChainState, key: Array) -> Any:
+                state, *report = _split_or_merge(key, state, model, data)
+                return state, report
 
-        none: Any = state, *[jnp.array(False)] * 3
+            count = self.num_proposals
+            keys = jax.random.split(key, count) if count > 1 else key[None]
+            new, (accepted, crowded) = lax.scan(propose, old[0], keys, unroll=count == 1)
+            return new, accepted.sum(dtype=jnp.int32), jnp.int32(count), crowded.any()
+
+        none: Any = state, jnp.int32(0), jnp.int32(0), jnp.array(False)
         if epsilon() < 1e-10 or len(data) <= _FLOAT32_ROWS:
             state, *counts = move(none)
         else:

@@ -12,6 +12,7 @@ from dpjax.plot.timeline import cluster_weights
 
 if TYPE_CHECKING:
     from dpjax.families.segmentation.plot import segments, uncertainty
+    from dpjax.families.tables.plot import densities, effect, profiles, survival
     from dpjax.families.topics.plot import topics_over_time
     from dpjax.families.urn.plot import lives
 else:
@@ -20,6 +21,7 @@ else:
         {
             "families.urn.plot": ("lives",),
             "families.segmentation.plot": ("segments", "uncertainty"),
+            "families.tables.plot": ("densities", "effect", "profiles", "survival"),
             "families.topics.plot": ("topics_over_time",),
         },
     )
@@ -32,11 +34,15 @@ __all__ = [
     "clusters_by_group",
     "co_clustering",
     "conditional",
+    "densities",
     "density",
+    "effect",
     "fan",
     "lives",
     "narrowing",
+    "profiles",
     "segments",
+    "survival",
     "topics_over_time",
     "trace",
     "transient",

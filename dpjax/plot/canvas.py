@@ -38,5 +38,11 @@ def date_axis(ax: "Axes") -> None:
     ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
 
 
+def short(name: object) -> str:
+    """A user's name for something, on one line of at most 30 letters."""
+    text = " ".join("".join(c if c.isprintable() else " " for c in str(name)).split())
+    return text[:29] + "…" if text[30:] else text
+
+
 def percent(probability: float) -> str:
     return f"{100 * probability:.6g}%"

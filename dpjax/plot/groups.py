@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dpjax.data.codes import GroupNames
 from dpjax.plot.canvas import GREY, PALETTE, styled_axes
 from dpjax.plot.mixtures import _labels
+from dpjax.plot.ridges import group_names
 from dpjax.plot.scales import fitted_values
 from dpjax.posterior.fit import Fit
 from dpjax.weights.hierarchical.base import Hierarchical
@@ -16,7 +16,7 @@ from dpjax.weights.hierarchical.base import Hierarchical
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_NAMED, _LONGEST_NAME = 40, 30
+_MOST_NAMED, _MOST_DRAWS, _BANDS, _DOMINANT = 40, 200, 5, 0.8
 
 
 def clusters_by_group(
@@ -29,7 +29,8 @@ def clusters_by_group(
     """A bar for each group: its rows' shares in the clusters of `partition`.
 
     Up to 40 groups are named, with their numbers of rows; more are sorted so that like ones lie
-    together. Clusters beyond the first eight are grey.
+    together. Clusters beyond the first eight are grey. If the fit's own partition is nearly one
+    cluster, the bars for scalar data pool all the draws' clusters into five bands by their means.
 
     Args:
         names: one for each of the model's groups, in ascending order; by default those in x.
@@ -39,15 +40,20 @@ def clusters_by_group(
     weights = fit.model.weights
     if not isinstance(weights, Hierarchical):
         raise ValueError("clusters_by_group draws a hierarchical fit; for others, see conditional")
-    names = _names(fit, names, weights.num_groups, weights.column)
+    names = group_names(fit, names, weights.num_groups, weights.column)
     values, present = fitted_values(fit)
     groups = np.asarray(fit.rows.x).reshape(len(present), -1)[present, weights.column or 0]
     if not np.isin(groups, np.arange(len(names))).all():
         raise ValueError("some of the fit's rows are in none of the model's groups")
     labels = np.minimum(_labels(fit, partition)[present], len(PALETTE))
-    counts = np.zeros((len(names), len(PALETTE) + 1), int)
-    np.add.at(counts, (groups.astype(int), labels), 1)
-    sizes, named = counts.sum(1), len(names) <= _MOST_NAMED
+    values = values[present]
+    if partition is None and values.ndim == 1 and np.mean(labels == 0) > _DOMINANT:
+        labels, values = _bands(
+            np.asarray(fit.labels).reshape(-1, len(present))[:, present], values
+        )
+    counts = np.zeros((len(names), len(PALETTE) + 1))
+    np.add.at(counts, (groups.astype(int), labels), len(groups) / labels.size)
+    sizes, named = counts.sum(1).round().astype(int), len(names) <= _MOST_NAMED
     shares = counts / np.maximum(sizes, 1)[:, None]
     if not named:
         shares = shares[np.lexsort((-shares.max(1), shares.argmax(1), sizes == 0))]
@@ -56,7 +62,7 @@ def clusters_by_group(
     places, ends = np.arange(len(names)), shares.cumsum(1)
     for label in np.unique(labels):
         style: dict[str, Any] = {"color": (*PALETTE, GREY)[label], "linewidth": 0}
-        style["label"] = _describe(label, values[present][labels == label])
+        style["label"] = _describe(label, values[labels == label], is_band=labels.ndim > 1)
         starts = ends[:, label] - shares[:, label]
         if named:
             ax.barh(places, shares[:, label], left=starts, **style)
@@ -76,20 +82,17 @@ def clusters_by_group(
     return ax
 
 
-def _names(fit: Fit, names: Sequence[Any] | None, count: int, column: int | None) -> list[str]:
-    units = fit.model.covariate_units
-    names = units.names if names is None and isinstance(units, GroupNames) else names
-    if names is None:
-        places = np.arange(count, dtype=float)
-        codes = places if units is None else units.outward(places[:, None])[:, column or 0]
-        return [f"{code:.0f}" if code % 1 == 0 else f"{code:.7g}" for code in codes]
-    if isinstance(names, str | dict) or len(names) != count:
-        raise ValueError(f"names must be a list with one name for each of the {count} groups")
-    texts = [" ".join(str(name).split()) for name in names]
-    return [text[: _LONGEST_NAME - 1] + "…" if text[_LONGEST_NAME:] else text for text in texts]
+def _bands(draws: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """In some of the draws of the labels, each row's band and its cluster's mean."""
+    draws = draws[:: -(-draws.size // min(_MOST_DRAWS * len(values), 2**22))]
+    means = np.stack([np.bincount(own, values)[own] / np.bincount(own)[own] for own in draws])
+    edges = np.linspace(*np.quantile(means, [0.02, 0.98]), _BANDS + 1)[1:-1]
+    return np.searchsorted(edges, means), means
 
 
-def _describe(label: int, values: np.ndarray) -> str:
+def _describe(label: int, values: np.ndarray, *, is_band: bool) -> str:
+    if is_band:
+        return f"clusters near {np.median(values):.4g}"
     if label == len(PALETTE):
         return "other clusters"
     return f"cluster {label}" + (f", near {np.median(values):.4g}" if values.ndim == 1 else "")

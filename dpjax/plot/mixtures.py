@@ -1,15 +1,19 @@
 """Pictures of a fitted mixture, in the data's units."""
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dpjax.data.codes import GroupNames
 from dpjax.plot.canvas import BLUE, DARK, GREY, PALETTE, percent, styled_axes
+from dpjax.plot.ridges import draw_ridges, group_names, spread_groups
 from dpjax.plot.scales import fitted_values, is_discrete, is_near, off_the_scale, stepped_edges
 from dpjax.posterior.fit import ClusterFit
 from dpjax.posterior.fitted import Fitted
+from dpjax.weights.hierarchical.base import Hierarchical
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,13 +24,26 @@ _GRID_POINTS, _MOST_BINS, _MOST_PAIRED_ROWS, _SAMPLES = 384, 80, 500, 200
 def density(fit: ClusterFit, level: float = 0.95, *, ax: "Axes | None" = None) -> "Axes":
     """The predictive density of scalar data, with a pointwise credible band, over a histogram.
 
-    Rows so far out that they would flatten the picture are counted in the legend.
+    Rows so far out that they would flatten the picture are counted in the legend. A fit of groups
+    gets a density for each, or for an even spread of 24.
 
     Args:
         fit: or what its `distribution_of` or `for_subjects` returns, which has no histogram.
         level: the probability that the band holds at a point.
         ax: to draw on, and return; by default a new figure's.
     """
+    return density_of(fit, level, ax)
+
+
+@functools.singledispatch
+def density_of(fit: Any, level: float, ax: "Axes | None") -> "Axes":
+    """`density`, for which another kind of fit may register its own picture."""
+    if (
+        fit._describes_rows
+        and isinstance(getattr(fit.model, "weights", None), Hierarchical)
+        and np.shape(fit.rows.x)[1:] in ((), (1,))
+    ):
+        return _density_by_group(fit, level, ax)
     if fit._describes_rows or fit.rows.x is not None:
         values, present = fitted_values(fit)
     else:
@@ -60,6 +77,40 @@ def density(fit: ClusterFit, level: float = 0.95, *, ax: "Axes | None" = None) -
     ax.set(xlabel="value", ylabel="probability" if discrete else "density", ylim=(0, None))
     ax.margins(x=0)
     ax.legend(frameon=False, loc="best")
+    return ax
+
+
+def _density_by_group(fit: Any, level: float, ax: "Axes | None") -> "Axes":
+    values, present = fitted_values(fit)
+    if values.ndim != 1:
+        raise ValueError("density draws scalar data; for vectors in groups, see clusters_by_group")
+    names, units = (
+        group_names(fit, None, fit.model.weights.num_groups, None),
+        fit.model.covariate_units,
+    )
+    values, codes = values[present], np.ravel(fit.rows.x)[present]
+    samples = [values[codes == code] for code in range(len(names))]
+    shown = spread_groups(np.array([each.mean() if len(each) else np.nan for each in samples]))
+    grid, curves = (
+        (_whole_grid if is_discrete(fit) else _smooth_grid)(values[is_near(values)])[0],
+        [],
+    )
+    grid = grid[:: 1 + len(grid) // 128]
+    for code in shown:
+        x = (
+            units.names[code]
+            if isinstance(units, GroupNames)
+            else code
+            if units is None
+            else units.outward(code * 1.0)
+        )
+        x = np.full((len(grid), *fit.rows.x.shape[1:]), x)
+        curves.append([fit.density(grid, x), *fit.density_interval(grid, x, level)])
+    ax = styled_axes(ax)
+    draw_ridges(
+        ax, grid, np.array(curves), [names[c] for c in shown], [samples[c] for c in shown], level
+    )
+    ax.set(xlabel="value", ylabel="group (rows)")
     return ax
 
 

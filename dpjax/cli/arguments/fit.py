@@ -28,16 +28,22 @@ GROUP_MODELS = ("hierarchical",)
 TIME_MODELS = ("spatial-gamma", "polya-urn")
 _MODELS_WITH_X = CONDITIONAL_MODELS + GROUP_MODELS + TIME_MODELS
 
+_TABLE_OPTIONS = "group", "types", "censored", "censoring", "counts", "weights"
 _METHODS = ("blocked", "collapsed", "slice", "variational", "particle")
 _UNUSED_BY = {"variational": ("chains", "warmup", "thin"), "particle": ("chains",)}
 _MOST_CHAINS, _MOST_DRAWS = 64, 200_000
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a CSV, TSV or Parquet file")
+    parser.add_argument("file", metavar="FILE", help="a CSV, TSV, Parquet or .xlsx file")
     group = parser.add_argument_group("input")
     group.add_argument(
-        "--y", nargs="+", action="extend", required=True, metavar="COLUMN", help="what to model"
+        "--y",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="COLUMN",
+        help="what to model (by default every column)",
     )
     group.add_argument(
         "--x",
@@ -45,31 +51,58 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="COLUMN",
-        help="numbers or dates on which --y depends, or the column of groups",
+        help="the columns on which --y depends",
     )
     group.add_argument("--test", metavar="FILE", help="held-out rows to score, in the same format")
     reading_options(group)
     group.add_argument("--date-format", metavar="FORMAT", help="in --x, such as '%%d/%%m/%%y'")
     group.add_argument("--period", choices=PERIODS, help="round the dates of --x down to this")
+    group = parser.add_argument_group("tables", "Any of these means --model table.")
+    group.add_argument("--group", metavar="COLUMN", help="groups of rows, such as schools")
+    group.add_argument(
+        "--types",
+        nargs="+",
+        action="extend",
+        default=[],
+        type=_stated_type,
+        metavar="COLUMN=TYPE",
+        help="real, positive, proportion, count, binary, category, ordinal, date, or levels in "
+        "order, as in 'size=small<large' (by default inferred)",
+    )
+    group.add_argument(
+        "--censored", metavar="COLUMN", help="true or 1 where --y is above its value"
+    )
+    group.add_argument(
+        "--censoring",
+        choices=("right", "left", "interval", "event"),
+        help="left: --y is at or below it; interval: --censored holds upper bounds; event: it is "
+        "true where --y is exact (default right)",
+    )
+    group.add_argument("--counts", metavar="COLUMN", help="how many times each row was seen")
+    group.add_argument("--weights", metavar="COLUMN", help="survey weights")
     group = parser.add_argument_group("fitting")
     group.add_argument(
         "--model",
-        choices=MODELS + _MODELS_WITH_X,
+        choices=(*MODELS, *_MODELS_WITH_X, "table"),
         metavar="NAME",
-        help=f"{', '.join(MODELS)}; with --x, {', '.join(CONDITIONAL_MODELS)} "
+        help="table, which takes text and gaps, and is the default without --y or with a column "
+        f"of text; {', '.join(MODELS)}; with --x, {', '.join(CONDITIONAL_MODELS)} "
         f"(by default the first of these); for groups, {', '.join(GROUP_MODELS)}; "
         f"for clusters over time, {', '.join(TIME_MODELS)}",
     )
     group.add_argument("--method", choices=_METHODS, help="(by default chosen from the data)")
     group.add_argument("--chains", type=count(1, _MOST_CHAINS), metavar="N", help="(default 4)")
     group.add_argument(
-        "--warmup", type=count(0), metavar="N", help="sweeps to discard (default 500)"
+        "--warmup",
+        type=count(0),
+        metavar="N",
+        help="sweeps to discard (default 500; fewer for table)",
     )
     group.add_argument(
         "--draws",
         type=count(4, _MOST_DRAWS),
         metavar="N",
-        help="to keep from each chain (default 1000; fewer for polya-urn)",
+        help="to keep from each chain (default 1000; fewer for table and polya-urn)",
     )
     group.add_argument(
         "--thin",
@@ -85,9 +118,26 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def check(options: argparse.Namespace) -> None:
     refuse_pipe("fit", options.file, options.test)
-    _choose_model(options)
-    _check_columns(options)
+    flags = [f"--{name}" for name in _TABLE_OPTIONS if getattr(options, name)]
+    if options.model not in (None, "table") and (flags or not options.y):
+        fault = f"takes no {flags[0]}; drop one of them" if flags else "needs --y COLUMN"
+        raise InputError(f"--model {options.model} {fault}")
+    if options.censoring and not options.censored:
+        raise InputError("--censoring says how to read --censored; pass that, or drop it")
+    options.is_model_stated = options.model is not None
+    if flags or not options.y:
+        options.model = "table"
+    if options.model != "table":
+        _choose_model(options)
+        _check_columns(options)
     _check_method(options)
+
+
+def _stated_type(text: str) -> tuple[str, str | list[str]]:
+    name, _, kind = text.rpartition("=")
+    if not name or not kind:
+        raise argparse.ArgumentTypeError(f"{text!r} is not COLUMN=TYPE, such as visits=count")
+    return name, kind.split("<") if "<" in kind else kind
 
 
 def _choose_model(options: argparse.Namespace) -> None:
@@ -119,8 +169,6 @@ def _check_method(options: argparse.Namespace) -> None:
     for name in _UNUSED_BY.get(options.method, ()):
         if getattr(options, name) is not None:
             raise InputError(f"--method {options.method} has no use for --{name}; drop it")
-    if options.warmup is None:
-        options.warmup = 500
     if (
         options.method not in _UNUSED_BY
         and (options.chains or 4) * (options.draws or 0) > _MOST_DRAWS

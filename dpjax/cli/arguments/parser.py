@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from dpjax import __version__
-from dpjax.cli.arguments import demo, fit, segment, stop, track
+from dpjax.cli.arguments import demo, fit, predict, segment, stop, track
 from dpjax.cli.errors import InputError
 
 _COMMANDS = {
@@ -13,6 +13,7 @@ _COMMANDS = {
     "stop": (stop, "Read samples until there are enough, and describe them."),
     "track": (track, "Follow a drifting distribution from interval to interval."),
     "fit": (fit, "Fit a mixture: clusters, a density, or how it changes with --x."),
+    "predict": (predict, "Label, predict or fill the rows of a file from a saved fit."),
     "segment": (segment, "Cut images into segments, sharing their appearances."),
 }
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from dpjax.cli.arguments.fit import GROUP_MODELS
 from dpjax.cli.errors import InputError
-from dpjax.cli.feeds import table_of
 from dpjax.cli.report import plain
 from dpjax.data.columns import Calendar, read_column
+from dpjax.data.files.table import Table
 from dpjax.data.frames import Frame, complete_rows, reading_notes
 
 
@@ -28,8 +28,8 @@ class Columns:
         groups: for a model of groups, their names; `points` holds places in this list.
     """
 
-    def __init__(self, file: str, options: Namespace, like: "Columns | None" = None) -> None:
-        table = self.table = table_of(file, options, options.y + options.x)
+    def __init__(self, table: Table, options: Namespace, like: "Columns | None" = None) -> None:
+        self.table, file = table, table.path
         self.names = [table.column_name(name) for name in options.y]
         self.covariates = [table.column_name(name) for name in options.x]
         self._refuse_repeats()

@@ -3,7 +3,6 @@
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import jax
 import numpy as np
@@ -12,12 +11,16 @@ from dpjax import Mixture, infer, plot, presets, save
 from dpjax.cli import report
 from dpjax.cli.arguments.fit import TIME_MODELS
 from dpjax.cli.errors import InputError
+from dpjax.cli.feeds import table_of
 from dpjax.cli.fit import conditional, groups, summary
 from dpjax.cli.fit.columns import Columns
+from dpjax.cli.fit.table import run as fit_table
 from dpjax.cli.notes import convergence_notes, take_warnings
 from dpjax.cli.outputs import check_outputs, saved_figure, writing
 from dpjax.cli.wording import message_of
 from dpjax.data.codes import GroupWarning
+from dpjax.data.files.dates import starts_with_date
+from dpjax.data.files.table import Table
 from dpjax.data.reading import read_rows
 from dpjax.posterior.fit import Fit
 
@@ -30,8 +33,14 @@ _REMEDIES = {
 def run(options: Namespace) -> None:
     inputs = [("FILE", options.file), ("--test", options.test)]
     check_outputs({"--plot": options.plot, "--save": options.save}, inputs)
-    data = Columns(options.file, options)
-    test = None if options.test is None else Columns(options.test, options, like=data)
+    table = table_of(options.file, options, options.y + options.x)
+    if options.model == "table" or (not options.is_model_stated and _has_text(table, options)):
+        fit_table(table, options)
+        return
+    options.warmup = 500 if options.warmup is None else options.warmup
+    data, test = Columns(table, options), None
+    if options.test is not None:
+        test = Columns(table_of(options.test, options, options.y + options.x), options, like=data)
     preset = getattr(presets, options.model.replace("-", "_"))
     with _blaming(data):
         model = preset(*data.frames)
@@ -47,7 +56,7 @@ def run(options: Namespace) -> None:
     result = summary.describe(fit, labels, data, options)
     result["converged"] = None if fit.keys is None else not doubts
     warned += _warnings(data)
-    result["test"] = test and _score(fit, test)
+    result["test"] = test and report.held_out(fit.log_prob(test.y, test.x), test.num_skipped)
     if test:
         warned += [*test.notes(), *_test_warnings(test)]
     result["notes"] = [*data.notes(), *dict.fromkeys(warned), *_constants(data), *doubts]
@@ -59,6 +68,13 @@ def run(options: Namespace) -> None:
     if options.plot:
         _draw(fit, labels, data, options)
     report.emit(result, summary.readable(result), options.json)
+
+
+def _has_text(table: Table, options: Namespace) -> bool:
+    return not (options.date_format or options.period) and any(
+        table.holds_text(name) and not starts_with_date(table, name)
+        for name in options.y + options.x
+    )
 
 
 @contextmanager
@@ -95,17 +111,6 @@ def _infer(model: Mixture, data: Columns, options: Namespace) -> tuple[Fit, list
     )
     remedy = _REMEDIES.get(options.method, "raise --draws, --thin or --warmup")
     return fit, convergence_notes(remedy, data.position)
-
-
-def _score(fit: Fit, test: Columns) -> dict[str, Any]:
-    scores = np.asarray(fit.log_prob(test.y, test.x))
-    error = scores.std(ddof=1) / np.sqrt(len(scores)) if len(scores) > 1 else np.nan
-    return {
-        "num_rows": len(scores),
-        "num_skipped": test.num_skipped,
-        "mean_log_density": report.finite(scores.mean()),
-        "standard_error": report.finite(error),
-    }
 
 
 def _constants(data: Columns) -> Iterator[str]:

@@ -9,7 +9,7 @@ import numpy as np
 from dpjax.cli.arguments.fit import CONDITIONAL_MODELS, TIME_MODELS
 from dpjax.cli.fit import conditional, groups
 from dpjax.cli.fit.columns import Columns
-from dpjax.cli.report import aligned, counted, finite, number_format, plain
+from dpjax.cli.report import aligned, counted, finite, held_out_line, number_format, plain
 from dpjax.cli.wording import in_flags
 from dpjax.posterior.fit import Fit
 
@@ -88,13 +88,7 @@ def readable(result: dict[str, Any]) -> str:
         *_diagnostic_lines(result),
     ]
     if test := result["test"]:
-        mean, error = test["mean_log_density"], test["standard_error"]
-        show = number_format([mean], error or 0)
-        lines += [
-            "",
-            f"Held-out log density: {show(mean)} a row (standard error {show(error)}), "
-            f"over {counted(test['num_rows'], 'row')}",
-        ]
+        lines += ["", held_out_line(test)]
     return "\n".join(lines)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from dpjax.core.problems import Option, Part, Phrase, Place
+from dpjax.data.files import workbook
 from dpjax.data.files.errors import ReadError, refusal
 from dpjax.data.files.layout import MOST_TITLE_LINES, UNSPLIT, folded, is_delimiter
 from dpjax.data.files.numbers import (
@@ -26,7 +27,7 @@ from dpjax.data.files.numbers import (
     suggest_thousands,
 )
 from dpjax.data.files.parquet import read_parquet_cells
-from dpjax.data.files.text import read_cells
+from dpjax.data.files.text import read_cells, read_text
 from dpjax.data.files.totals import closing_label, summing_row
 
 
@@ -242,7 +243,7 @@ def open_table(
     delimiter: str | None = None,
     wanted: Sequence[str] = (),
 ) -> Table:
-    """The text in a local CSV, TSV or Parquet file.
+    """The text in a local CSV, TSV or Parquet file, or in a spreadsheet's first sheet.
 
     The `decimal` mark, the `delimiter` and any title below the first `skip_lines` lines are found
     from the file unless they are in doubt; Parquet needs none of them. `wanted` are the columns
@@ -258,8 +259,12 @@ def open_table(
     if path.suffix.lower() in {".parquet", ".pq"}:
         names, cells = read_parquet_cells(path)
         table = Table(path, names, cells, range(1, len(cells[0]) + 1), "row", ".", None, wanted)
+    elif path.suffix.lower() in workbook.SUFFIXES:
+        text, notes = workbook.read_workbook(path)
+        table = _read_text_table(path, text, ".", skip_lines, ",", wanted)
+        table.notes.extend(notes)
     else:
-        table = _read_text_table(path, decimal, skip_lines, delimiter, wanted)
+        table = _read_text_table(path, read_text(path), decimal, skip_lines, delimiter, wanted)
     if not len(table):
         cause = f"no rows under the header {_listed(table.columns)}"
         raise refusal(Place(path), cause, "give a file with data")
@@ -273,9 +278,14 @@ def open_table(
 
 
 def _read_text_table(
-    path: Path, decimal: DecimalMark, skip_lines: int, delimiter: str | None, wanted: Sequence[str]
+    path: Path,
+    text: str,
+    decimal: DecimalMark,
+    skip_lines: int,
+    delimiter: str | None,
+    wanted: Sequence[str],
 ) -> Table:
-    found = read_cells(path, skip_lines, delimiter, decimal == ",", wanted)
+    found = read_cells(path, text, skip_lines, delimiter, decimal == ",", wanted)
     cells, lines = found.columns, found.lines
     first_row = [texts[0] for texts in cells]
     has_header = not all(is_missing(text) or is_value(text) for text in first_row)

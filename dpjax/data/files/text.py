@@ -26,10 +26,15 @@ class Cells:
 
 
 def read_cells(
-    path: Path, skip_lines: int, delimiter: str | None, decimal_comma: bool, wanted: Sequence[str]
+    path: Path,
+    text: str,
+    skip_lines: int,
+    delimiter: str | None,
+    decimal_comma: bool,
+    wanted: Sequence[str],
 ) -> Cells:
-    """`wanted` are the columns that the user asked for."""
-    lines, first_line = _read_lines(path, skip_lines)
+    """From the `text` of the file. `wanted` are the columns that the user asked for."""
+    lines, first_line = _filled_lines(path, text.split("\n"), skip_lines)
     # A quote that never closes makes one field of the rest of the file.
     csv.field_size_limit(2**31 - 1)
     delimiter, above = find_layout(path, lines, delimiter, decimal_comma, wanted)
@@ -48,10 +53,9 @@ def title_note(source: str, first: int, header: int, text: str) -> str:
     return f"{source}: passed over {lines} ({text[:40]!r}), above the data"
 
 
-def _read_lines(path: Path, skip_lines: int) -> tuple[list[str], int]:
-    """The lines from the first that is not blank to the last, and the number of the first."""
+def read_text(path: Path) -> str:
     try:
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise refusal(
@@ -59,6 +63,10 @@ def _read_lines(path: Path, skip_lines: int) -> tuple[list[str], int]:
             "not UTF-8 text",
             "save the file as CSV in UTF-8, or name it .parquet if it is Parquet",
         ) from error
+
+
+def _filled_lines(path: Path, lines: list[str], skip_lines: int) -> tuple[list[str], int]:
+    """The lines from the first that is not blank to the last, and the number of the first."""
     filled = [index for index in range(skip_lines, len(lines)) if lines[index].strip(" \t,;")]
     if not filled:
         below = f" below line {skip_lines}" if skip_lines else ""

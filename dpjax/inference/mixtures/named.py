@@ -50,7 +50,8 @@ class NamedSweep(Gibbs):
         model, rows, every = whole_model(model), whole_rows(model, rows), self.split_merge_every
         every = defaults.split_merge_every(model, len(rows)) if every is None else every
         splits, gradients = defaults.gradient_moves(model, rows, self.split_merge_every)
-        splits += [SplitMerge(every=every)] if every and applies(SplitMerge(), model) else []
+        if every and applies(SplitMerge(), model):
+            splits.append(defaults.split_merge(model, len(rows), every))
         assigning = *marginal, *self._assigning(model, rows)
         return *assigning, *splits, *defaults.updates(model), *gradients
 

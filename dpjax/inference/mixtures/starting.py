@@ -26,7 +26,7 @@ from dpjax.moves.state import ChainState
 from dpjax.moves.weight_update import WeightUpdate
 
 _PILOT_ROWS, _PILOT_SWEEPS, _PILOT_POWER = 512, 150, 1.2
-_POOLED_SWEEPS = 24
+_POOLED_SWEEPS = 16
 
 
 def first_state(
@@ -55,7 +55,7 @@ def first_state(
 
 def _first_augmented(key: Array, model: Mixture, rows: Rows, capacity: int) -> ChainState:
     """The start for rows that a model of one cluster has completed."""
-    atom_key, pool_key, start_key = jax.random.split(key, 3)
+    atom_key, pool_key, start_key, label_key = jax.random.split(key, 4)
     whole, values = whole_model(model), model.components.central_values()
     part = whole.components.given(whole.components.central_values())
     labels, read = jnp.where(rows.mask, jnp.int32(0), -1), whole_rows(model, rows)
@@ -72,7 +72,8 @@ def _first_augmented(key: Array, model: Mixture, rows: Rows, capacity: int) -> C
     start = values, jax.vmap(part.sample_atom)(atom_key[None])
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(turn, 0, start)[2])
     values, _, y = lax.fori_loop(0, _POOLED_SWEEPS, turn, (*start, blank))
-    state = first_state(start_key, AtomUpdate(), whole, read.replace(y=y), capacity, False)
+    state = first_state(start_key, Assignment(), whole, read.replace(y=y), capacity, False)
+    state, _ = Assignment().step(label_key, state, whole, read.replace(y=y))
     return state.replace(component_values=values | state.component_values)
 
 
