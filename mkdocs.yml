@@ -67,6 +67,9 @@ nav:
       - Tracking: tracking.md
       - Choosing the forgetting factor: choosing-the-factor.md
       - The paper and the code: paper.md
+  - Tables:
+      - Fitting a table: tables.md
+      - Its models and scores: table-models.md
   - Mixtures:
       - Models and presets: mixtures.md
       - Weights: weights.md
@@ -119,6 +122,7 @@ nav:
       - dpjax.moves: api/moves.md
       - dpjax.plot: api/plot.md
       - dpjax.presets: api/presets.md
+      - dpjax.sklearn: api/sklearn.md
       - dpjax.stopping: api/stopping.md
       - dpjax.testing: api/testing.md
       - dpjax.weights: api/weights.md

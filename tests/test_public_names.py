@@ -24,6 +24,7 @@ RESULTS = {
     "posterior.subjects": ["KnownSubjects", "SubjectFit"],
     "families.language.fit": ["LanguageFit"],
     "families.segmentation.fit": ["SegmentationFit"],
+    "families.tables.fit": ["TableFit"],
     "families.topics.fit": ["TopicFit"],
     "sequential.interval": ["LearnerState"],
     "sequential.run": ["Run"],
@@ -66,7 +67,7 @@ def exported(module, prefix=""):
 
 
 def surface():
-    named = dict(exported(dpjax))
+    named = dict(exported(dpjax)) | dict(exported(dpjax.sklearn, "sklearn."))
     results = {
         name: getattr(importlib.import_module(f"dpjax.{module}"), name)
         for module, names in RESULTS.items()

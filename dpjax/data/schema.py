@@ -136,7 +136,7 @@ def is_identifier(cells: Cells) -> bool:
         return is_text and (
             distinct > max(count / 2, 20) or distinct == count > 5 or bool(is_named)
         )
-    if (values % 1 > 0).any() or distinct < 3:
+    if (values != np.floor(values)).any() or distinct < 3:
         return False
     # A file's first column has no name if it holds a frame's index.
     if cells.name == "column1" and (np.diff(values) > 0).all():

@@ -115,7 +115,10 @@ class Sheet:
         for name, values in columns.items():
             old = self._columns[name]
             kind = old.dtype if name in keep_types and old.dtype != nw.Object else None
-            made.append(_series(old.name, values, kind, self._frame.implementation))
+            new = _series(old.name, values, kind, self._frame.implementation)
+            # Only the column's own copy keeps pandas' types that allow for gaps.
+            is_nullable = new.dtype == kind and (kind.is_integer() or kind == nw.Boolean)
+            made.append(old.zip_with(~old.is_null(), new) if is_nullable else new)
         return self._frame.with_columns(*made).to_native()
 
 
