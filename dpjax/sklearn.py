@@ -5,8 +5,8 @@ from typing import Any, Self
 import narwhals as nw
 import numpy as np
 
-import dpjax
 from dpjax.data.sheets import Sheet
+from dpjax.families.tables import fitting
 
 try:
     from sklearn import base
@@ -53,7 +53,7 @@ class _Estimator(base.BaseEstimator):
         return dict(zip(names, columns, strict=True))
 
     def _fit(self, columns: dict[str, Any], plain: Any, **roles: Any) -> None:
-        """Those of the `plain` columns that hold numbers are real, so that any new value will do."""
+        """Any `plain` columns that hold numbers are real, so that any new value will do."""
         sheet = Sheet(columns)
         types = {
             name: "real"
@@ -62,7 +62,7 @@ class _Estimator(base.BaseEstimator):
         }
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         sizes = {name: getattr(self, name) for name in ("num_chains", "num_warmup", "num_draws")}
-        self.fit_ = dpjax.fit(seed, columns, types=types | (self.types or {}), **roles, **sizes)
+        self.fit_ = fitting.fit(seed, columns, types=types | (self.types or {}), **roles, **sizes)
 
 
 class MixtureClusterer(base.ClusterMixin, _Estimator):

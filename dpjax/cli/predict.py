@@ -69,7 +69,7 @@ def _load(file: str) -> Any:
         raise InputError(str(error)) from error
     if not isinstance(fit, TableFit | Fit):
         raise InputError(f"{file} holds a {type(fit).__name__}; predict takes a mixture's fit")
-    return fit
+    return fit.replace(library="") if isinstance(fit, TableFit) else fit
 
 
 def _of_table(fit: TableFit, columns: dict[str, np.ndarray], options: Namespace) -> Answers:
@@ -163,7 +163,7 @@ def _summaries(fit: Any, name: str, options: Namespace, rows: Any, **named: Any)
 def _cell(value: Any) -> str:
     """A spreadsheet would run text that starts like a formula, unless an apostrophe comes first."""
     if isinstance(value, np.datetime64):
-        value = value.astype("datetime64[s]").item()
+        value = (value + np.timedelta64(500, "us")).astype("datetime64[ms]").item()
     if value is None or value != value:
         return ""
     text = str(value).removesuffix(" 00:00:00") if not isinstance(value, str) else value

@@ -43,7 +43,7 @@ def blaming(table: Table, notes: list[str]) -> Iterator[None]:
     """Report the library's refusal as a fault in this file, and add its warnings to the `notes`."""
     try:
         yield
-    except (ValueError, TypeError) as error:
+    except ValueError as error:
         message = message_of(error, table.position)
         is_placed = message.startswith(str(table.path))
         raise InputError(message if is_placed else f"{table.path}: {message}") from error

@@ -61,7 +61,7 @@ class Censored(Wrapping):
     def log_prob(self, atom: Atom, y: Any, x: Any) -> Array:
         low, high = y
         if (normal := self.inner._normal(atom, x)) is not None:
-            return log_normal_between(*normal, low, high).sum()
+            return log_normal_between(normal[0], normal[1], low, high).sum()
         below, through = self._shares(atom, y, x)
         between = jnp.where(low < high, jnp.log(jnp.maximum(through - below, epsilon() ** 2)), 0)
         if self.inner.takes_entry_mask:

@@ -48,12 +48,15 @@ class Variable(Pytree):
         """The levels as text."""
         return [f"{each:.15g}" if isinstance(each, float) else str(each) for each in self.levels]
 
-    def read(self, cells: Cells) -> np.ndarray:
-        """Numbers, days or places in `levels`; NaN for a gap, and -1 for a level never seen."""
+    def read(self, cells: Cells, *, is_bound: bool = False) -> np.ndarray:
+        """Numbers, days or places in `levels`; NaN for a gap, and -1 for a level never seen.
+
+        An upper bound may be infinite.
+        """
         if self.levels:
             places = {_key(level): place for place, level in enumerate(self.levels)}
             return cells.each(lambda value: places.get(_key(value), -1))
-        values = cells.each(day_of) if self.type == "date" else cells.numbers()
+        values = cells.each(day_of) if self.type == "date" else cells.numbers().copy()
         faulty = np.isnan(values) & cells.present
         if faulty.any():
             faulty &= cells.each(lambda value: is_missing(str(value))) != 1
@@ -64,7 +67,7 @@ class Variable(Pytree):
                 Option("types", {self.name: "category"}),
             )
             raise cells.refusal(faulty, f"which is not {wanted}", *remedy)
-        if (huge := abs(values) > LARGEST).any():
+        if (huge := (abs(values) > LARGEST) & ~(is_bound & (values == np.inf))).any():
             raise cells.refusal(huge, f"beyond the limit of {LARGEST:g}", "correct or empty it")
         return values
 
@@ -76,12 +79,13 @@ class Variable(Pytree):
         return (values < 0) | above
 
     def shown(self, values: np.ndarray) -> np.ndarray:
-        """The inverse of `read`, for values with no gaps."""
+        """The inverse of `read`; levels may have no gaps."""
         if self.levels:
             is_number = all(isinstance(level, float) for level in self.levels)
             return np.array(self.levels, float if is_number else object)[values.astype(int)]
         if self.type == "date":
-            return np.round(values * 86_400e3).astype("datetime64[ms]").astype("datetime64[us]")
+            times = np.round(np.nan_to_num(values) * 86_400e6).astype("datetime64[us]")
+            return np.where(np.isnan(values), np.datetime64("NaT"), times)
         return values
 
     def warn_of_unseen(self, cells: Cells, codes: np.ndarray, outcome: str) -> None:
@@ -102,20 +106,19 @@ class Variable(Pytree):
         warn(Problem(cause, outcome))
 
 
-def variable_of(cells: Cells, stated: Any, *, is_modelled: bool) -> Variable:
-    """The column as the `stated` type, or list of ordered levels; or else as its cells suggest."""
+def variable_of(cells: Cells, kind: Any) -> Variable:
+    """The column as that type, or with that list of ordered levels."""
     name = cells.name
-    if isinstance(stated, Sequence) and not isinstance(stated, str):
-        levels = tuple(map(_level, stated))
+    if isinstance(kind, Sequence) and not isinstance(kind, str):
+        levels = tuple(map(_level, kind))
         if len(set(map(_key, levels))) < max(len(levels), 2):
             raise ValueError(f"the order of {name!r} must list two or more levels, each once")
         variable = Variable(name, "ordinal", levels)
         if (unlisted := variable.read(cells) == -1).any():
             raise cells.refusal(unlisted, "which its stated order lacks", "correct one of them")
         return variable
-    if stated not in (None, *TYPES):
-        raise ValueError(f"the type of {name!r} must be one of {', '.join(TYPES)}; got {stated!r}")
-    kind = stated or _inferred(cells, is_modelled)
+    if kind not in TYPES:
+        raise ValueError(f"the type of {name!r} must be one of {', '.join(TYPES)}; got {kind!r}")
     if kind in LEVELLED:
         return _levelled(cells, kind)
     values = Variable(name, kind).read(cells)
@@ -150,7 +153,8 @@ def are_slips(words: set[Any], distinct: set[Any]) -> bool:
     return len(distinct) > max(_FEW_VALUES, 5 * len(words)) and not is_coded
 
 
-def _inferred(cells: Cells, is_modelled: bool) -> str:
+def inferred_type(cells: Cells, *, is_modelled: bool) -> str:
+    """A covariate's numbers are never taken for levels, since new rows may have others."""
     present = cells.present
     distinct = set(cells.values[present].tolist())
     if cells.ordered and len(distinct) > 2:

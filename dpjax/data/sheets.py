@@ -104,7 +104,9 @@ class Sheet:
     def original(self, name: str) -> list[Any]:
         """A column's cells, untouched."""
         column = nw.from_native(self._columns[name], series_only=True, pass_through=True)
-        return column.to_list() if isinstance(column, nw.Series) else list(column)
+        if isinstance(column, nw.Series):
+            return column.to_list()
+        return list(column) if isinstance(column, list | tuple) else _listed(column)
 
     def replaced(self, columns: Mapping[str, np.ndarray], keep_types: set[str]) -> Any:
         """The same kind of table with other values in some columns."""
@@ -128,7 +130,8 @@ def frame_of(columns: Mapping[str, Any], library: str) -> Any:
     if not library:
         return arrays
     lists = {name: a.tolist() if a.dtype.kind in "OU" else a for name, a in arrays.items()}
-    return nw.from_dict(lists, backend=nw.Implementation.from_string(library)).to_native()
+    backend: Any = library
+    return nw.from_dict(lists, backend=backend).to_native()
 
 
 def is_code(text: str) -> bool:
@@ -183,14 +186,19 @@ def _of_series(name: str, series: Any) -> Cells:
     return Cells(name, cells.values, levels, kind == nw.Enum)
 
 
+def _listed(column: Any) -> list[Any]:
+    """An array's entries as Python's own, which NumPy gives only for times in coarse units."""
+    array = np.ma.asarray(column)
+    return (
+        array.astype(f"{array.dtype.kind}8[us]") if array.dtype.kind in "mM" else array
+    ).tolist()
+
+
 def _of_list(name: str, column: Any) -> Cells:
     if not isinstance(column, list | tuple):
-        gaps, column = np.ma.getmask(column), np.asarray(column)
-        if column.ndim == 1 and column.dtype.kind == "f":
-            return Cells(name, np.where(gaps, np.nan, column.astype(float)))
-        column = column.astype("datetime64[us]") if column.dtype.kind == "M" else column
-        column = column.astype("timedelta64[us]") if column.dtype.kind == "m" else column
-        column = np.ma.array(column, mask=gaps).tolist()
+        if (array := np.ma.asarray(column)).ndim == 1 and array.dtype.kind == "f":
+            return Cells(name, np.ma.filled(array.astype(float), np.nan))
+        column = _listed(array)
     values = np.fromiter(map(_plain, column), object, len(column))
     kinds = set(map(type, values)) - {type(None)}
     if kinds <= {float}:
@@ -222,14 +230,7 @@ def _plain(value: Any) -> Any:
 
 
 def _series(name: Any, values: np.ndarray, kind: Any, backend: Any) -> Any:
-    if kind is not None and kind.is_integer() and (values % 1).any():
-        kind = None
-    if kind is not None and kind.is_temporal() and values.dtype.kind == "M":
-        series = nw.new_series(name, values, backend=backend)
-        if zone := getattr(kind, "time_zone", None):
-            series = series.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
-        return series.cast(kind)
-    if kind is not None and kind.is_temporal():
+    if kind is not None and kind.is_integer() and (values.astype(float) % 1).any():
         kind = None
     listed = values.tolist() if values.dtype == object else values
     series = nw.new_series(name, listed, backend=backend)

@@ -24,7 +24,7 @@ class Assignment(Move):
     counts its rows.
     """
 
-    reads: ClassVar = "weights", "atoms"
+    reads: ClassVar[tuple[str, ...]] = "weights", "atoms"
     redraws: ClassVar = ("labels",)
 
     def step(

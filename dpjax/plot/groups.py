@@ -86,7 +86,8 @@ def _bands(draws: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarra
     """In some of the draws of the labels, each row's band and its cluster's mean."""
     draws = draws[:: -(-draws.size // min(_MOST_DRAWS * len(values), 2**22))]
     means = np.stack([np.bincount(own, values)[own] / np.bincount(own)[own] for own in draws])
-    edges = np.linspace(*np.quantile(means, [0.02, 0.98]), _BANDS + 1)[1:-1]
+    low, high = np.quantile(means, [0.02, 0.98])
+    edges = np.linspace(low, high, _BANDS + 1)[1:-1]
     return np.searchsorted(edges, means), means
 
 

@@ -95,7 +95,8 @@ def _records(columns: dict[str, np.ndarray]) -> list[dict[str, Any]]:
 
 def _lines(fit: Any, result: dict[str, Any], table: Table) -> Iterator[str]:
     chains, draws = fit.num_clusters.shape
-    yield f"Fitted {report.counted(len(table), 'row')}: {report.counted(chains, 'chain')} of {draws:,} draws."
+    sizes = f"{report.counted(chains, 'chain')} of {report.counted(draws, 'draw')}"
+    yield f"Fitted {report.counted(len(table), 'row')}: {sizes}."
     yield from ["", *(report.plain(line, 200) for line in fit._column_lines()), ""]
     if result["importance"]:
         yield "The log density that a row loses, on average, when a covariate is shuffled:"
@@ -109,9 +110,10 @@ def _lines(fit: Any, result: dict[str, Any], table: Table) -> Iterator[str]:
     found = fit.diagnostics()
     if fit._has_chains:
         worst = max(found.r_hat, key=lambda name: found.r_hat[name])
+        name = in_flags(worst, table.position)
         yield from [
             "",
-            f"The largest R-hat is {found.r_hat[worst]:.2f}, for {in_flags(worst, table.position)}.",
+            f"The largest R-hat is {found.r_hat[worst]:.2f}, for {name}.",
         ]
     if result["test"]:
         yield from ["", report.held_out_line(result["test"])]
@@ -130,7 +132,8 @@ def _cluster_lines(clusters: list[dict[str, Any]]) -> Iterator[str]:
             rows.append(
                 [report.plain(name), *(_shown(v, ".2f" if "=" in name else ".4g") for v in values)]
             )
-    yield f"The best single partition has {report.counted(len(clusters), 'cluster')}; their means and shares:"
+    count = report.counted(len(clusters), "cluster")
+    yield f"The best single partition has {count}, with these means and shares:"
     yield from report.aligned(rows)
     yield "--json gives every cluster and level, with intervals."
 

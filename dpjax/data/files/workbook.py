@@ -22,7 +22,9 @@ def read_workbook(path: Path) -> tuple[str, list[str]]:
     try:
         with path.open("rb") as file:
             book = calamine.load_workbook(file)
-            rows = book.get_sheet_by_index(0).to_python(skip_empty_area=False)
+            rows = book.get_sheet_by_index(0, load_merged_cells=False).to_python(
+                skip_empty_area=False
+            )
     except calamine.CalamineError as error:
         cause = f"not readable as a spreadsheet ({error})"
         raise refusal(Place(path), cause, "save it again, or name it .csv if it is text") from error

@@ -1,19 +1,23 @@
 """A table fit's predictions of one column, in the user's units."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 from jax.typing import ArrayLike
 
 from dpjax.core.arguments import read_level
+from dpjax.core.problems import Option
 from dpjax.core.pytree import Pytree, as_real, require, static
+from dpjax.core.warning import warn
 from dpjax.data.schema import Variable
 from dpjax.data.sheets import Sheet, frame_of
 from dpjax.families.tables.normals import Normals
 from dpjax.families.tables.roles import Observed, Roles
 from dpjax.posterior.fit import Fit
+
+_FEW_ROWS = 1024
 
 Summary = Callable[[Normals, np.ndarray], np.ndarray]
 """From a batch's predictions and its rows' indices, an array with those rows first."""
@@ -40,8 +44,7 @@ class Answering(Pytree):
         Levels that are words count as 0, 1 and so on, so a binary column's is a probability.
         """
         name = self._ordered(column)
-        values = self._summarized(new, name, lambda part, _: part.mean(self._scale(name)))
-        return self._in_units(name, values if per_draw else values.mean(-1))
+        return self._in_units(name, self._means(new, name, per_draw))
 
     def quantile(
         self,
@@ -141,7 +144,7 @@ class Answering(Pytree):
         """
         if quantile is not None and exceedance is not None:
             raise ValueError("contrast compares one thing; pass quantile or exceedance, not both")
-        if np.ndim(quantile) or np.ndim(exceedance):
+        if np.ndim(exceedance if quantile is None else quantile):
             raise ValueError("contrast takes a single quantile or exceedance; call it for each")
         name = self._ordered(column)
         scale = self._scale(name)
@@ -150,7 +153,7 @@ class Answering(Pytree):
             if exceedance is not None:
                 return self.exceedance(exceedance, rows, column=name, per_draw=True)
             if quantile is None:
-                return self._summarized(rows, name, lambda part, _: part.mean(scale))
+                return self._means(rows, name, True)
             values = self._quantiles(quantile, rows, name, True)
             return scale.worth[values.astype(int)] if self.roles[name].levels else values
 
@@ -170,8 +173,29 @@ class Answering(Pytree):
         return frame_of(columns, self._library(a))
 
     @functools.cached_property
-    def _predictor(self) -> Any:
-        return self.layout.predictor(self.posterior)
+    def _predictors(self) -> dict[int, Any]:
+        return {}
+
+    def _predictor(self, num_rows: int = 1) -> Any:
+        """With as many draws as so many rows can afford. Whatever is per draw asks for one row."""
+        size = 1 if num_rows <= _FEW_ROWS else 1 << num_rows.bit_length()
+        if size not in self._predictors:
+            self._predictors[size] = self.layout.predictor(self.posterior, size)
+        return self._predictors[size]
+
+    def _read(self, sheet: Sheet, required: Sequence[str], used: Any = None) -> Observed:
+        """`Roles.read`, with a warning for an outcome that its scale rules out."""
+        rows = self.roles.read(sheet, required, used)
+        for name in self.roles.outcomes:
+            variable, is_void = (
+                self.roles[name],
+                np.isnan(self._scale(name).cells(rows.values[name])[0]),
+            )
+            if not variable.levels and name not in rows.bounds and is_void.any():
+                fault = f"to which the fitted {variable.type} column gives no mass"
+                remedy = "to allow for such values, fit with ", Option("types", {name: "real"})
+                warn(sheet.cells(name).refusal(is_void, fault, *remedy).args[0])
+        return rows
 
     def _scale(self, name: str) -> Any:
         return self.layout.scales[name]
@@ -200,22 +224,31 @@ class Answering(Pytree):
     def _conditions(self, new: Any, name: str) -> tuple[Observed, bool]:
         """What predicts the column, and whether it was a single row."""
         given = self.roles.given
-        used = given or set(self.roles.names) - {name}
+        used = given if set(given) - {self.roles.group} else set(self.roles.names) - {name}
         if isinstance(new, Observed):
             return new.only(used), False
         if new is None and set(given) - {self.roles.group}:
             raise ValueError(f"this fit needs rows with its covariates, {list(given)}")
         sheet = Sheet({} if new is None else new)
         required = [each for each in given if each != self.roles.group]
-        return self.roles.read(sheet, required, used), sheet.is_single
+        return self._read(sheet, required, used), sheet.is_single
 
-    def _summarized(self, new: Any, name: str, summary: Summary) -> np.ndarray:
+    def _means(self, new: Any, name: str, per_draw: bool) -> np.ndarray:
+        def means(part: Normals, _: np.ndarray) -> np.ndarray:
+            values = part.mean(self._scale(name))
+            return values if per_draw else values.mean(-1)
+
+        return self._summarized(new, name, means, per_draw)
+
+    def _summarized(
+        self, new: Any, name: str, summary: Summary, per_draw: bool = False
+    ) -> np.ndarray:
         rows, is_single = self._conditions(new, name)
-        values = self._over(rows, name, summary)
+        values = self._over(rows, name, summary, per_draw)
         return values[0] if is_single else values
 
-    def _over(self, rows: Observed, name: str, summary: Summary) -> np.ndarray:
-        pairs = self._predictor.forecasts(rows)
+    def _over(self, rows: Observed, name: str, summary: Summary, per_draw: bool) -> np.ndarray:
+        pairs = self._predictor(1 if per_draw else rows.length).forecasts(rows, per_draw=per_draw)
         return np.concatenate([summary(of(name, slice(None)), some) for some, of in pairs])
 
     def _quantiles(self, probabilities: Any, new: Any, name: str, per_draw: bool) -> np.ndarray:
@@ -227,7 +260,7 @@ class Answering(Pytree):
             table = np.stack(each, axis=1).reshape(len(each[0]), *np.shape(wanted), -1)
             return table if per_draw else table[..., 0]
 
-        return self._scale(name).outward(self._summarized(new, name, quantiles))
+        return self._scale(name).outward(self._summarized(new, name, quantiles, per_draw))
 
     def _tail(self, y: Any, new: Any, column: str | None, per_draw: bool, sign: float) -> Any:
         scale = self._scale(name := self._ordered(column))
@@ -253,7 +286,7 @@ class Answering(Pytree):
             found = np.stack([function(part, each) for each in table[some].T], axis=1)
             return found if per_draw else found.mean(-1)
 
-        found = self._over(rows, name, summary)
+        found = self._over(rows, name, summary, per_draw)
         return found.reshape(shape + found.shape[2:])[()]
 
     def _chances(self, variable: Variable, part: Normals) -> np.ndarray:
@@ -269,7 +302,11 @@ class Answering(Pytree):
 def interval(draws: Any, level: float) -> tuple[Any, Any]:
     """The central one, over the last axis."""
     level, ordered = float(read_level(level)), np.sort(draws, axis=-1)
-    outside = int((1 - level) / 2 * ordered.shape[-1])
+    # Each of the gaps that S draws leave holds 1 / (S + 1) of the posterior.
+    outside = int((1 - level) / 2 * (ordered.shape[-1] + 1) + 1e-9) - 1
+    if outside < 0:
+        count, outside = ordered.shape[-1], 0
+        warn(f"{count} draws span only {(count - 1) / (count + 1):.1%}; lower the level")
     return ordered[..., outside][()], ordered[..., -1 - outside][()]
 
 

@@ -21,7 +21,12 @@ def best_scale(
     first rows alone.
     """
     rows = np.flatnonzero(~np.isnan(values))
-    ends = values[rows] if bounds is None else bounds[:, rows][np.isfinite(bounds[:, rows])]
+    ends = values[rows]
+    if bounds is not None:
+        # An interval that starts at 0 is no sign of a mass there.
+        low, high = bounds[:, rows]
+        ends = np.append(low[(low != 0) | (high == 0)], high)
+        ends = ends[np.isfinite(ends)] if np.isfinite(ends).any() else values[rows]
     scales = list(candidates(variable, ends))
     rows = rows if design is None else rows[rows < len(design)]
     rows = np.random.default_rng(0).permutation(rows)[:_MOST_ROWS]

@@ -43,7 +43,8 @@ class Digest(NamedTuple):
         labels = np.where(labels < 0, -1, np.take_along_axis(np.argsort(whole), labels, axis=1))
         order, rows = whole[:, :width], np.arange(count)[:, None]
         atoms, sizes = jax.tree.map(lambda leaf: leaf[rows, order], (draws.atoms, draws.sizes))
-        return cls(draws.replace(atoms=atoms, sizes=sizes), order, draws.sizes == 0, labels)
+        kept_draws = draws.replace(atoms=atoms, sizes=sizes)
+        return cls(kept_draws, order, draws.sizes == 0, labels.astype(np.int16))
 
     def totals(self, values: np.ndarray) -> np.ndarray:
         """Each component's sum [S, K] of its rows' `values` [N] or [S, N]."""

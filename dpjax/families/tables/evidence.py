@@ -52,7 +52,7 @@ def fit_terms(
         np.array([t.is_main for t in terms], bool),
     )
     variances, noise, group_variance = np.full(len(terms), 0.3), 1.0 if is_binary else 0.5, 0.3
-    fitted, freedom = np.full(count, np.mean(inner_points(cells))), 1.0
+    fitted, freedom = np.full(count, np.nan_to_num(inner_points(cells)).mean()), 1.0
     order = np.argsort(groups, kind="stable")
     codes, starts, places = np.unique(groups[order], return_index=True, return_inverse=True)
     places = places[np.argsort(order)]

@@ -3,6 +3,7 @@
 import functools
 from typing import Any, ClassVar
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -13,6 +14,7 @@ from dpjax.data.sheets import Sheet, frame_of
 from dpjax.distributions.learnable import Values
 from dpjax.families.tables import imputing, profiles
 from dpjax.families.tables.answers import Answering
+from dpjax.families.tables.normals import generator
 from dpjax.families.tables.roles import Observed
 from dpjax.mixture import Mixture
 from dpjax.posterior.diagnostics import Diagnostics
@@ -71,8 +73,8 @@ class TableFit(Answering, Fitted):
         seen has the chance 1 / (fitted rows + 1). With `per_draw` there is a last axis of draws.
         """
         sheet, roles = Sheet(new), self.roles
-        rows = roles.read(sheet, [name for name in roles.names if name != roles.group])
-        values = self._log_probs(rows)
+        rows = self._read(sheet, [name for name in roles.names if name != roles.group])
+        values = self._log_probs(rows, per_draw)
         values = values if per_draw else _log_mean(values)
         return values[0] if sheet.is_single else values
 
@@ -96,7 +98,7 @@ class TableFit(Answering, Fitted):
         return [imputing.filled(self, sheet, rows, each) for each in tables]
 
     def impute_interval(self, table: Any, level: float = 0.95) -> tuple[Any, Any]:
-        """(low, high), as `impute`'s table, that hold each missing number with probability `level`."""
+        """(low, high), as `impute`'s table, that hold each missing number with that probability."""
         (sheet, rows), tail = self._to_fill(table), (1 - float(read_level(level))) / 2
         low, high = imputing.summaries(self, rows, [tail, 1 - tail])
         return imputing.filled(self, sheet, rows, low), imputing.filled(self, sheet, rows, high)
@@ -109,12 +111,9 @@ class TableFit(Answering, Fitted):
         else:
             rows, _ = self._conditions(new, "")
             rows = rows.only(self.roles.given)
-        total = len(self._predictor.digest.order)
-        draws = (
-            np.random.default_rng(rows.length).permutation(max(rows.length, total))[: rows.length]
-            % total
-        )
-        drawn = self._predictor.sample(read_key(key), rows, draws)
+        key, predictor = read_key(key), self._predictor()
+        order = generator(jax.random.fold_in(key, 1)).permutation(len(predictor.digest.order))
+        drawn = predictor.sample(key, rows, np.resize(order, rows.length))
         columns = {name: self.roles[name].shown(drawn[name]) for name in self.roles.outcomes}
         return frame_of(columns, self._library(new))
 
@@ -133,12 +132,10 @@ class TableFit(Answering, Fitted):
             Shape [rows, C + 1].
         """
         sheet, rows = self._to_fill(new)
-        weights = self._padded(self._weights, 0)
-        shares = profiles.overlaps(
-            self._predictor.digest, self._padded(self.partition(), -1), weights
-        )
+        weights, predictor = self._padded(self._weights, 0), self._predictor(rows.length)
+        shares = profiles.overlaps(predictor.digest, self._padded(self.partition(), -1), weights)
         shares = np.concatenate([shares, shares.sum(-1, keepdims=True) == 0], axis=-1)
-        each = [np.tensordot(part, shares, 2) for part in self._predictor.responsibilities(rows)]
+        each = [np.tensordot(part, shares, 2) for part in predictor.responsibilities(rows)]
         values = np.concatenate(each)
         values /= values.sum(1, keepdims=True)
         return values[0] if sheet.is_single else values
@@ -154,11 +151,11 @@ class TableFit(Answering, Fitted):
         return frame_of(profiles.cluster_table(self, self.partition(), level), self.library)
 
     def importance(self) -> Any:
-        """A frame of each "covariate" and the mean log density "lost" by shuffling it, most first."""
+        """A frame of each "covariate" and the mean log density "lost" by shuffling it, sorted."""
         if not self.roles.given:
             raise ValueError("importance is of covariates, and this fit has none; pass x= to fit")
-        random = np.random.default_rng(0)
-        rows = self._observed.at(random.permutation(self.num_rows)[:_SHUFFLED_ROWS])
+        spread = self._typical_rows(np.arange(self.num_rows), _SHUFFLED_ROWS)
+        rows = self._observed.at(np.random.default_rng(0).permutation(spread))
         whole, lost = _log_mean(self._log_probs(rows)), {}
         for name in self.roles.given:
             values = rows.values | {name: np.roll(rows.values[name], 1)}
@@ -183,6 +180,12 @@ class TableFit(Answering, Fitted):
     def _partition(self) -> np.ndarray:
         return self.posterior.partition()
 
+    def _typical_rows(self, members: np.ndarray, count: int) -> np.ndarray:
+        """A systematic sample of some rows by weight, in the order of the first outcome."""
+        members = members[np.argsort(self._values[self.roles.outcomes[0]][members], kind="stable")]
+        through = np.cumsum((self._weights * self._repeats)[members])
+        return members[np.searchsorted(through, (np.arange(count) + 0.5) / count * through[-1])]
+
     def _padded(self, values: np.ndarray, filler: float) -> np.ndarray:
         """From the table's rows to the `posterior`'s."""
         values = np.repeat(values, self._repeats)
@@ -190,13 +193,16 @@ class TableFit(Answering, Fitted):
 
     def _to_fill(self, table: Any) -> tuple[Sheet, Observed]:
         sheet, roles = Sheet(table), self.roles
-        return sheet, roles.read(sheet, [name for name in roles.given if name != roles.group])
+        return sheet, self._read(sheet, [name for name in roles.given if name != roles.group])
 
-    def _log_probs(self, rows: Observed) -> np.ndarray:
+    def _log_probs(self, rows: Observed, per_draw: bool = False) -> np.ndarray:
         roles = self.roles
         unseen = sum(rows.values[name] == -1 for name in roles.outcomes if roles[name].levels)
         penalty = np.broadcast_to(unseen * np.log(self._repeats.sum() + 1), rows.length)
-        return self._predictor.log_prob(rows, roles.given) - penalty[:, None]
+        return (
+            self._predictor(1 if per_draw else rows.length).log_prob(rows, roles.given)
+            - penalty[:, None]
+        )
 
     @property
     def _has_chains(self) -> bool:

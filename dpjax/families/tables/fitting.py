@@ -94,10 +94,10 @@ def fit(
         cause = f"a table must have from 2 to {MOST_ROWS:,} rows, with their counts; got {total:,}"
         raise ValueError(Problem(cause, "fit a random sample of them") if total > 1 else cause)
     reserved = [str(name) for name in (counts, weights) if name is not None]
-    roles = Roles.of(sheet, y, x, group, types, censored, censoring, reserved)
+    roles = Roles.of(sheet, y, x, group, types, censored, censoring, reserved, repeats)
     observed = roles.read(sheet, roles.names)
     places = np.repeat(np.arange(sheet.length), 1 if repeats is None else repeats)
-    survey = survey if survey is not None and np.ptp(survey) else None
+    survey = survey if survey is not None and np.ptp(survey[places]) else None
     rows = observed.at(places)
     layout = _layout(roles, rows, None if survey is None else survey[places])
     latent, features, mask = layout.data(rows)

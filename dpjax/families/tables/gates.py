@@ -27,7 +27,7 @@ class Gates(Pytree):
     def of(
         cls, inputs: Inputs, sizes: list[int], trend: np.ndarray, residuals: np.ndarray, most: int
     ) -> Self:
-        """The `most` of the covariates, and of their `trend` [P], on which the residuals clearly depend.
+        """At most `most` of the covariates and their `trend` [P], on which the residuals depend.
 
         Args:
             sizes: the levels of each categorical covariate, and the number of groups.
@@ -89,8 +89,8 @@ def _association(codes: np.ndarray, ranks: np.ndarray, size: int = 0) -> tuple[f
     """
     sizes = np.bincount(codes, minlength=size)
     shapes = np.polynomial.legendre.legvander(2 * ranks - 1, 4)[:, 2:] * np.sqrt([5, 7, 9])
-    table = np.stack([np.bincount(codes, each, size) for each in shapes.T], axis=1)
-    table /= np.sqrt(np.maximum(sizes, 1))[:, None]
+    totals = np.stack([np.bincount(codes, each, size) for each in shapes.T], axis=1)
+    table = totals / np.sqrt(np.maximum(sizes, 1))[:, None]
     # A level's own few rows would otherwise decide its place, and so vouch for themselves.
     if not 1 < (count := np.count_nonzero(sizes)) <= len(codes) / 12:
         return 0.0, np.zeros(len(sizes))

@@ -1,81 +1,103 @@
 """The filling of a table's gaps."""
 
+import datetime
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from dpjax.data.sheets import Sheet
+from dpjax.data.schema import Variable
+from dpjax.data.sheets import DAY, EPOCH, Sheet
+from dpjax.families.tables.normals import generator
 from dpjax.families.tables.roles import Observed
 
+Filled = dict[str, np.ndarray]
 
-def summaries(fit: Any, rows: Observed, probabilities: list[float]) -> list[dict[str, np.ndarray]]:
+
+def summaries(fit: Any, rows: Observed, probabilities: list[float]) -> list[Filled]:
     """For each probability, the outcomes with that quantile in their gaps; a category's mode."""
-    names = fit.roles.outcomes
-    tables = [{name: rows.values[name].copy() for name in names} for _ in probabilities]
-    wanted = np.flatnonzero(np.isnan([rows.values[name] for name in names]).any(0))
-    for some, of in fit._predictor.forecasts(rows.at(wanted)) if len(wanted) else ():
-        for name in names:
-            gaps, variable = (
-                np.flatnonzero(np.isnan(rows.values[name][wanted[some]])),
-                fit.roles[name],
-            )
-            if not len(gaps):
+    tables, wanted = _copies(fit, rows, len(probabilities))
+    for some, of in fit._predictor(len(wanted)).forecasts(rows.at(wanted)) if len(wanted) else ():
+        for name in fit.roles.outcomes:
+            if not len(gaps := np.flatnonzero(np.isnan(rows.values[name][wanted[some]]))):
                 continue
-            part = of(name, gaps)
+            part, variable = of(name, gaps), fit.roles[name]
             for table, probability in zip(tables, probabilities, strict=True):
                 if variable.type == "category":
                     values = fit._chances(variable, part).mean(1).argmax(1)
                 else:
-                    values = fit._scale(name).outward(
-                        part.quantile(probability, per_draw=False)[:, 0]
-                    )
+                    latent = part.quantile(probability, per_draw=False)[:, 0]
+                    values = fit._scale(name).outward(latent)
                 table[name][wanted[some][gaps]] = values
     return tables
 
 
-def draws(fit: Any, key: Array, rows: Observed, count: int) -> list[dict[str, np.ndarray]]:
+def draws(fit: Any, key: Array, rows: Observed, count: int) -> list[Filled]:
     """The outcomes with their gaps drawn together, each table from one draw of the parameters."""
-    names, tables = fit.roles.outcomes, []
-    wanted = np.flatnonzero(np.isnan([rows.values[name] for name in names]).any(0))
-    total = len(fit._predictor.digest.order)
-    for index, own in enumerate(jax.random.split(key, count)):
-        tables.append({name: rows.values[name].copy() for name in names})
+    (tables, wanted), predictor = _copies(fit, rows, count), fit._predictor()
+    places = (np.arange(count) + generator(key).random()) * len(predictor.digest.order) / count
+    for table, place, own in zip(tables, places, jax.random.split(key, count), strict=True):
         if len(wanted):
-            draw = np.full(len(wanted), int((index + 0.5) * total / count))
-            drawn = fit._predictor.sample(own, rows.at(wanted), draw)
-            for name, values in tables[-1].items():
+            drawn = predictor.sample(own, rows.at(wanted), np.full(len(wanted), int(place)))
+            for name, values in table.items():
                 values[wanted] = np.where(np.isnan(values[wanted]), drawn[name], values[wanted])
     return tables
 
 
-def filled(fit: Any, sheet: Sheet, rows: Observed, table: dict[str, np.ndarray]) -> Any:
-    """The user's table with those values in its gaps."""
-    columns, unchanged = {}, set()
-    for name, values in table.items():
-        gaps, variable = np.isnan(rows.values[name]), fit.roles[name]
-        if name not in sheet.names or not gaps.any():
-            continue
-        cells, new = (
-            sheet.cells(name),
-            variable.shown(np.round(values[gaps]) if variable.is_whole else values[gaps]),
-        )
-        kinds = {isinstance(value, str) for value in (*cells.values[~gaps][:100], *new[:100])}
-        if variable.levels:
-            whole = np.array(sheet.original(name), object)
-            examples = whole[~gaps][:1]
-            whole[gaps] = [_like(value, examples) for value in new.tolist()]
-        else:
-            whole = variable.shown(np.nan_to_num(values))
-            whole[gaps] = new
-        columns[name] = whole
-        if not gaps.all() and (variable.levels or kinds == {False}):
-            unchanged.add(name)
+def filled(fit: Any, sheet: Sheet, rows: Observed, table: Filled) -> Any:
+    """The user's table with those values in its gaps. An interval gets them at both its ends."""
+    columns, unchanged, roles = {}, set(), fit.roles
+    uppers = dict(roles.censored) if roles.censoring == "interval" else {}
+    for outcome, values in table.items():
+        gaps, variable = np.isnan(rows.values[outcome]), roles[outcome]
+        new = np.round(values[gaps]) if variable.is_whole else values[gaps]
+        for name in {outcome, uppers.get(outcome, outcome)} & {*sheet.names} if gaps.any() else ():
+            columns[name], is_alike = _column(sheet, name, variable, gaps, new)
+            unchanged |= {name} if is_alike else set()
     return sheet.replaced(columns, unchanged)
 
 
-def _like(level: Any, examples: np.ndarray) -> Any:
-    """A level, spelled as the column's own cells are."""
-    level = int(level) if isinstance(level, float) and level.is_integer() else level
-    return str(level) if len(examples) and isinstance(examples[0], str) else level
+def _copies(fit: Any, rows: Observed, count: int) -> tuple[list[Filled], np.ndarray]:
+    """Of the outcomes; and the rows that lack some."""
+    own = {name: rows.values[name] for name in fit.roles.outcomes}
+    wanted = np.flatnonzero(np.isnan(list(own.values())).any(0))
+    return [{name: each.copy() for name, each in own.items()} for _ in range(count)], wanted
+
+
+def _column(
+    sheet: Sheet, name: str, variable: Variable, gaps: np.ndarray, new: np.ndarray
+) -> tuple[np.ndarray, bool]:
+    """The column with `new` values in its `gaps`, and whether its data type still suits it."""
+    whole = np.fromiter(sheet.original(name), object, len(gaps))
+    present = sheet.cells(name).present & ~gaps
+    example = whole[np.argmax(present)] if present.any() else None
+    is_timed = isinstance(example, datetime.date | datetime.time | datetime.timedelta)
+    if variable.levels or is_timed:
+        shown = variable.shown(new) if variable.levels else new
+        whole[gaps], whole[~gaps & ~present] = [_like(v, example) for v in shown.tolist()], None
+        return whole, example is not None
+    values = variable.read(sheet.cells(name), is_bound=True)
+    values[gaps] = new
+    return variable.shown(values), example is not None and not isinstance(example, str)
+
+
+def _like(value: Any, example: Any) -> Any:
+    """A level, or a number of days or hours, in the form of the column's own cells."""
+    if isinstance(example, datetime.date):
+        is_text = isinstance(value, str)
+        time = datetime.datetime.fromisoformat(value) if is_text else EPOCH + _seconds(value)
+        if not isinstance(example, datetime.datetime):
+            return time.date()
+        zone = example.tzinfo
+        return time.replace(tzinfo=time.tzinfo or datetime.UTC).astimezone(zone) if zone else time
+    if isinstance(example, datetime.time):
+        return (EPOCH + _seconds(value / 24)).time()
+    if isinstance(example, datetime.timedelta):
+        return _seconds(value)
+    value = int(value) if isinstance(value, float) and value.is_integer() else value
+    return str(value) if isinstance(example, str) else value
+
+
+def _seconds(days: float) -> datetime.timedelta:
+    return datetime.timedelta(seconds=round(days * DAY.total_seconds()))

@@ -32,6 +32,25 @@ def inner_points(cells: np.ndarray) -> np.ndarray:
         return np.where(finite, cells, 0).sum(0) / finite.sum(0)
 
 
+def stand_ins(
+    cells: np.ndarray, random: np.random.Generator | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """A point in each cell, typical or `random`; and the log width by which its density is a mass.
+
+    A cell with one open end is weighed by a unit normal. One with two is a gap.
+    """
+    points, widths = inner_points(cells), cells[1] - cells[0]
+    is_half = np.isfinite(cells).sum(0) == 1
+    spreads = np.where(np.isfinite(widths), widths, 0) / math.sqrt(12)
+    log_widths = np.log(np.where(spreads > 0, widths, 1))
+    log_masses, means, variances = truncated(cells[:, is_half], np.zeros(is_half.sum()), 1.0)
+    points[is_half], spreads[is_half] = np.clip(means, *cells[:, is_half]), np.sqrt(variances)
+    log_widths[is_half] = log_masses + (means**2 + math.log(2 * math.pi)) / 2
+    if random is not None:
+        points = np.clip(points + spreads * random.uniform(-(3**0.5), 3**0.5, len(points)), *cells)
+    return points, log_widths
+
+
 def truncated(cells: np.ndarray, mean: np.ndarray, variance: np.ndarray | float) -> Truncated:
     mean, spread = np.broadcast_arrays(mean, np.sqrt(variance))
     low, high = (cells - mean) / spread

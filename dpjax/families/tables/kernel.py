@@ -1,4 +1,4 @@
-"""A Matern Gaussian process for whatever the additive terms miss, with a length for each covariate."""
+"""A Matern Gaussian process for what the additive terms miss, with a length for each covariate."""
 
 from typing import Any, Self
 
@@ -22,7 +22,7 @@ class Matern(Pytree):
 
     @classmethod
     def of(cls, points: np.ndarray, lengths: np.ndarray, tolerance: float) -> Self:
-        """By a pivoted Cholesky factorization, until the mean variance left is within `tolerance`."""
+        """By a pivoted Cholesky factorization, until the variance left is within `tolerance`."""
         points = points[:_MOST_CANDIDATES] / lengths
         factor, left, chosen = np.zeros((_MOST_RANK, len(points))), np.ones(len(points)), []
         for rank in range(_MOST_RANK):
@@ -52,7 +52,7 @@ def fit_lengths(
     *,
     is_binary: bool,
 ) -> tuple[np.ndarray, float]:
-    """The lengths [D] at the posterior mode, on the first rows; and the noise's share of the variance.
+    """The lengths [D] at the posterior mode, on the first rows; and the noise over the signal.
 
     Args:
         points, owners: as `Covariates.points` gives them.

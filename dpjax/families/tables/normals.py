@@ -78,6 +78,11 @@ class Normals(NamedTuple):
         return np.concatenate(results, dtype=float)[:count]
 
 
+def generator(key: Array) -> np.random.Generator:
+    """For draws on the host that follow a JAX key."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+
+
 def batches(count: int, size: int) -> np.ndarray:
     """The indices of so many rows [batches, size], with the last row as padding."""
     return np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size)

@@ -85,11 +85,11 @@ def effect(
     else:
         grid = np.linspace(seen[is_near(seen)].min(), seen[is_near(seen)].max(), _GRID_POINTS // 2)
         grid = np.unique(grid.round()) if variable.type == "count" else grid
-    few = _some_rows(fit, np.arange(fit.num_rows))
+    few = fit._typical_rows(np.arange(fit.num_rows), _AVERAGED_ROWS)
     rows = fit._observed.at(np.tile(few, len(grid)))
-    rows.values[covariate], scale = np.repeat(grid, len(few)), fit._scale(name)
+    rows.values[covariate] = np.repeat(grid, len(few))
     rows.bounds.pop(covariate, None)
-    draws = fit._summarized(rows, name, lambda part, _: part.mean(scale))
+    draws = fit._means(rows, name, True)
     draws = draws.reshape(len(grid), len(few), -1).mean(1)
     ax, band = styled_axes(ax), f"{percent(level)} credible "
     if variable.levels:
@@ -258,23 +258,16 @@ def _strata(fit: TableFit, by: str | None, outcome: str) -> dict[str, np.ndarray
     }
 
 
-def _some_rows(fit: TableFit, members: np.ndarray) -> np.ndarray:
-    """A systematic sample by weight, in the order of the first outcome."""
-    members = members[np.argsort(fit._values[fit.roles.outcomes[0]][members], kind="stable")]
-    through = np.cumsum((fit._weights * fit._repeats)[members])
-    return members[
-        np.searchsorted(through, (np.arange(_AVERAGED_ROWS) + 0.5) / _AVERAGED_ROWS * through[-1])
-    ]
-
-
 def _averaged(
     fit: TableFit, members: np.ndarray, by: str | None, name: str, grid: np.ndarray, function: Any
 ) -> np.ndarray:
     """A function of the outcome [grid, draws] among some rows, with any covariates averaged out."""
-    rows: Observed = fit._observed.at(_some_rows(fit, members)).only(fit.roles.given or [by])
+    rows: Observed = fit._observed.at(fit._typical_rows(members, _AVERAGED_ROWS)).only(
+        fit.roles.given or [by]
+    )
     rows = rows if set(fit.roles.given) - {by} else rows.at(np.arange(1))
 
     def summary(part: Any, some: np.ndarray) -> np.ndarray:
         return np.stack([function(part, np.full(len(some), value)) for value in grid], axis=1)
 
-    return fit._over(rows, name, summary).mean(0)
+    return fit._over(rows, name, summary, True).mean(0)

@@ -23,15 +23,15 @@ def overlaps(digest: Any, partition: np.ndarray, weights: np.ndarray) -> np.ndar
 
 def profile_draws(fit: Any, partition: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The clusters' shares [S, C], and each column's means [S, C] or levels' shares [S, C, L]."""
-    digest, weights = fit._predictor.digest, fit._padded(fit._weights, 0)
+    digest, weights = fit._predictor().digest, fit._padded(fit._weights, 0)
     shares = overlaps(digest, fit._padded(partition, -1), weights)
     # Rubin's (1981) bootstrap gives the sizes, and whatever the model does not describe.
     random = np.random.default_rng(0).exponential(size=digest.labels.shape) * weights
     masses = digest.totals(random)[..., None] * shares
     found = {}
     for variable in fit.roles.variables:
-        if hasattr(fit._predictor, "by_component"):
-            part = fit._predictor.by_component(variable.name)
+        if hasattr(fit._predictor(), "by_component"):
+            part = fit._predictor().by_component(variable.name)
             each = (
                 fit._chances(variable, part)
                 if variable.levels
@@ -83,7 +83,7 @@ def cluster_table(fit: Any, partition: np.ndarray, level: float) -> dict[str, An
 
 
 def shown_levels(chances: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """From each cluster's chances [C, L]: the commonest levels, and each cluster's own commonest."""
+    """From the clusters' chances [C, L]: the commonest levels, and each cluster's commonest."""
     return np.union1d(
         np.argsort(-shares @ np.nan_to_num(chances))[:_MOST_LEVELS], chances.argmax(1)
     )

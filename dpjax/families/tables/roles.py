@@ -1,5 +1,6 @@
 """Which columns of a table play which part, and the reading of rows by them."""
 
+import dataclasses
 import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ import numpy as np
 from dpjax.core.problems import Option, Phrase, Problem, Row
 from dpjax.core.pytree import Pytree, static
 from dpjax.core.warning import warn
-from dpjax.data.schema import RANGES, Variable, is_identifier, variable_of
+from dpjax.data.schema import Variable, inferred_type, is_identifier, variable_of
 from dpjax.data.sheets import Cells, Sheet
 
 MOST_COLUMNS, MOST_LEVELS, MOST_LEVELS_IN_ALL, MOST_GROUPS = 128, 1000, 2500, 100_000
@@ -71,8 +72,12 @@ class Roles(Pytree):
         censored: Any,
         censoring: str,
         reserved: Sequence[str],
+        repeats: np.ndarray | None = None,
     ) -> Self:
-        """From the arguments of `fit`. The `reserved` columns have parts of their own."""
+        """From the arguments of `fit`. The `reserved` columns have parts of their own.
+
+        Rows with `repeats` are judged as in the long table.
+        """
         outcomes, covariates = named(sheet, y, "y"), named(sheet, x, "x")
         groups = named(sheet, group, "group", most=1)
         if covariates and not outcomes:
@@ -95,17 +100,24 @@ class Roles(Pytree):
         variables = []
         for cells in map(sheet.cells, wanted):
             name, is_free = cells.name, cells.name not in {*asked, *stated, *flags}
+            judged = cells
+            if repeats is not None:
+                judged = dataclasses.replace(
+                    cells, values=np.repeat(cells.values, repeats.clip(1, 5))
+                )
             if not cells.present.any():
                 if not is_free:
                     raise ValueError(f"the column {name!r} is empty; choose another")
                 notes.append(Problem(f"the column {name!r} is empty, so it is left out"))
-            elif is_free and is_identifier(cells):
+            elif is_free and is_identifier(judged):
                 cause = f"the column {name!r} looks like an identifier, so it is left out"
                 notes.append(Problem(cause, "to keep it, give it a type with ", Option("types")))
             else:
                 kind = "category" if name in groups else stated.get(name)
-                is_plain = name not in covariates and name not in flags
-                variables.append(variable_of(cells, kind, is_modelled=is_plain))
+                if kind is None:
+                    kind = inferred_type(judged, is_modelled=name not in (*covariates, *flags))
+                    kind = _censored_type(kind, censoring) if name in flags else kind
+                variables.append(variable_of(cells, kind))
         modelled = outcomes or [each.name for each in variables if each.name not in groups]
         if not modelled:
             raise ValueError(f"no column is left to model: {'; '.join(notes) or 'there is none'}")
@@ -154,6 +166,8 @@ class Roles(Pytree):
         needed = [*required, *(flags[name] for name in required if name in flags)]
         if absent := [name for name in needed if name not in sheet.names]:
             raise ValueError(f"the table lacks the column {absent[0]!r}{_hint(absent[0], sheet)}")
+        if not sheet.length:
+            raise ValueError("the table has no rows")
         if sheet.names and not {*sheet.names} & {*self.names}:
             raise ValueError(f"the table has none of the fitted columns, such as {self.names[0]!r}")
         for name in {*used} - {*sheet.names}:
@@ -167,29 +181,25 @@ class Roles(Pytree):
             values = found.values[name] = variable.read(cells)
             outcome = "it counts as a new group" if name == self.group else "it counts as unknown"
             variable.warn_of_unseen(cells, values, outcome)
-            if name in self.outcomes and (outside := variable.outside(values)).any():
-                fault = f"but it was fitted as {variable.type}, which is {RANGES[variable.type]}"
-                remedy = "to allow for such values, fit with ", Option("types", {name: "real"})
-                warn(cells.refusal(outside, fault, *remedy).args[0])
             if flags.get(name) in sheet.names:
                 ends = self._ends(variable, values, sheet.cells(flags[name]))
                 found.bounds[name] = ends
-                found.values[name] = np.where(np.isfinite(ends[0]), ends[0], values)
-                is_capped = np.isnan(values) & np.isfinite(ends[1])
-                found.values[name][is_capped] = ends[1, is_capped]
+                found.values[name] = np.where(
+                    np.isnan(values) & (ends[1] < np.inf), ends[1], values
+                )
         return found
 
     def _ends(self, variable: Variable, values: np.ndarray, cells: Cells) -> np.ndarray:
         if self.censoring == "interval":
-            unbounded = cells.numbers() == np.inf
-            high = variable.read(
-                Cells(cells.name, np.where(unbounded | ~cells.present, None, cells.values))
-            )
+            high = variable.read(cells, is_bound=True)
             if (faulty := high < values).any():
                 raise cells.refusal(
                     faulty, f"below its lower bound {variable.name!r}", "correct it"
                 )
-            return np.stack([np.nan_to_num(values, nan=-np.inf), np.nan_to_num(high, nan=np.inf)])
+            high = np.where(np.isnan(high), np.inf, high)
+            # An open interval leaves out its bound, so that of a count or a level steps down.
+            low = values - ((high == np.inf) & (variable.type in ("count", "ordinal")))
+            return np.stack([np.where(np.isnan(low), -np.inf, low), high])
         flags = cells.each(lambda value: _FLAGS.get(str(value).lower()))
         if (faulty := np.isnan(flags) & cells.present).any():
             raise cells.refusal(faulty, "which is not true or false, nor 1 or 0", "recode it")
@@ -219,6 +229,13 @@ def named(sheet: Sheet, names: Any, option: str, most: int | None = None) -> lis
             fault = f" names {name!r}, which the table lacks{_hint(name, sheet)}"
             raise ValueError(Phrase(Option(option), fault))
     return list(map(str, listed))
+
+
+def _censored_type(recorded: str, censoring: str) -> str:
+    """Recorded values show no upper end of the range, and whole bounds no count."""
+    if recorded == "proportion" and censoring != "left":
+        return "positive"
+    return "positive" if censoring == "interval" and recorded in ("count", "binary") else recorded
 
 
 def _hint(name: str, sheet: Sheet) -> str:

@@ -61,6 +61,11 @@ class Scale(Pytree):
         is_void = (ends[0] == ends[1]) & (np.isinf(first) | self.is_discrete)
         return np.where(is_void, np.nan, ends)
 
+    def possible_cells(self, y: np.ndarray, bounds: np.ndarray | None = None) -> np.ndarray:
+        """`cells`, with an impossible value as a gap."""
+        cells = self.cells(y, bounds)
+        return np.where(np.isnan(cells), [[-np.inf], [np.inf]], cells)
+
     def shifted(self, centre: float, spread: float) -> Self:
         """With that latent point at 0, and that latent length as 1."""
         centre, spread = self.centre + self.spread * centre, self.spread * spread
@@ -108,7 +113,8 @@ class HalfLine(Scale):
 
     def steps(self) -> tuple[float, np.ndarray, np.ndarray]:
         count = _EXACT_COUNTS * self.counts
-        return 0.0, self.latent(np.arange(count) + 0.5), np.ones(count)
+        first = self.knee * max(self.centre, 0) - self.shift - count
+        return first, self.latent(np.arange(count) + 0.5), np.ones(count)
 
     @property
     def _unit(self) -> float:
@@ -116,7 +122,13 @@ class HalfLine(Scale):
 
     def _excess(self, latent: Array) -> Array:
         floor = (self.shift + _EXACT_COUNTS * self.counts) / self.knee
-        return jnp.maximum(jax.nn.softplus(self.centre + self.spread * latent) - floor, 0)
+        # Measured from a large centre, so that float32 keeps a spread that is small beside it.
+        base, offset = (
+            jnp.maximum(self.centre, 0),
+            jnp.minimum(self.centre, 0) + self.spread * latent,
+        )
+        softplus = jnp.maximum(offset, -base) + jnp.log1p(jnp.exp(-abs(base + offset)))
+        return jnp.maximum(softplus, floor - base)
 
     @property
     def _edges(self) -> tuple[float, float]:
@@ -165,7 +177,7 @@ class UnitInterval(Scale):
 
 
 class Levels(Scale):
-    """The codes of L ordered levels, between `cuts` [L - 1]. In a mean they count as `worth` [L]."""
+    """Codes of L ordered levels, between `cuts` [L - 1]. A mean counts them as `worth` [L]."""
 
     cuts: Any = None
     worth: Any = None
@@ -214,7 +226,8 @@ def candidates(variable: Variable, values: np.ndarray) -> Iterator[Scale]:
     elif variable.type in ("positive", "count"):
         small, middle, large = np.quantile(positive, [0.1, 0.5, 0.9]).tolist()
         shifts = (small / 10, small, 4 * small) if values.min() == 0 else (0.0,)
-        for knee in dict.fromkeys([small / 8, middle / 2, large, 2 * float(positive.max())]):
+        bent = [middle / 2, large, 2 * float(positive.max())] if np.ptp(values) > small / 10 else []
+        for knee in dict.fromkeys([small / 8, *bent]):
             for shift in shifts:
                 yield HalfLine(knee=knee, shift=shift, counts=variable.type == "count")
     else:

@@ -62,7 +62,7 @@ def _first_augmented(key: Array, model: Mixture, rows: Rows, capacity: int) -> C
 
     def turn(index: Any, carry: Any) -> Any:
         fill_key, update_key = jax.random.split(jax.random.fold_in(pool_key, index))
-        values, y = augment(model.components, fill_key, *carry[:2], rows, labels)
+        values, y = augment(model.components, fill_key, carry[0], carry[1], rows, labels)
         return (
             values,
             part.update(update_key, carry[1], read.replace(y=y), labels, rows.count[None]),

@@ -41,7 +41,7 @@ def _augment(
     )
     values = values | {"_coefficients": coefficients}
     information = score = jnp.zeros(1, float)
-    if count:
+    if groups is not None:
         information, score = (
             jax.ops.segment_sum(each, groups, count)
             for each in (precisions, precisions * residuals)

@@ -183,6 +183,46 @@ def test_a_fit_saves_pickles_and_extends(make, tmp_path):
     assert dp.extend(fit, 4).num_clusters.shape == (2, 104)
 
 
+def test_the_means_interval_widens_away_from_the_data():
+    widths = [np.ptp(np.log(trial_fit().mean_interval(ROW | {"dose": d}))) for d in (0.0, 2.0, 6.0)]
+    assert widths == sorted(widths)
+
+
+def test_one_sample_comes_from_a_draw_that_follows_its_key(monkeypatch):
+    predictor, seen = trial_fit()._predictor(), set()
+    sample = predictor.sample
+    monkeypatch.setattr(predictor, "sample", lambda *a: seen.add(a[2].item()) or sample(*a))
+    for key in range(6):
+        trial_fit().sample(key, ROW)
+    assert len(seen) > 3
+
+
+def test_a_value_out_of_range_has_no_mass_and_a_warning():
+    with pytest.warns(UserWarning, match="row 0 of column 'weight' has 0"):
+        assert joint_fit().log_prob(animals(1).assign(weight=0.0)).item() == -np.inf
+
+
+@long
+def test_a_few_zeros_among_correlated_columns_keep_their_mass():
+    random = np.random.default_rng(0)
+    amounts = random.gamma(6, size=600) * (random.random(600) > 0.07)
+    fit = quiet_fit({"v": amounts, "k": random.integers(1, 31, 600), "x": random.normal(size=600)})
+    assert fit.cdf(0, column="v") == pytest.approx(np.mean(amounts == 0), abs=0.02)
+    assert np.isfinite(
+        [fit.log_prob({"v": 0, "k": 0, "x": 0}), fit.mean({"k": 0}, column="x")]
+    ).all()
+
+
+@long
+def test_intervals_and_durations_are_filled_in_their_own_form():
+    days = pd.to_timedelta(np.random.default_rng(0).integers(1, 90, 60), "D")
+    table = pd.DataFrame({"low": days, "high": days + pd.Timedelta(days=7)})
+    table.loc[:1, "low"], table.loc[0, "high"] = pd.NaT, pd.NaT
+    filled = quiet_fit(table, y="low", censored="high", censoring="interval").impute(table)
+    assert filled.low[0] == filled.high[0]
+    pd.testing.assert_frame_equal(filled[1:], table[1:])
+
+
 def test_a_changed_model_refits():
     changed = trial_fit().model.replace(
         weights=dp.weights.Dirichlet(dp.distributions.Gamma(2.0, 400.0))

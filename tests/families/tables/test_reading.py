@@ -11,7 +11,7 @@ import pytest
 from scipy import integrate, stats
 
 import dpjax as dp
-from dpjax.data.schema import Variable, is_identifier, variable_of
+from dpjax.data.schema import Variable, inferred_type, is_identifier
 from dpjax.data.sheets import Sheet
 from dpjax.families.tables.choosing import best_scale
 from dpjax.families.tables.intervals import truncated
@@ -57,7 +57,7 @@ def roles_of(table, y=None, censored=None, censoring="right"):
     ],
 )
 def test_types_are_inferred(values, expected):
-    assert variable_of(cells(values), None, is_modelled=True).type == expected
+    assert inferred_type(cells(values), is_modelled=True) == expected
 
 
 @pytest.mark.parametrize(
@@ -73,6 +73,18 @@ def test_types_are_inferred(values, expected):
 )
 def test_identifiers(name, values, expected):
     assert is_identifier(cells(list(values), name)) == expected
+
+
+def test_counted_rows_are_judged_as_the_long_table():
+    sheet = Sheet({"k": np.arange(7), "score": [1, 2, 3, 4, 5, 5, 5]})
+    roles = Roles.of(sheet, None, None, None, None, None, "right", [], np.full(7, 9))
+    assert [each.type for each in roles.variables] == ["count", "ordinal"]
+
+
+def test_a_censored_columns_range_is_not_that_of_its_records():
+    table = {"t": [0.2, 0.8, 0.8], "visit": [0, 3, 6], "f": [0, 1, 1], "next": [3, 6, None]}
+    assert roles_of(table, "t", "f")["t"].type == "positive"
+    assert roles_of(table, "visit", "next", "interval")["visit"].type == "positive"
 
 
 def test_an_identifier_is_left_out_with_a_warning():
@@ -194,6 +206,11 @@ def test_the_scale_suits_the_data():
 
     assert abs(skew(RANDOM.lognormal(size=2000))) < 0.25
     assert abs(skew(RANDOM.normal(50, 12, 2000))) < 0.25
+
+
+def test_a_mean_keeps_a_small_spread_at_a_large_offset():
+    scale = best_scale(Variable("a", "positive"), 1.7e9 + RANDOM.normal(0, 30, 200), None)
+    assert PART.mean(scale).item() == pytest.approx(scale.outward(0.05), abs=30 * 3e-3)
 
 
 def test_truncated_moments_on_the_host():
