@@ -107,6 +107,7 @@ def uci(options):
             ours = dp.fit(0, table[~held], "y", x).log_prob(table[held]).mean()
             middle, theirs = time.perf_counter(), boosted(table[~held], table[held], x).mean()
             results.append([ours, theirs, middle - start, time.perf_counter() - middle])
+            print(f"  split {split}: {ours:.2f} and {theirs:.2f}", flush=True)
         ours, theirs, *seconds = np.mean(results, axis=0)
         print(f"{file.stem}: {ours:.2f}, NGBoost {theirs:.2f}; seconds {np.round(seconds)}")
 

@@ -70,7 +70,9 @@ def fit(
         weights: a column of survey weights. Answers are then for the population.
         model: a changed `fit.model` of the same table, to use in place of the default.
         num_chains, num_warmup, num_draws, thin: as for `infer`. By default 4 chains make 300 and
-            then 400 sweeps, and keep 100 draws each; above 20,000 rows, 2 make 120 and 160.
+            then 400 sweeps, and keep 100 draws each. Above 20,000 rows there are 2 chains, and
+            above 60,000 they make 120 and 160 sweeps. A row counts as 8 if the errors' shape
+            depends on the covariates.
         method, progress, checkpoint: as for `infer`.
 
     Returns:
@@ -106,10 +108,11 @@ def fit(
     if model is not None:
         _require_alike(model, usual)
 
-    sweeps = 400 if total <= _LARGE else 160
+    work = total * layout.row_cost
+    sweeps = 400 if work <= 3 * _LARGE else 160
     num_draws = require_size("num_draws", sweeps // 4 if num_draws is None else num_draws)
     options = Options(
-        (4 if total <= _LARGE else 2) if num_chains is None else num_chains,
+        (4 if work <= _LARGE else 2) if num_chains is None else num_chains,
         sweeps * 3 // 4 if num_warmup is None else num_warmup,
         num_draws,
         int(np.clip(sweeps // num_draws, 1, 4)) if thin is None else thin,

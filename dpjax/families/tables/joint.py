@@ -1,6 +1,6 @@
 """The joint distribution of a table's columns, as a `Product` of three factors."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -36,6 +36,8 @@ class JointLayout(Pytree):
     correlated: tuple[str, ...] = static()
     separate: tuple[str, ...] = static()
     categories: tuple[str, ...] = static()
+
+    row_cost: ClassVar = 1
 
     @classmethod
     def of(cls, roles: Roles, rows: Observed, survey: np.ndarray | None) -> Self:

@@ -16,13 +16,13 @@ from dpjax.plot.scales import is_near
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_TRAITS, _AVERAGED_ROWS, _GRID_POINTS, _MOST_LEVELS = 24, 32, 80, 30
+_MOST_TRAITS, _AVERAGED_ROWS, _GRID_POINTS, _MOST_LEVELS = 24, 64, 80, 30
 
 
 def profiles(fit: TableFit, level: float = 0.95, *, ax: "Axes | None" = None) -> "Axes":
     """How far each cluster's means and shares lie from the table's, with credible intervals.
 
-    It draws the eight largest clusters, and the 24 means or shares in which they differ most.
+    It draws up to eight clusters of over 1%, and the 24 means or shares in which they differ most.
 
     Args:
         ax: to draw on, and return; by default a new figure's.
@@ -47,7 +47,7 @@ def profiles(fit: TableFit, level: float = 0.95, *, ax: "Axes | None" = None) ->
     }
     sizes = {name: np.nansum(each**2 * shares) for name, each in scores.items()}
     names = sorted(sizes, key=lambda name: -sizes[name])[:_MOST_TRAITS]
-    ax, count = styled_axes(ax), min(shares.shape[1], len(PALETTE))
+    ax, count = styled_axes(ax), int(np.clip(np.sum(shares.mean(0) > 0.01), 1, len(PALETTE)))
     for cluster in range(count):
         draws = np.reshape([scores[name][:, cluster] for name in names], (len(names), len(shares)))
         places = np.arange(len(names)) + 0.7 * ((cluster + 0.5) / count - 0.5)
@@ -71,7 +71,7 @@ def effect(
     column: str | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """The outcome's mean as one covariate is set to each value, averaged over 32 of the rows.
+    """The outcome's mean as one covariate is set to each value, averaged over 64 of the rows.
 
     Args:
         column: the outcome, if the fit has several.
@@ -132,7 +132,7 @@ def survival(
 ) -> "Axes":
     """The survival curve with a credible band, over Kaplan and Meier's (1958) steps.
 
-    With covariates it is the mean curve of 32 of the rows. The steps need censoring on the right.
+    With covariates it is the mean curve of 512 typical rows. The steps need censoring on the right.
 
     Args:
         by: a column of up to eight levels, to draw a curve for each.
@@ -149,7 +149,13 @@ def survival(
     scale, handles = fit._scale(name), []
     for colour, members in zip(PALETTE, strata.values(), strict=False):
         draws = _averaged(
-            fit, members, by, name, grid, lambda part, v: part.tail(scale.through(v), -1.0)
+            fit,
+            members,
+            by,
+            name,
+            grid,
+            lambda part, v: part.tail(scale.through(v), -1.0),
+            8 * _AVERAGED_ROWS,
         )
         ax.fill_between(grid, *interval(draws, level), color=colour, alpha=0.2, lw=0)
         handles += ax.plot(grid, draws.mean(1), color=colour)
@@ -165,8 +171,9 @@ def survival(
                 color=colour,
                 linewidth=0.7,
             )
-    labels = [f"{short(label)} ({len(members):,})" for label, members in strata.items()]
-    title = f"with {percent(level)} bands, and Kaplan-Meier steps"
+    prefix = f"{short(by)} = " if by else ""
+    labels = [f"{prefix}{short(label)} ({len(members):,})" for label, members in strata.items()]
+    title = f"{percent(level)} bands; Kaplan-Meier steps"
     for text in ax.legend(handles, labels, frameon=False, title=title).get_texts():
         text.set_parse_math(False)
     ax.set_xlabel(short(name), parse_math=False)
@@ -259,10 +266,16 @@ def _strata(fit: TableFit, by: str | None, outcome: str) -> dict[str, np.ndarray
 
 
 def _averaged(
-    fit: TableFit, members: np.ndarray, by: str | None, name: str, grid: np.ndarray, function: Any
+    fit: TableFit,
+    members: np.ndarray,
+    by: str | None,
+    name: str,
+    grid: np.ndarray,
+    function: Any,
+    count: int = _AVERAGED_ROWS,
 ) -> np.ndarray:
     """A function of the outcome [grid, draws] among some rows, with any covariates averaged out."""
-    rows: Observed = fit._observed.at(fit._typical_rows(members, _AVERAGED_ROWS)).only(
+    rows: Observed = fit._observed.at(fit._typical_rows(members, count)).only(
         fit.roles.given or [by]
     )
     rows = rows if set(fit.roles.given) - {by} else rows.at(np.arange(1))

@@ -113,6 +113,11 @@ class RegressionLayout(Pytree):
         x = np.column_stack([self.gates.at(inputs), inputs.groups, spreads, features])
         return np.clip(x, -1e9, 1e9).astype(jnp.result_type(float)), np.minimum(left, 1e18)
 
+    @property
+    def row_cost(self) -> int:
+        """In a sweep, beside that of a row under weights that ignore x."""
+        return 8 if self.gates.knots else 1
+
     def capacity(self, num_rows: int) -> int | None:
         """A first truncation level. One that has to grow costs a second compilation."""
         return None if self.gates.knots else 40
