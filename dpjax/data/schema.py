@@ -3,6 +3,8 @@
 import datetime
 import difflib
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +13,7 @@ import numpy as np
 from dpjax.core.problems import Option, Phrase, Problem, Row
 from dpjax.core.pytree import Pytree, static
 from dpjax.core.warning import warn
+from dpjax.data.files.dates import may_be_dates
 from dpjax.data.files.numbers import LARGEST, is_missing
 from dpjax.data.sheets import Cells, day_of, number_of
 
@@ -29,6 +32,7 @@ _ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid)|id[\W_].*|row_?names?|index|unnamed: \d+|__index_level_\d+__|)"
     r"|.*[a-z]I[Dd]"
 )
+_WITH_UNIT = re.compile(r"[-+]?([$€£¥₹]?) ?[-+]?\d[\d.,]* ?([%$€£°]|[^\W\d]{0,4})")
 
 
 class Variable(Pytree):
@@ -147,6 +151,25 @@ def is_identifier(cells: Cells) -> bool:
     return bool(is_named) or (count > 5 and values[0] in (0, 1) and (np.diff(values) == 1).all())
 
 
+def unread_values(cells: Cells) -> ValueError | None:
+    """The refusal of text that spells many dates, or numbers with a unit, which are no levels."""
+    texts = {value for value in cells.values.tolist() if isinstance(value, str)}
+    if len(texts) <= _FEW_VALUES or cells.levels is not None:
+        return None
+    unread = [text for text in texts if day_of(text) is None and number_of(text) is None]
+    units = Counter(match.groups() for text in unread if (match := _WITH_UNIT.fullmatch(text)))
+    if sum(bool(may_be_dates([text])) for text in unread[:200]) > 0.8 * min(len(texts), 200):
+        fault, remedy = "a date that is not in ISO 8601", "parse the column"
+    elif max(units.values(), default=0) > 0.8 * len(texts):
+        fault, remedy = "a number with a unit or separators", "write plain numbers"
+    else:
+        return None
+    faulty = cells.each(set(unread).__contains__) == 1
+    return cells.refusal(
+        faulty, fault, remedy, ", or pass ", Option("types", {cells.name: "category"})
+    )
+
+
 def are_slips(words: set[Any], distinct: set[Any]) -> bool:
     """Whether a few words among many `distinct` numbers are likelier faults than levels."""
     is_coded = any(str(word).isdecimal() for word in words)
@@ -214,7 +237,20 @@ def _levelled(cells: Cells, kind: str) -> Variable:
         usual = np.argsort(-np.bincount(codes[codes >= 0].astype(int)))[:2]
         remedy = "correct it, or pass ", Option("types", {cells.name: "category"})
         raise cells.refusal((codes >= 0) & ~np.isin(codes, usual), "a third level", *remedy)
+    _warn_of_lookalikes(cells.name, levels)
     return Variable(cells.name, kind, tuple(levels))
+
+
+def _warn_of_lookalikes(name: str, levels: list[Any]) -> None:
+    seen: dict[str, Any] = {}
+    for level in levels:
+        letters = "".join(
+            filter(str.isprintable, unicodedata.normalize("NFKC", str(level)).casefold())
+        )
+        if (first := seen.setdefault("".join(letters.split()).rstrip("."), level)) != level:
+            cause = f"{first!r:.40} and {level!r:.40} count as different levels of {name!r}"
+            warn(Problem(cause, "respell one to join them"))
+            return
 
 
 def _level(value: Any) -> str | float | bool:
@@ -222,7 +258,9 @@ def _level(value: Any) -> str | float | bool:
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, datetime.date):
         return str(value).removesuffix(" 00:00:00")
-    return value if isinstance(value, str | bool) else float(value)
+    if isinstance(value, str):
+        return unicodedata.normalize("NFC", value)
+    return value if isinstance(value, bool) else float(value)
 
 
 def _key(value: Any) -> str | float:

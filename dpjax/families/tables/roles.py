@@ -11,7 +11,7 @@ import numpy as np
 from dpjax.core.problems import Option, Phrase, Problem, Row
 from dpjax.core.pytree import Pytree, static
 from dpjax.core.warning import warn
-from dpjax.data.schema import Variable, inferred_type, is_identifier, variable_of
+from dpjax.data.schema import Variable, inferred_type, is_identifier, unread_values, variable_of
 from dpjax.data.sheets import Cells, Sheet
 
 MOST_COLUMNS, MOST_LEVELS, MOST_LEVELS_IN_ALL, MOST_GROUPS = 128, 1000, 2500, 100_000
@@ -109,6 +109,11 @@ class Roles(Pytree):
                 if not is_free:
                     raise ValueError(f"the column {name!r} is empty; choose another")
                 notes.append(Problem(f"the column {name!r} is empty, so it is left out"))
+            elif name not in (*stated, *groups) and (unread := unread_values(cells)):
+                if not is_free:
+                    raise unread
+                cause, remedy = unread.args[0].cause, unread.args[0].remedy
+                notes.append(Problem(Phrase(cause, ", so the column is left out"), remedy))
             elif is_free and is_identifier(judged):
                 cause = f"the column {name!r} looks like an identifier, so it is left out"
                 notes.append(Problem(cause, "to keep it, give it a type with ", Option("types")))

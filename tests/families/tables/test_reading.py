@@ -87,6 +87,12 @@ def test_a_censored_columns_range_is_not_that_of_its_records():
     assert roles_of(table, "visit", "next", "interval")["visit"].type == "positive"
 
 
+def test_spellings_of_a_level():
+    assert len(roles_of({"a": ["caf\u00e9", "cafe\u0301", "tea"]})["a"].levels) == 2
+    with pytest.warns(UserWarning, match="'TEA.' and 'tea' count as different levels of 'a'"):
+        roles_of({"a": ["TEA.", "tea", "milk"]})
+
+
 def test_an_identifier_is_left_out_with_a_warning():
     with pytest.warns(UserWarning, match="'id' looks like an identifier"):
         assert roles_of(TABLE | {"id": np.arange(40)}).names == ("a", "b", "c")
@@ -128,6 +134,8 @@ def test_censoring_gives_bounds(censoring, flags, expected):
         ({"a": [*TABLE["a"][:-1], 1e30]}, {}, "row 39 of column 'a' has 1e.30"),
         ({"a": ["?", *TABLE["a"][1:]]}, {}, "row 0 of column 'a' has '.', which is not a number"),
         ({"a": [[1]] * 40}, {}, "row 0 of column 'a'.*not a number, a date or text"),
+        ({"a": [f"${i}.50" for i in range(40)]}, {"y": "a"}, "row 0 of column 'a'.*with a unit"),
+        ({"a": [f"1/2/20{i:02}" for i in range(40)]}, {"y": "a"}, "row 0 of column 'a'.*ISO"),
         ({"a": [1.0]}, {}, "equally long"),
         ({}, {"types": {"a": "count"}}, "row 0 of column 'a'.*0, 1, 2"),
         ({}, {"types": {"a": "float"}}, "must be one of real"),
