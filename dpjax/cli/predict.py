@@ -75,6 +75,9 @@ def _load(file: str) -> Any:
 def _of_table(fit: TableFit, columns: dict[str, np.ndarray], options: Namespace) -> Answers:
     roles = fit.roles
     is_asked = options.quantiles or options.exceedance
+    spellings = {name.casefold(): name for name in roles.outcomes}
+    if options.column and options.column not in roles.outcomes:
+        options.column = spellings.get(options.column.casefold(), options.column)
     if options.column and options.column not in roles.outcomes:
         raise InputError(f"--column must be one of the fit's outcomes, {', '.join(roles.outcomes)}")
     if is_asked and not (options.column or roles.given or len(roles.outcomes) == 1):
@@ -89,7 +92,7 @@ def _of_table(fit: TableFit, columns: dict[str, np.ndarray], options: Namespace)
                 yield from _summaries(fit, name, options, columns, column=name)
     else:
         yield from _clusters(fit.membership(columns))
-    if columns.keys() >= {*roles.outcomes, *dict(roles.censored).values()}:
+    if not options.column and columns.keys() >= {*roles.outcomes, *dict(roles.censored).values()}:
         yield "log_density", fit.log_prob(columns)
 
 

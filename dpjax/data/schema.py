@@ -82,6 +82,11 @@ class Variable(Pytree):
         above = {"proportion": values > 1, "count": values % 1 > 0}.get(self.type, False)
         return (values < 0) | above
 
+    def rounded(self, values: np.ndarray) -> np.ndarray:
+        """Whole, if the column's own were; a positive value does not become 0."""
+        least = np.where((values > 0) & (self.type == "positive"), 1, -np.inf)
+        return np.maximum(np.round(values), least) if self.is_whole else values
+
     def shown(self, values: np.ndarray) -> np.ndarray:
         """The inverse of `read`; levels may have no gaps."""
         if self.levels:

@@ -76,7 +76,9 @@ class Sheet:
         self._frame: Any = None
         self._columns: dict[str, Any]
         self.library, self.is_single = "", False
-        if isinstance(table, Mapping | Frame):
+        # A pandas row is a series with the columns' names as its index.
+        is_row = hasattr(table, "keys") and getattr(table, "ndim", 0) == 1
+        if is_row or isinstance(table, Mapping | Frame):
             named = {str(name): column for name, column in dict(table).items()}
             lengths = {name: len(each) for name, each in named.items() if _is_column(each)}
             if len(set(lengths.values())) > 1:

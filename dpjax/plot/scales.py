@@ -21,6 +21,11 @@ def is_discrete(fit: ClusterFit) -> bool:
 def fitted_values(fit: ClusterFit) -> tuple[np.ndarray, np.ndarray]:
     """y in the user's units (for a pytree, its first array), and which rows are real."""
     require_one_known(fit)
+    if not hasattr(fit, "rows"):
+        raise TypeError(
+            f"this plot does not draw a {type(fit).__name__}; for a table, see profiles, effect, "
+            "survival and densities"
+        )
     if not fit._describes_rows:
         raise TypeError("this plot shows the fitted rows, so give it the fit itself")
     values, units = np.asarray(jax.tree.leaves(fit.rows.y)[0], float), fit.model.units

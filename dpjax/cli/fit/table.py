@@ -48,7 +48,7 @@ def run(table: Table, options: Namespace) -> None:
         "clusters": _records(fit.clusters()),
         "importance": _records(fit.importance()) if given else None,
         "labels": [None if label < 0 else label for label in fit.partition().tolist()],
-        "converged": not doubts if fit._has_chains else None,
+        "converged": not doubts,
         "test": None,
     }
     if test:
@@ -108,13 +108,12 @@ def _lines(fit: Any, result: dict[str, Any], table: Table) -> Iterator[str]:
     else:
         yield from _cluster_lines(result["clusters"])
     found = fit.diagnostics()
-    if fit._has_chains:
-        worst = max(found.r_hat, key=lambda name: found.r_hat[name])
-        name = in_flags(worst, table.position)
-        yield from [
-            "",
-            f"The largest R-hat is {found.r_hat[worst]:.2f}, for {name}.",
-        ]
+    worst = max(found.r_hat, key=lambda name: found.r_hat[name])
+    name = in_flags(worst, table.position)
+    yield from [
+        "",
+        f"The largest R-hat is {found.r_hat[worst]:.2f}, for {name}.",
+    ]
     if result["test"]:
         yield from ["", report.held_out_line(result["test"])]
 

@@ -127,6 +127,7 @@ class Answering(Pytree):
         *,
         quantile: float | None = None,
         exceedance: Any = None,
+        equals: Any = None,
         average: bool = False,
         level: float = 0.95,
         column: str | None = None,
@@ -136,20 +137,22 @@ class Answering(Pytree):
         Args:
             a, b: tables of equal length; a single row serves for all the rows of the other.
             quantile, exceedance: a probability or a value, to compare that in place of the mean.
+            equals: a level or a count, to compare its probability instead.
             average: whether to give one row, for the mean over all the pairs.
 
         Returns:
             A frame with a row for each pair: the posterior mean "difference", its interval from
             "low" to "high", and "probability_positive". Dates differ in days.
         """
-        if quantile is not None and exceedance is not None:
-            raise ValueError("contrast compares one thing; pass quantile or exceedance, not both")
-        if np.ndim(exceedance if quantile is None else quantile):
-            raise ValueError("contrast takes a single quantile or exceedance; call it for each")
-        name = self._ordered(column)
+        asked = [each for each in (quantile, exceedance, equals) if each is not None]
+        if len(asked) > 1 or any(map(np.ndim, asked)):
+            raise ValueError("contrast takes a single value of quantile, exceedance or equals")
+        name = self._ordered(column) if equals is None else self._outcome(column)
         scale = self._scale(name)
 
         def draws(rows: Any) -> np.ndarray:
+            if equals is not None:
+                return self.density(equals, rows, column=name, per_draw=True)
             if exceedance is not None:
                 return self.exceedance(exceedance, rows, column=name, per_draw=True)
             if quantile is None:
@@ -176,9 +179,9 @@ class Answering(Pytree):
     def _predictors(self) -> dict[int, Any]:
         return {}
 
-    def _predictor(self, num_rows: int = 1) -> Any:
-        """With as many draws as so many rows can afford. Whatever is per draw asks for one row."""
-        size = 1 if num_rows <= _FEW_ROWS else 1 << num_rows.bit_length()
+    def _predictor(self, num_rows: int = 0) -> Any:
+        """For pooled answers, with the draws that so many rows afford; with 0, for each draw's."""
+        size = min(num_rows, 1) if num_rows <= _FEW_ROWS else 1 << num_rows.bit_length()
         if size not in self._predictors:
             self._predictors[size] = self.layout.predictor(self.posterior, size)
         return self._predictors[size]
@@ -215,7 +218,9 @@ class Answering(Pytree):
 
     def _ordered(self, column: str | None) -> str:
         if self.roles[name := self._outcome(column)].type == "category":
-            raise ValueError(f"the levels of {name!r} have no order; use probabilities")
+            raise ValueError(
+                f"the levels of {name!r} have no order; use probabilities, or contrast with equals="
+            )
         return name
 
     def _in_units(self, name: str, means: np.ndarray) -> Any:
@@ -248,7 +253,7 @@ class Answering(Pytree):
         return values[0] if is_single else values
 
     def _over(self, rows: Observed, name: str, summary: Summary, per_draw: bool) -> np.ndarray:
-        pairs = self._predictor(1 if per_draw else rows.length).forecasts(rows, per_draw=per_draw)
+        pairs = self._predictor(0 if per_draw else rows.length).forecasts(rows, per_draw=per_draw)
         return np.concatenate([summary(of(name, slice(None)), some) for some, of in pairs])
 
     def _quantiles(self, probabilities: Any, new: Any, name: str, per_draw: bool) -> np.ndarray:

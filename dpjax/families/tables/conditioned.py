@@ -33,11 +33,15 @@ class Laws(NamedTuple):
 
 
 class JointPredictor:
-    """Predictions from a fit of a `JointLayout`, a batch of rows at a time."""
+    """Predictions from a fit of a `JointLayout`, a batch of rows at a time.
+
+    Args:
+        num_rows: how many it is for, if their draws are to be pooled; otherwise 0.
+    """
 
     def __init__(self, layout: Any, fit: Fit, num_rows: int) -> None:
         self.layout, self.scales = layout, layout.scales
-        cost = num_rows * (200 + len(layout.correlated) ** 3 + 20 * len(layout.scales))
+        cost = max(num_rows, 1) * (200 + len(layout.correlated) ** 3 + 20 * len(layout.scales))
         digest = self.digest = Digest.of(fit, _MOST_DRAWS, _MOST_WORK / cost)
         atoms, self.is_spare = dict(digest.draws.atoms), digest.draws.sizes == 0
         product: Any = fit.model.components
@@ -45,7 +49,7 @@ class JointPredictor:
             name: getattr(part, "inner", part) for name, part in product.factors.items()
         }
         self.log_weights = np.asarray(_log_weights(fit.model.weights, *digest[:3]), float)
-        if layout.categories:
+        if layout.categories and num_rows:
             atoms["categories"] = {"log_probabilities": self._mean_shares(fit)}
         if layout.log_weights is not None:
             atoms["correlated"] = self._tilted(atoms["correlated"], len(fit.rows))
@@ -142,7 +146,7 @@ class JointPredictor:
         return np.exp(levels[..., part._starts[place] :][..., : part.num_levels[place]])
 
     def _mean_shares(self, fit: Fit) -> np.ndarray:
-        """The probabilities' log means given the labels. A sparse Dirichlet draw is noisy."""
+        """The probabilities' log means given the labels. They pool with less noise than draws."""
         values = fit.model.components._by_factor(self.digest.draws.component_values)  # type: ignore[attr-defined]
         inputs = values["categories"], self.digest.labels, fit.rows.y["categories"]
         return np.asarray(_log_shares(self.factors["categories"], *inputs, self.is_spare.shape[1]))

@@ -39,7 +39,7 @@ class Digest(NamedTuple):
         kept = ((np.arange(count) + 0.5) * len(sizes) / count).astype(int)
         draws = jax.tree.map(lambda leaf: leaf[kept], draws)
         whole = np.argsort(-draws.sizes, axis=1, kind="stable")
-        labels = labels[kept if fit.label_stride else 0 * kept].astype(np.intp)
+        labels = labels[kept].astype(np.intp)
         labels = np.where(labels < 0, -1, np.take_along_axis(np.argsort(whole), labels, axis=1))
         order, rows = whole[:, :width], np.arange(count)[:, None]
         atoms, sizes = jax.tree.map(lambda leaf: leaf[rows, order], (draws.atoms, draws.sizes))

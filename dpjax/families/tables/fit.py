@@ -9,11 +9,13 @@ from jax import Array
 
 from dpjax.core.arguments import read_level
 from dpjax.core.keys import read_key
+from dpjax.core.problems import Phrase, Row
 from dpjax.core.pytree import require_size, static
 from dpjax.data.sheets import Sheet, frame_of
 from dpjax.distributions.learnable import Values
 from dpjax.families.tables import imputing, profiles
 from dpjax.families.tables.answers import Answering
+from dpjax.families.tables.joint import JointLayout
 from dpjax.families.tables.normals import generator
 from dpjax.families.tables.roles import Observed
 from dpjax.mixture import Mixture
@@ -114,7 +116,10 @@ class TableFit(Answering, Fitted):
         key, predictor = read_key(key), self._predictor()
         order = generator(jax.random.fold_in(key, 1)).permutation(len(predictor.digest.order))
         drawn = predictor.sample(key, rows, np.resize(order, rows.length))
-        columns = {name: self.roles[name].shown(drawn[name]) for name in self.roles.outcomes}
+        columns = {
+            name: self.roles[name].shown(self.roles[name].rounded(drawn[name]))
+            for name in self.roles.outcomes
+        }
         return frame_of(columns, self._library(new))
 
     def partition(self, loss: str = "vi") -> np.ndarray:
@@ -200,13 +205,9 @@ class TableFit(Answering, Fitted):
         unseen = sum(rows.values[name] == -1 for name in roles.outcomes if roles[name].levels)
         penalty = np.broadcast_to(unseen * np.log(self._repeats.sum() + 1), rows.length)
         return (
-            self._predictor(1 if per_draw else rows.length).log_prob(rows, roles.given)
+            self._predictor(0 if per_draw else rows.length).log_prob(rows, roles.given)
             - penalty[:, None]
         )
-
-    @property
-    def _has_chains(self) -> bool:
-        return self.posterior._has_chains
 
     def _own_traces(self) -> dict[str, Any]:
         return {"num_clusters": self.num_clusters}
@@ -215,11 +216,11 @@ class TableFit(Answering, Fitted):
     def _convergence_warning(self) -> str:
         """Given covariates, no answer rests on how many clusters describe the errors."""
         watched = self._densities if self.roles.given else self.traces()
-        return Diagnostics._of(watched).trouble if self._has_chains else ""
+        return Diagnostics._of(watched).trouble
 
     def summary(self) -> str:
         """The model, each column's type and part, and then a table of the `diagnostics`."""
-        table = self.diagnostics()._table(self._has_chains)[: 1 + len(self.traces())]
+        table = self.diagnostics()._table()[: 1 + len(self.traces())]
         doubt = self._convergence_warning
         return "\n".join([*self._heading(), "", *table, *["", f"Warning: {doubt}"] * bool(doubt)])
 
@@ -229,13 +230,31 @@ class TableFit(Answering, Fitted):
 
     @functools.cached_property
     def _densities(self) -> dict[str, np.ndarray]:
-        traces = self.posterior.traces()
-        return {
-            name: each for name, each in traces.items() if name.startswith(("log_density", "group"))
-        }
+        found: dict[str, np.ndarray] = {}
+        ends = np.cumsum(self._repeats)
+        for name, trace in self.posterior.traces().items():
+            if isinstance(name, Phrase):
+                (copy,) = (part.index for part in name.parts if isinstance(part, Row))
+                row = Row(int(np.searchsorted(ends, copy, side="right")))
+                found[Phrase("log_density[", row, "]")] = trace
+            elif name == "group_spread":
+                found[name] = trace
+        return found
 
     def _heading(self) -> list[str]:
-        return [*self.posterior._heading()[:3], "", *self._column_lines()]
+        kind = (
+            "all the columns together"
+            if isinstance(self.layout, JointLayout)
+            else "a regression's errors"
+        )
+        notes = [f"Note: {note}" for note in self.roles.notes]
+        return [
+            f"A mixture for {kind}",
+            *self.posterior._heading()[1:3],
+            "",
+            *self._column_lines(),
+            *notes,
+        ]
 
     def _column_lines(self) -> list[str]:
         roles, columns = self.roles, []
@@ -260,11 +279,7 @@ class TableFit(Answering, Fitted):
             columns.append(
                 f"  {name:{width}}  {variable.type:10}  {part:9}  {', '.join(facts)}".rstrip()
             )
-        notes = [
-            *roles.notes,
-            *[f"{unused:,} rows have no outcome, and so say nothing"] * bool(unused),
-        ]
-        return [*columns, *(f"Note: {note}" for note in notes)]
+        return columns + [f"{unused:,} rows have no outcome, and so say nothing"] * bool(unused)
 
 
 def _log_mean(values: np.ndarray) -> np.ndarray:

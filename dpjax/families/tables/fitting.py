@@ -21,6 +21,7 @@ from dpjax.families.tables.roles import Observed, Roles, named
 from dpjax.inference.fitting import Options, extend_fit, fit_model
 from dpjax.inference.infer import reported
 from dpjax.inference.mixtures.named import Blocked
+from dpjax.inference.mixtures.variational import Variational
 from dpjax.mixture import Mixture
 
 MOST_ROWS = 2**21
@@ -73,7 +74,7 @@ def fit(
             then 400 sweeps, and keep 100 draws each. Above 20,000 rows there are 2 chains, and
             above 60,000 they make 120 and 160 sweeps. A row counts as 8 if the errors' shape
             depends on the covariates.
-        method, progress, checkpoint: as for `infer`.
+        method, progress, checkpoint: as for `infer`; the method must be a Markov chain.
 
     Returns:
         A `TableFit`.
@@ -87,6 +88,11 @@ def fit(
         >>> round(dp.fit(0, table).impute(table)["size"][-1], -1).item()
         30.0
     """
+    if method == "variational" or isinstance(method, Variational):
+        cause = "a table's model needs a Markov chain"
+        raise ValueError(
+            Problem(cause, "drop ", Option("method"), ", and for speed lower the draws")
+        )
     sheet = Sheet(table)
     repeats, survey = (
         _weights(sheet, *pair) for pair in ((counts, "counts"), (weights, "weights"))

@@ -51,7 +51,7 @@ def filled(fit: Any, sheet: Sheet, rows: Observed, table: Filled) -> Any:
     uppers = dict(roles.censored) if roles.censoring == "interval" else {}
     for outcome, values in table.items():
         gaps, variable = np.isnan(rows.values[outcome]), roles[outcome]
-        new = np.round(values[gaps]) if variable.is_whole else values[gaps]
+        new = variable.rounded(values[gaps])
         for name in {outcome, uppers.get(outcome, outcome)} & {*sheet.names} if gaps.any() else ():
             columns[name], is_alike = _column(sheet, name, variable, gaps, new)
             unchanged |= {name} if is_alike else set()
@@ -73,8 +73,11 @@ def _column(
     present = sheet.cells(name).present & ~gaps
     example = whole[np.argmax(present)] if present.any() else None
     is_timed = isinstance(example, datetime.date | datetime.time | datetime.timedelta)
-    if variable.levels or is_timed:
+    is_text = variable.type == "date" and isinstance(example, str)
+    if variable.levels or is_timed or is_text:
         shown = variable.shown(new) if variable.levels else new
+        if is_text:
+            shown = np.datetime_as_string(variable.shown(new), "D" if variable.is_whole else "s")
         whole[gaps], whole[~gaps & ~present] = [_like(v, example) for v in shown.tolist()], None
         return whole, example is not None
     values = variable.read(sheet.cells(name), is_bound=True)
@@ -95,6 +98,8 @@ def _like(value: Any, example: Any) -> Any:
         return (EPOCH + _seconds(value / 24)).time()
     if isinstance(example, datetime.timedelta):
         return _seconds(value)
+    if isinstance(example, float | bool):
+        return type(example)(value) if isinstance(value, float | bool) else value
     value = int(value) if isinstance(value, float) and value.is_integer() else value
     return str(value) if isinstance(example, str) else value
 

@@ -173,7 +173,7 @@ def survival(
             )
     prefix = f"{short(by)} = " if by else ""
     labels = [f"{prefix}{short(label)} ({len(members):,})" for label, members in strata.items()]
-    title = f"{percent(level)} bands; Kaplan-Meier steps"
+    title = f"{percent(level)} bands" + "; Kaplan-Meier steps" * (len(ax.lines) > len(handles))
     for text in ax.legend(handles, labels, frameon=False, title=title).get_texts():
         text.set_parse_math(False)
     ax.set_xlabel(short(name), parse_math=False)

@@ -24,7 +24,7 @@ class RegressionPredictor:
 
     def __init__(self, layout: Any, fit: Fit, num_rows: int) -> None:
         self.layout, self.model = layout, fit._bare
-        self.digest = Digest.of(fit, _MOST_DRAWS, _MOST_TERMS / num_rows)
+        self.digest = Digest.of(fit, _MOST_DRAWS, _MOST_TERMS / max(num_rows, 1))
         self._on_device = jax.device_put(self.digest[:3])
 
     def forecasts(self, rows: Observed, *, per_draw: bool = False) -> Iterator[Any]:

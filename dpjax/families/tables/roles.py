@@ -2,7 +2,7 @@
 
 import dataclasses
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -170,16 +170,23 @@ class Roles(Pytree):
         present = [name for name in self.names if name in used and name in sheet.names]
         needed = [*required, *(flags[name] for name in required if name in flags)]
         if absent := [name for name in needed if name not in sheet.names]:
-            raise ValueError(f"the table lacks the column {absent[0]!r}{_hint(absent[0], sheet)}")
+            why = ", which says what is censored" * (absent[0] in flags.values())
+            raise ValueError(
+                f"the table lacks the column {absent[0]!r}{why}{_hint(absent[0], sheet)}"
+            )
         if not sheet.length:
             raise ValueError("the table has no rows")
         if sheet.names and not {*sheet.names} & {*self.names}:
             raise ValueError(f"the table has none of the fitted columns, such as {self.names[0]!r}")
-        for name in {*used} - {*sheet.names}:
-            if alike := [each for each in sheet.names if each.casefold() == name.casefold()]:
-                raise ValueError(
-                    f"the table has {alike[0]!r} where the fit has {name!r}; rename it"
-                )
+        spare = {
+            name.casefold(): name
+            for name in sheet.names
+            if name not in (*self.names, *flags.values())
+        }
+        for name in sorted({*used} - {*sheet.names}):
+            for alike in difflib.get_close_matches(name.casefold(), spare, 1, 0.8):
+                cause = f"the table has {spare[alike]!r} but not {name!r}, which counts as unknown"
+                warn(Problem(cause, "rename it if they are the same"))
         found = Observed(sheet.length, dict.fromkeys(self.names, np.full(sheet.length, np.nan)))
         for name in present:
             variable, cells = self[name], sheet.cells(name)
@@ -223,7 +230,11 @@ def named(sheet: Sheet, names: Any, option: str, most: int | None = None) -> lis
     """One name or several as a list, having checked that the table has them."""
     if names is None:
         return []
-    listed = [names] if isinstance(names, str | int) else list(names)
+    # A column's own values, given in place of its name, are refused below.
+    is_names = (
+        isinstance(names, Iterable) and not isinstance(names, str) and not hasattr(names, "iloc")
+    )
+    listed = list(names) if is_names else [names]
     if not all(isinstance(name, str | int) for name in listed) or len(listed) > (
         most or len(listed)
     ):
@@ -244,7 +255,7 @@ def _censored_type(recorded: str, censoring: str) -> str:
 
 
 def _hint(name: str, sheet: Sheet) -> str:
-    nearest = difflib.get_close_matches(name, sheet.names, 1, 0)
+    nearest = difflib.get_close_matches(name, sheet.names, 1, 0.5)
     return f"; the nearest that it has is {nearest[0]!r}" if nearest else ""
 
 

@@ -223,6 +223,23 @@ def test_intervals_and_durations_are_filled_in_their_own_form():
     pd.testing.assert_frame_equal(filled[1:], table[1:])
 
 
+def test_a_levels_probability_has_a_contrast():
+    small, large = {"kind": "small"}, {"kind": "large"}
+    found = joint_fit().contrast(small, large, equals="bay", column="home", level=0.99).iloc[0]
+    assert found.low < 0.8 < found.high
+
+
+def test_a_misspelt_column_draws_a_warning():
+    with pytest.warns(UserWarning, match="'lenght' but not 'length'"):
+        joint_fit().mean({"lenght": 1.0, "kind": "small"}, column="weight")
+
+
+def test_a_pandas_row_is_one_row_and_dates_in_text_stay_text():
+    table = animals(2).assign(seen=["2020-01-05", None])
+    assert joint_fit().log_prob(table.iloc[0]) == joint_fit().log_prob(table)[0]
+    assert joint_fit().impute(table).seen.str.fullmatch(r"202.-..-..").all()
+
+
 def test_a_changed_model_refits():
     changed = trial_fit().model.replace(
         weights=dp.weights.Dirichlet(dp.distributions.Gamma(2.0, 400.0))
@@ -273,15 +290,17 @@ def test_pictures_use_the_tables_names(picture, make, options, text):
 
 
 @long
-def test_counts_repeat_rows():
+@pytest.mark.parametrize("method", [None, "collapsed", "slice"])
+def test_counts_repeat_rows(method):
     table = {
         "a": ["u", "u", "v", "v", "v"],
         "b": ["p", "q", "p", "q", "r"],
         "n": [90, 10, 10, 90, 0],
     }
-    fit = quiet_fit(table, counts="n")
+    fit = quiet_fit(table, counts="n", method=method)
     assert fit.probabilities({"a": "u"}, column="b")["p"].item() == pytest.approx(0.9, abs=0.05)
     assert fit.partition()[-1] == -1
+    assert {name[-2] for name in list(fit.traces())[1:]} <= set("0123")
     assert fit.clusters()["size"].sum() == 200
 
 
