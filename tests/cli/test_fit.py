@@ -186,7 +186,7 @@ def test_dates_become_days(write, cells, options, days):
         ("--x n Y", "'y' is in both --y and --x"),
         ("--x n --x n", "--x names the column 'n' twice"),
         ("--x c", "no column 'c'"),
-        ("--x group", "line 3, column 'group': 'a' is neither a number nor a date"),
+        ("--x group --model local", "line 3, column 'group': 'a' is neither a number nor a date"),
         ("--x typo", "line 3, column 'typo': 'oops' is not a number"),
         ("--x blank", "column 'blank' is empty"),
         ("--x apart", "every row has an empty cell in --y or --x"),
@@ -229,7 +229,7 @@ def test_every_model_is_a_preset():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("", "required: --y"),
+        ("--model local", "needs --y"),
         ("--y c", "no column 'c'"),
         ("--y a A", "'a' twice"),
         ("--y a b", "every row has an empty cell"),

@@ -59,7 +59,11 @@ def test_a_model_s_refusal_names_the_flag(cli, write, options):
         ("a,-1\nx,2\n", "", "pass --column=-1 if it is a name"),
         ("a,b\n1,2,3\n", "", "or pass --skip-lines 1 if it is the header"),
         ("y,t\n1,01/02/2024\n", "--y y --x t", "--date-format '%d/%m/%Y' or --date-format '%m/"),
-        ("y,t\n1,north\n", "--y y --x t", "--date-format, or for groups --model hierarchical"),
+        (
+            "y,t\n1,north\n",
+            "--y y --x t --model local",
+            "--date-format, or for groups --model hierarchical",
+        ),
     ],
 )
 def test_a_file_s_faults_name_flags(cli, write, content, options, message):

@@ -7,6 +7,7 @@ import numpy as np
 
 from dpjax.cli.arguments.fit import GROUP_MODELS
 from dpjax.cli.errors import InputError
+from dpjax.cli.feeds import table_of
 from dpjax.cli.report import plain
 from dpjax.data.columns import Calendar, read_column
 from dpjax.data.files.table import Table
@@ -18,6 +19,7 @@ class Columns:
 
     Args:
         like: those of the fitted file, whose types and groups this one keeps.
+        table: the file's, if it is already open.
 
     Attributes:
         names, covariates: the names of the `--y` columns and of the `--x` columns.
@@ -28,8 +30,14 @@ class Columns:
         groups: for a model of groups, their names; `points` holds places in this list.
     """
 
-    def __init__(self, table: Table, options: Namespace, like: "Columns | None" = None) -> None:
-        self.table, file = table, table.path
+    def __init__(
+        self,
+        file: str,
+        options: Namespace,
+        like: "Columns | None" = None,
+        table: Table | None = None,
+    ) -> None:
+        table = self.table = table or table_of(file, options, options.y + options.x)
         self.names = [table.column_name(name) for name in options.y]
         self.covariates = [table.column_name(name) for name in options.x]
         self._refuse_repeats()

@@ -38,9 +38,8 @@ def run(options: Namespace) -> None:
         fit_table(table, options)
         return
     options.warmup = 500 if options.warmup is None else options.warmup
-    data, test = Columns(table, options), None
-    if options.test is not None:
-        test = Columns(table_of(options.test, options, options.y + options.x), options, like=data)
+    data = Columns(options.file, options, table=table)
+    test = None if options.test is None else Columns(options.test, options, like=data)
     preset = getattr(presets, options.model.replace("-", "_"))
     with _blaming(data):
         model = preset(*data.frames)
