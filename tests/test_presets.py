@@ -146,8 +146,17 @@ def test_the_covariance_follows_the_mask():
     assert type(dp.presets.dirichlet_mixture(y).components) is components.MultivariateNormal
     y[3, 1] = np.nan
     assert type(dp.presets.dirichlet_mixture(y, mask=y == y).components) is components.Normal
-    with pytest.raises(ValueError, match="entries are masked"):
-        dp.presets.dirichlet_mixture(y, covariance="full", mask=y == y)
+    full = dp.presets.dirichlet_mixture(y, covariance="full", mask=y == y)
+    assert type(full.components) is components.Incomplete
+
+
+@pytest.mark.long
+def test_a_full_covariance_survives_masked_entries():
+    random, truth = np.random.default_rng(0), stats.multivariate_normal(cov=[[1, 0.9], [0.9, 1]])
+    y, new, mask = truth.rvs(400, random), truth.rvs(400, random), random.random((400, 2)) > 0.25
+    fit = dp.infer(0, dp.presets.dirichlet_mixture(y, covariance="full", mask=mask), y, mask=mask)
+    # Ignoring the correlation would lose 0.83, and estimating five numbers loses about 0.01.
+    assert np.mean(truth.logpdf(new) - fit.log_prob(new)) < 0.05
 
 
 @pytest.mark.parametrize(
