@@ -68,7 +68,7 @@ def _by_factor(both: Array) -> Conditioned:
     known = jnp.where(present, both[:, 1:], 0) + jnp.diag(jnp.where(present, floors, 1))
     factor = jnp.linalg.cholesky(known)
     solved = solve_triangular(factor, both, lower=True)
-    scores, columns = solve_triangular(factor, both[:, 0], lower=True), solved[:, 1:]
+    scores, columns = solved[:, 0], solved[:, 1:]
     terms = scores**2 + jnp.log(2 * math.pi * jnp.diag(factor) ** 2)
     log_density = -jnp.where(present, terms, 0).sum() / 2
     return Conditioned(

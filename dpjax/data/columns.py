@@ -12,7 +12,7 @@ from dpjax.data.files.errors import refusal
 from dpjax.data.files.numbers import LARGEST, label_number, too_large
 from dpjax.data.files.table import Table
 
-_EPOCH, _DAY = datetime.datetime(1970, 1, 1), datetime.timedelta(days=1)
+EPOCH, DAY = datetime.datetime(1970, 1, 1), datetime.timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -104,9 +104,9 @@ class Dates(Column):
         dates = dates_by_row(self.table, self.name, self.calendar.date_format)
         days, period = np.full(len(self.table), np.nan), self.calendar.period
         days[list(dates)] = [
-            (period_start(date.date(), period) - _EPOCH.date()).days
+            (period_start(date.date(), period) - EPOCH.date()).days
             if period
-            else (date - _EPOCH) / _DAY
+            else (date - EPOCH) / DAY
             for date in dates.values()
         ]
         return days
@@ -119,7 +119,7 @@ class Dates(Column):
 
     def shown(self, cells: np.ndarray) -> list[Any]:
         """ISO dates, with times to the millisecond if any has one."""
-        times = [_EPOCH + datetime.timedelta(milliseconds=round(day * 86_400_000)) for day in cells]
+        times = [EPOCH + datetime.timedelta(milliseconds=round(day * 86_400_000)) for day in cells]
         is_timed = (cells % 1).any()
         return [str(time if is_timed else time.date()) for time in times]
 

@@ -12,11 +12,10 @@ import narwhals as nw
 import numpy as np
 
 from dpjax.core.problems import Phrase, Problem, Row
+from dpjax.data.columns import DAY, EPOCH
 from dpjax.data.files.dates import in_utc
 from dpjax.data.files.numbers import is_missing, parse_number
 from dpjax.data.frames import Frame
-
-EPOCH, DAY = datetime.datetime(1970, 1, 1), datetime.timedelta(days=1)
 
 _CODE = re.compile(r"0\d+|\d{16,}")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")

@@ -231,7 +231,14 @@ def test_conditioning_matches_linear_algebra(size):
 
 
 def test_whole_tables_score_as_single_rows():
-    part = Product({"a": Incomplete(PAIR), "b": Categories((2, 3)), "c": Categorical(2)})
+    part = Product(
+        {
+            "a": Incomplete(PAIR),
+            "b": Categories((2, 3)),
+            "c": Categorical(2),
+            "d": Normal(np.zeros(3)),
+        }
+    )
     y, _ = Mixture(URN, part).simulate(0, 9)
     gaps = np.random.default_rng(0).random
     y = jax.tree.map(lambda leaf: np.where(gaps(leaf.shape) < 0.3, NAN, leaf), y)

@@ -113,10 +113,10 @@ class JointPredictor:
 
     def by_component(self, name: str) -> Normals:
         """A column in each component by itself, with the components in place of rows."""
-        rows = Observed(1, dict.fromkeys(self.scales, np.full(1, np.nan)))
-        ((_, laws),) = self.laws(rows)
         if name in self.layout.categories:
             return self._codes(np.swapaxes(self._shares(name), 0, 1))
+        rows = Observed(1, dict.fromkeys(self.scales, np.full(1, np.nan)))
+        ((_, laws),) = self.laws(rows)
         parts = self._normals(laws, name, slice(None)).at(slice(None))
         means, spreads = (np.swapaxes(each, 0, 2) for each in parts[1:3])
         return Normals(np.zeros_like(means), means, spreads, False)

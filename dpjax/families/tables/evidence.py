@@ -23,7 +23,6 @@ class Evidence(NamedTuple):
         variances: of each term's coefficients [T]; `noise` and `group_variance` are variances too.
         fitted: each row's mean [N], of which `effects` [N] is its group's part.
         targets, curvatures: a row counts as its target, with its variance over its curvature.
-        freedom: the share of the rows' degrees of freedom that is left for the noise.
     """
 
     variances: np.ndarray
@@ -33,7 +32,6 @@ class Evidence(NamedTuple):
     effects: np.ndarray
     targets: np.ndarray
     curvatures: np.ndarray
-    freedom: float
 
 
 def fit_terms(
@@ -52,7 +50,7 @@ def fit_terms(
         np.array([t.is_main for t in terms], bool),
     )
     variances, noise, group_variance = np.full(len(terms), 0.3), 1.0 if is_binary else 0.5, 0.3
-    fitted, freedom = np.full(count, np.nan_to_num(inner_points(cells)).mean()), 1.0
+    fitted = np.full(count, np.nan_to_num(inner_points(cells)).mean())
     order = np.argsort(groups, kind="stable")
     codes, starts, places = np.unique(groups[order], return_index=True, return_inverse=True)
     places = places[np.argsort(order)]
@@ -90,6 +88,4 @@ def fit_terms(
             scores = ((means - fitted) ** 2 + doubts) / (noise + extra)
             ratio = np.average(scores, weights=1 / (noise + extra)) / freedom
             noise = max(noise * ratio, _LEAST_NOISE)
-    return Evidence(
-        variances, noise, group_variance, fitted, effects[places], targets, curvatures, freedom
-    )
+    return Evidence(variances, noise, group_variance, fitted, effects[places], targets, curvatures)

@@ -7,8 +7,9 @@ import jax
 import numpy as np
 from jax import Array
 
+from dpjax.data.columns import DAY, EPOCH
 from dpjax.data.schema import Variable
-from dpjax.data.sheets import DAY, EPOCH, Sheet
+from dpjax.data.sheets import Sheet
 from dpjax.families.tables.normals import generator
 from dpjax.families.tables.roles import Observed
 
@@ -70,7 +71,8 @@ def _column(
 ) -> tuple[np.ndarray, bool]:
     """The column with `new` values in its `gaps`, and whether its data type still suits it."""
     whole = np.fromiter(sheet.original(name), object, len(gaps))
-    present = sheet.cells(name).present & ~gaps
+    cells = sheet.cells(name)
+    present = cells.present & ~gaps
     example = whole[np.argmax(present)] if present.any() else None
     is_timed = isinstance(example, datetime.date | datetime.time | datetime.timedelta)
     is_text = variable.type == "date" and isinstance(example, str)
@@ -80,7 +82,7 @@ def _column(
             shown = np.datetime_as_string(variable.shown(new), "D" if variable.is_whole else "s")
         whole[gaps], whole[~gaps & ~present] = [_like(v, example) for v in shown.tolist()], None
         return whole, example is not None
-    values = variable.read(sheet.cells(name), is_bound=True)
+    values = variable.read(cells, is_bound=True)
     values[gaps] = new
     return variable.shown(values), example is not None and not isinstance(example, str)
 

@@ -11,14 +11,13 @@ from dpjax.families.tables.choosing import best_scale
 from dpjax.families.tables.conditioned import JointPredictor
 from dpjax.families.tables.intervals import stand_ins
 from dpjax.families.tables.roles import Observed, Roles
-from dpjax.families.tables.scales import Levels, Scale
+from dpjax.families.tables.scales import OPEN, Levels, Scale
 from dpjax.mixture import Mixture
 from dpjax.posterior.fit import Fit
 from dpjax.presets.base_measures import full_normal, scale_prior
 from dpjax.presets.ties import tie_rate
 
 _MOST_TIED = 0.1
-_OPEN = np.array([[-np.inf], [np.inf]])
 
 
 class JointLayout(Pytree):
@@ -105,7 +104,7 @@ class JointLayout(Pytree):
             cells = scale.cells(values, rows.bounds.get(name))
             is_void, is_point = np.isnan(cells[0]), cells[0] == cells[1]
             terms[name] = np.where(is_void, -np.inf, np.where(is_point, scale.log_slope(values), 0))
-            cells = np.where(is_void, _OPEN, cells)
+            cells = np.where(is_void, OPEN, cells)
             columns[name] = cells if name in self.separate else values
             if name in self.correlated:
                 columns[name], log_widths = stand_ins(cells, random)

@@ -16,6 +16,9 @@ from dpjax.core.pytree import Pytree, static
 from dpjax.data.schema import Variable
 from dpjax.families.tables.intervals import normal_quantile
 
+OPEN = np.array([[-np.inf], [np.inf]])
+"""The ends of a gap."""
+
 _EXACT_COUNTS = 32
 
 
@@ -54,7 +57,7 @@ class Scale(Pytree):
 
     def cells(self, y: np.ndarray, bounds: np.ndarray | None = None) -> np.ndarray:
         """The latent ends [2, N] of values, or of their `bounds`; NaN for an impossible value."""
-        low, high = np.where(np.isnan(y), [[-np.inf], [np.inf]], y) if bounds is None else bounds
+        low, high = np.where(np.isnan(y), OPEN, y) if bounds is None else bounds
         # A value that is censored on the right lies strictly above its bound.
         first = np.where(high == np.inf, self.through(low), self.before(low))
         ends = np.stack([first, self.through(high)])
@@ -64,7 +67,7 @@ class Scale(Pytree):
     def possible_cells(self, y: np.ndarray, bounds: np.ndarray | None = None) -> np.ndarray:
         """`cells`, with an impossible value as a gap."""
         cells = self.cells(y, bounds)
-        return np.where(np.isnan(cells), [[-np.inf], [np.inf]], cells)
+        return np.where(np.isnan(cells), OPEN, cells)
 
     def shifted(self, centre: float, spread: float) -> Self:
         """With that latent point at 0, and that latent length as 1."""
