@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         testing,
         weights,
     )
+    from dpjax.core.caching import use_compilation_cache
     from dpjax.core.pytree import static
     from dpjax.core.status import Status, StatusError, check
     from dpjax.data.frames import read_table
@@ -85,10 +86,12 @@ __all__ = [
     "testing",
     "tune",
     "use_all_cores",
+    "use_compilation_cache",
     "weights",
 ]
 
 _HOMES = {
+    "core.caching": ("use_compilation_cache",),
     "core.pytree": ("static",),
     "core.status": ("Status", "StatusError", "check"),
     "sequential.learner": ("Learner",),

@@ -1,6 +1,5 @@
 """What every command shares while it computes: JAX's settings and array sizes."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -8,6 +7,7 @@ import jax
 import numpy as np
 
 from dpjax.cli.arguments.common import SAMPLE_LIMIT
+from dpjax.core.caching import use_compilation_cache
 from dpjax.studies.devices import use_all_cores
 
 
@@ -18,9 +18,7 @@ def configured_jax() -> Iterator[None]:
     with suppress(RuntimeError):
         use_all_cores()
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        jax.config.update("jax_compilation_cache_dir", os.path.join(home, "dpjax"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+        use_compilation_cache()
     with jax.enable_x64(True):
         yield
 

@@ -16,7 +16,7 @@ from dpjax.components.normal import LOG_TWO_PI
 from dpjax.components.pivots import Pivoted
 from dpjax.core.numerics import epsilon, real
 from dpjax.core.pytree import Requirement, as_real, is_concrete
-from dpjax.core.special import log_rising, times
+from dpjax.core.special import log_rising, squared_length, times
 from dpjax.core.triangles import (
     cholesky,
     invert_lower,
@@ -29,7 +29,7 @@ from dpjax.data.rows import Rows
 from dpjax.distributions import Distribution, Normal
 from dpjax.distributions.learnable import POSITIVE, REAL
 
-_MOST_QUICK = 16
+_MOST_QUICK, _MOST_UNROLLED = 16, 12
 
 
 class MultivariateNormal(Pivoted):
@@ -115,7 +115,7 @@ class MultivariateNormal(Pivoted):
         return log_mean + powers - trace / 2 - special.gammaln(self._half_dfs(self.df)).sum()
 
     def log_prob(self, atom: Atom, y: Array, x: Any) -> Array:
-        distance = jnp.sum(times(atom["whitener"], y - atom["mean"]) ** 2)
+        distance = squared_length(atom["whitener"], y - atom["mean"])
         return log_determinant(atom["whitener"]) - (distance + len(y) * LOG_TWO_PI) / 2
 
     def sample(self, key: Array, atom: Atom, x: Any) -> Array:
@@ -156,7 +156,7 @@ class MultivariateNormal(Pivoted):
         return log_rising(self._half_dfs(self.df), count / 2).sum() + powers - constants
 
     def log_predictive(self, posterior: dict[str, Array], y: Array, x: Any) -> Array:
-        distance = jnp.sum(times(posterior["whitener"], y - posterior["mean"]) ** 2)
+        distance = squared_length(posterior["whitener"], y - posterior["mean"])
         log_distance = jnp.log1p(distance / (1 + 1 / posterior["weight"]))
         return posterior["log_peak"] - (posterior["df"] + 1) / 2 * log_distance
 
@@ -176,14 +176,19 @@ class MultivariateNormal(Pivoted):
 
     def log_likelihoods(self, atoms: Atom, rows: Rows) -> Array:
         (size,), whiteners = self.row_shape, atoms["whitener"]
-        if size <= 8:
+        if type(self).log_prob is not MultivariateNormal.log_prob:
             return super().log_likelihoods(atoms, rows)
-        # One product for all components is several times as fast as the many that `vmap` writes.
-        shifts = jnp.matmul(whiteners, -atoms["mean"][..., None], precision="highest")
-        maps = jnp.concatenate([shifts, whiteners], axis=-1).reshape(-1, 1 + size)
-        points = jnp.pad(real(rows.y).T, ((1, 0), (0, 0)), constant_values=1)
-        whitened = jnp.matmul(maps, points, precision="highest").reshape(len(whiteners), size, -1)
-        distances = sum(whitened[:, index] ** 2 for index in range(size))
+        if size <= _MOST_UNROLLED:
+            offsets = real(rows.y).T[:, None] - atoms["mean"].T[..., None]
+            distances = squared_length(jnp.moveaxis(whiteners, 0, -1)[..., None], offsets, size)
+        else:
+            # One product for all components is several times as fast as the many of `vmap`.
+            shifts = jnp.matmul(whiteners, -atoms["mean"][..., None], precision="highest")
+            maps = jnp.concatenate([shifts, whiteners], axis=-1).reshape(-1, 1 + size)
+            points = jnp.pad(real(rows.y).T, ((1, 0), (0, 0)), constant_values=1)
+            whitened = jnp.matmul(maps, points, precision="highest")
+            whitened = whitened.reshape(len(whiteners), size, -1)
+            distances = real(sum(whitened[:, index] ** 2 for index in range(size)))
         return jax.vmap(log_determinant)(whiteners)[:, None] - (distances + size * LOG_TWO_PI) / 2
 
     @property

@@ -16,7 +16,7 @@ from dpjax.components.multivariate import read_definite
 from dpjax.core.fields import needs_points
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, static
-from dpjax.core.special import dot, times
+from dpjax.core.special import dot, squared_length, times
 from dpjax.core.triangles import (
     cholesky,
     invert_lower,
@@ -133,8 +133,8 @@ class LinearRegression(Conjugate):
 
     def log_predictive(self, posterior: dict[str, Array], y: Array, x: Array) -> Array:
         features = self._features(x)
-        widening = 1 + jnp.sum(times(posterior["root"], features) ** 2)
-        residual = y - jnp.sum(posterior["mean"] * features)
+        widening = 1 + squared_length(posterior["root"], features)
+        residual = y - dot(posterior["mean"], features)
         distance = jnp.log1p(residual**2 / (2 * posterior["rate"] * widening))
         return posterior["log_peak"] - jnp.log(widening) / 2 - (posterior["shape"] + 0.5) * distance
 

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jaxlib
 
+from dpjax.core.backend import on_cpu
 from dpjax.core.threads import Pool
 
 # These halve the time to compile on a CPU, and most programs run no slower. XLA refuses options
@@ -34,16 +35,36 @@ def make_room() -> None:
         gc.collect()
 
 
-@functools.cache
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """For tracing, whose millions of objects would each so often make Python walk JAX's caches."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def is_tracing() -> bool:
+    """Whether operations are being staged, as they are under `jit` even on known values."""
+    return isinstance(jax.device_put(0), jax.core.Tracer)
+
+
 def tuned_jit(function: Callable[..., Any], on_host: bool, **options: Any) -> Any:
-    """`jax.jit` with quicker compilation. JAX allows that only outside other transforms."""
-    return jax.jit(function, compiler_options=_OLDER_EMITTERS if on_host else None, **options)
+    """`jax.jit` with quicker compilation for a CPU. JAX allows that only outside transforms."""
+    return _jit(function, 1 if on_host and on_cpu() else 0, **options)
 
 
-@functools.cache
 def hasty_jit(function: Callable[..., Any], on_host: bool, **options: Any) -> Any:
     """`tuned_jit` for a program that takes longer to compile than to run."""
-    return jax.jit(function, compiler_options=HASTY if on_host else None, **options)
+    return _jit(function, 2 if on_host and on_cpu() else 0, **options)
+
+
+@functools.cache
+def _jit(function: Callable[..., Any], haste: int, **options: Any) -> Any:
+    return jax.jit(function, compiler_options=(None, _OLDER_EMITTERS, HASTY)[haste], **options)
 
 
 @contextmanager

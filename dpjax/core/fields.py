@@ -42,8 +42,12 @@ def distance(first: Array, second: Array, scale: Any) -> Array:
 
 def closeness(profile: Profile, first: Array, second: Array, scale: Any) -> Array:
     """The profile at the distance between points [..., D]."""
+    return profile_at(profile, distance(first, second, scale))
+
+
+def profile_at(profile: Profile, apart: Array) -> Array:
     # Polynomial factors must not overflow where their exponential has long been 0.
-    apart = jnp.minimum(distance(first, second, scale), 1e9)
+    apart = jnp.minimum(apart, 1e9)
     return profile(apart) if callable(profile) else PROFILES[profile](apart)
 
 

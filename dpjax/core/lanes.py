@@ -12,6 +12,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap, sequential_vmap
 
+from dpjax.core.backend import on_cpu
+
 Tree = TypeVar("Tree")
 
 
@@ -44,7 +46,7 @@ def in_turn(function: Callable[[Array], Tree]) -> Callable[[Array], Tree]:
     A batched LAPACK call waits on the pool that runs it, so two in one program can deadlock.
     """
     serial = sequential_vmap(lambda matrix: function(matrix))
-    return lambda matrix: (serial if jax.default_backend() == "cpu" else function)(matrix)
+    return lambda matrix: (serial if on_cpu() else function)(matrix)
 
 
 def only_where(condition: Array, function: Callable[..., Tree], *arrays: Any) -> Tree:
@@ -54,7 +56,7 @@ def only_where(condition: Array, function: Callable[..., Tree], *arrays: Any) ->
     by computing them all.
     """
     arrays = lax.stop_gradient(arrays)
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return function(*arrays)
     shapes = jax.eval_shape(function, *arrays)
 

@@ -1,22 +1,56 @@
 """Special functions in forms that keep their digits in float32."""
 
+import functools
+import math
+import operator
+from collections.abc import Iterable
+
+import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import gammaln
 from jax.typing import ArrayLike
 
 from dpjax.core.numerics import epsilon, real
 
+_STIRLING = 1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360
+
 
 def log_rising(start: ArrayLike, steps: ArrayLike) -> Array:
-    """log Gamma(start + steps) - log Gamma(start), by Stirling's series where both are large."""
-    start, steps = real(start), real(steps)
-    end = start + steps
-    large = jnp.minimum(start, end) > (10 if epsilon() > 1e-10 else 300)
-    low, high = jnp.where(large, start, 1), jnp.where(large, end, 1)
-    series = (low - 0.5) * jnp.log1p(jnp.where(large, steps, 0) / low) + steps * (jnp.log(high) - 1)
-    series += (1 / high - 1 / low) / 12 - (high**-3 - low**-3) / 360
-    return jnp.where(large, series, gammaln(end) - gammaln(start))
+    """log Gamma(start + steps) - log Gamma(start), where both of those arguments are positive."""
+    return _log_rising(real(start), real(steps))
+
+
+@jax.jit
+def _log_rising(start: Array, steps: Array) -> Array:
+    start, steps = jnp.broadcast_arrays(start, steps)
+    end, shift = start + steps, _shift()
+    small = jnp.minimum(start, end) < shift
+    low, high = (jnp.where(small, each + shift, each) for each in (start, end))
+    series = (low - 0.5) * jnp.log1p(steps / low) + steps * (jnp.log(high) - 1)
+    ratios = functools.reduce(operator.mul, ((end + i) / (start + i) for i in range(1, shift)))
+    passed = jnp.log(end) - jnp.log(start) + jnp.log(ratios)
+    return series + (_correction(high) - _correction(low)) - jnp.where(small, passed, 0)
+
+
+@jax.jit
+def log_gamma_function(value: ArrayLike) -> Array:
+    """For positive values. JAX's needs a sine for negative ones, which a CPU cannot vectorize."""
+    value, shift = real(value), _shift()
+    small, bounded = value < shift, jnp.minimum(value, shift)
+    passed = functools.reduce(operator.mul, (bounded + i for i in range(shift)))
+    value = jnp.where(small, value + shift, value)
+    series = (value - 0.5) * jnp.log(value) - value + math.log(2 * math.pi) / 2
+    return series + _correction(value) - jnp.where(small, jnp.log(passed), 0)
+
+
+def _shift() -> int:
+    """From here on, Stirling's series is as exact as the working precision."""
+    return 4 if epsilon() > 1e-10 else 10
+
+
+def _correction(value: Array) -> Array:
+    inverse, terms = 1 / value, _STIRLING[: 3 if epsilon() > 1e-10 else None]
+    return inverse * functools.reduce(lambda rest, term: term + inverse**2 * rest, terms[::-1])
 
 
 def log1p_over(scale: ArrayLike, value: ArrayLike) -> Array:
@@ -36,6 +70,24 @@ def times(matrix: Array, vector: Array) -> Array:
     if vector.shape[-1] <= 8:
         return (matrix * vector).sum(-1)
     return jnp.matmul(matrix, vector, precision="highest")
+
+
+def squared_length(lower: Array, vector: Array, most_unrolled: int = 4) -> Array:
+    """Of `lower @ vector`, for a lower triangle [D, D, ...] and a vector [D, ...].
+
+    Written out term by term it is one kernel, ten times as fast as sums over such short axes.
+    """
+    if len(vector) > most_unrolled:
+        return jnp.sum(times(lower, vector) ** 2)
+    entries = jnp.unstack(vector)
+    rows = (
+        zip(jnp.unstack(row[: index + 1]), entries, strict=False) for index, row in enumerate(lower)
+    )
+    return _total(_total(weight * entry for weight, entry in row) ** 2 for row in rows)
+
+
+def _total(terms: Iterable[Array]) -> Array:
+    return functools.reduce(operator.add, terms)
 
 
 def dot(first: Array, second: Array) -> Array:

@@ -3,9 +3,8 @@
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import gammaln
 
-from dpjax.core.special import log_rising
+from dpjax.core.special import log_gamma_function, log_rising
 from dpjax.core.variates import log_gamma
 
 
@@ -22,7 +21,7 @@ def split_logs(first: Array, second: Array) -> tuple[Array, Array]:
 def log_logit_beta(logits: Array, taken: Array, left: Array) -> Array:
     """The log density of logit V, for V ~ Beta(taken, left)."""
     kernel = taken * jax.nn.log_sigmoid(logits) + left * jax.nn.log_sigmoid(-logits)
-    return kernel + log_rising(left, taken) - gammaln(taken)
+    return kernel + log_rising(left, taken) - log_gamma_function(taken)
 
 
 def draw_sticks(key: Array, taken: Array, passed: Array) -> Array:

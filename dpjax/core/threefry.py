@@ -13,12 +13,14 @@ import numpy as np
 from jax import Array
 from jax.extend.random import define_prng_impl
 
+from dpjax.core.backend import on_cpu
+
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 
 
 def unrolled(key: Array) -> Array:
     """An equivalent key for use inside compiled code. It must not be returned or saved."""
-    if jax.default_backend() != "cpu" or str(jax.random.key_impl(key)) != "threefry2x32":
+    if not on_cpu() or str(jax.random.key_impl(key)) != "threefry2x32":
         return key
     return jax.random.wrap_key_data(jax.random.key_data(key), impl=_UNROLLED)
 

@@ -10,11 +10,14 @@ import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from dpjax.core.numerics import epsilon
+from dpjax.core.backend import DEVICE_ENTRIES, on_cpu
+from dpjax.core.numerics import epsilon, real
 from dpjax.core.pytree import Pytree
 
 RowCheck = tuple[Any, str]
 """For each row, whether it is acceptable; and what is wrong with those that are not."""
+
+_MOST_MULTIPLIED = 128
 
 
 class Rows(Pytree):
@@ -69,12 +72,33 @@ class Rows(Pytree):
 
         def chunk_totals(y: Any, x: Any, labels: Array) -> Array:
             values = jax.vmap(lambda y, x: ravel_pytree(function(y, x))[0])(y, x)
-            return jax.ops.segment_sum(values, labels - 1, capacity)
+            if capacity > _MOST_MULTIPLIED:
+                return jax.ops.segment_sum(values, labels - 1, capacity)
+            # Scattered sums go a row at a time on a CPU, and in no fixed order on a GPU.
+            members = real(labels == jnp.arange(1, capacity + 1, dtype=labels.dtype)[:, None])
+            return jnp.matmul(
+                members, jnp.where(labels[:, None] > 0, values, 0), precision="highest"
+            )
 
         # Summing within chunks first also keeps float32 accurate over millions of rows.
         size = min(2048, max(64, 2**18 // len(example)))
         chunks = in_chunks((self.y, self.x, labels + 1), size)
-        return jax.vmap(unravel)(lax.map(lambda chunk: chunk_totals(*chunk), chunks).sum(0))
+        width = 1 if on_cpu() else max(DEVICE_ENTRIES // (size * (len(example) + capacity)), 1)
+        return jax.vmap(unravel)(_summed(chunk_totals, chunks, width))
+
+
+def _summed(function: Callable[..., Array], chunks: Any, width: int) -> Array:
+    """The sum of `function` over the leading axis, of which so many go at once."""
+
+    def group_total(group: Any) -> Array:
+        if width == 1:
+            return function(*jax.tree.map(lambda leaf: leaf[0], group))
+        return jax.vmap(function)(*group).sum(0)
+
+    groups = in_chunks(chunks, width)
+    if len(jax.tree.leaves(groups)[0]) == 1:
+        return group_total(jax.tree.map(lambda leaf: leaf[0], groups))
+    return lax.map(group_total, groups).sum(0)
 
 
 def size_limit() -> float:

@@ -38,6 +38,10 @@ class Options:
                 "it, and keep the finished fit with dpjax.save"
             )
 
+    @property
+    def leave_length_open(self) -> bool:
+        return self.num_warmup is self.num_draws is self.thin is None
+
     def sizes(
         self, num_chains: int, num_warmup: int, num_draws: int, thin: int = 1
     ) -> tuple[int, ...]:

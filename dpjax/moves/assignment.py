@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from dpjax.core.backend import DEVICE_ENTRIES, on_cpu
 from dpjax.core.pytree import Requirement
 from dpjax.core.variates import choose, open_uniform
 from dpjax.data.rows import Rows, in_chunks
@@ -68,11 +69,8 @@ def assign_together(
         priors = jax.vmap(log_prior, out_axes=1, axis_size=len(uniforms))(x, extra)
         return choose(uniforms, priors + log_fits)
 
-    size = (
-        max(2**16 // state.capacity, 256)
-        if jax.default_backend() == "cpu"
-        else 2**26 // state.capacity
-    )
+    columns = sum(leaf.size for leaf in jax.tree.leaves((rows.y, rows.x))) // len(rows)
+    size = max((2**16 if on_cpu() else DEVICE_ENTRIES // columns) // state.capacity, 256)
     size = len(rows) if components._is_scored_whole else size
     chunks = in_chunks((rows.y, rows.x, extras, open_uniform(key, (len(rows),))), size)
     labels = lax.map(assign, chunks).reshape(-1)[: len(rows)]

@@ -6,11 +6,10 @@ from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import gammaln
 
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement
-from dpjax.core.special import log_rising
+from dpjax.core.special import log_gamma_function, log_rising
 from dpjax.moves.base import Move, is_registered, needs
 from dpjax.weights.base import Weights
 
@@ -123,7 +122,7 @@ class Restaurant(PartitionPrior):
         sizes, clusters = real(sides.sum(1)), jnp.sum(merged > 0)
         small, large = sizes.min(), sizes.max()
         ratio = jnp.log(self.opening_weight(clusters)) - log_rising(large - self.discount, small)
-        ratio += gammaln(small - self.discount) - gammaln(1.0 - self.discount)
+        ratio += log_gamma_function(small - self.discount) - log_gamma_function(1.0 - self.discount)
         # The last component holds the leftover mass, so no split or its reverse may need it.
         has_room = clusters + 1 < len(merged) - self.reserved
         return jnp.where(has_room, ratio, jnp.nan), jnp.argmin(merged).astype(jnp.int32)

@@ -7,10 +7,9 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import gammaln
 
 from dpjax.core.numerics import real
-from dpjax.core.special import log_rising
+from dpjax.core.special import log_gamma_function, log_rising
 from dpjax.core.sticks import draw_sticks
 from dpjax.data.rows import Rows
 from dpjax.distributions.learnable import Values
@@ -103,9 +102,10 @@ def update_sticks(
 
 def log_stick_likelihood(first: Any, second: Any, taken: Array, passed: Array) -> Array:
     """Of Beta sticks' two parameters, with the sticks summed out, up to a constant."""
-    counts = real(jnp.stack([taken, passed, taken + passed]))
-    starts = jnp.stack(jnp.broadcast_arrays(first, second, first + second)).reshape(3, -1)
-    # Each log Gamma(count) is left out, since in float32 it would swamp the rest.
-    small, large = jnp.minimum(starts, counts), jnp.maximum(starts, counts)
-    each = jnp.where(counts > 0, log_rising(large, small) - gammaln(small), 0)
-    return jnp.sum(each[0] + each[1] - each[2])
+
+    def term(start: Any, count: Array) -> Array:
+        # Each log Gamma(count) is left out, since in float32 it would swamp the rest.
+        small, large = jnp.minimum(start, real(count)), jnp.maximum(start, real(count))
+        return jnp.where(count > 0, log_rising(large, small) - log_gamma_function(small), 0)
+
+    return jnp.sum(term(first, taken) + term(second, passed) - term(first + second, taken + passed))

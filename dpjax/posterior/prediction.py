@@ -1,7 +1,6 @@
 """Predictions in the model's units. Rows go a few at a time, so memory follows the draws."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,9 +9,8 @@ from jax import Array, lax
 from jax.scipy.special import logsumexp
 
 from dpjax.core.numerics import first_true
+from dpjax.posterior.blocks import InBlocks, over_rows
 from dpjax.posterior.draws import Draws
-
-_BLOCK_ROWS, _BLOCK_PAIRS = 128, 4096
 
 
 def _log_mean(values: Array) -> Array:
@@ -35,60 +33,30 @@ def _log_probs(model: Any, draws: Draws, row: Any, smooth: bool) -> Array:
     )
 
 
-def _over_rows(
-    summarize: Callable[[Array], Any], model: Any, draws: Draws, rows: Any, smooth: bool
-) -> Any:
-    """For each of the rows (y, x), a summary of its log density in every draw.
-
-    A block of rows shares the reading of a draw, and any factorization of its hyperparameters.
-    """
-
-    def in_draw(draw: Draws, block: Any) -> Array:
-        return jax.vmap(
-            lambda y, x: draw.at(model, x, smooth=smooth).log_prob(model, y, x, smooth=smooth)
-        )(*block)
-
-    def in_block(block: Any) -> Any:
-        most = _BLOCK_PAIRS // len(jax.tree.leaves(block)[0])
-        values = _in_blocks(jax.vmap(lambda draw: in_draw(draw, block)), draws.pooled(), most)
-        return jax.vmap(summarize, in_axes=1)(values)
-
-    return _in_blocks(in_block, rows, _BLOCK_ROWS)
-
-
-def _in_blocks(function: Callable[[Any], Any], items: Any, most: int) -> Any:
-    """`function` of all the items [N, ...], in equal blocks that the last item pads."""
-    count = len(jax.tree.leaves(items)[0])
-    blocks = -(-count // most)
-    places = jnp.minimum(jnp.arange(blocks * -(-count // blocks)), count - 1).reshape(blocks, -1)
-    results = lax.map(lambda place: function(jax.tree.map(lambda leaf: leaf[place], items)), places)
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
-
-
-@jax.jit
+@InBlocks
 def log_prob(model: Any, draws: Draws, y: Any, x: Any) -> Array:
-    return _over_rows(_log_mean, model, draws, (y, x), True)
+    return over_rows(_log_mean, model, draws, (y, x), True)
 
 
-@jax.jit
+@InBlocks
 def log_prob_draws(model: Any, draws: Draws, y: Any, x: Any) -> Array:
     """Shape [rows, chains * draws]."""
-    return _over_rows(lambda values: values, model, draws, (y, x), False)
+    return over_rows(lambda values: values, model, draws, (y, x), False)
 
 
-@jax.jit
+@InBlocks
 def log_prob_interval(model: Any, draws: Draws, y: Any, x: Any, level: Array) -> Array:
-    return _over_rows(lambda values: _ends(values, level), model, draws, (y, x), False)
+    return over_rows(lambda values: _ends(values, level), model, draws, (y, x), False)
 
 
-@jax.jit
+@InBlocks
 def pointwise_scores(model: Any, draws: Draws, y: Any, x: Any) -> tuple[Array, Array]:
     """For each row, its log mean density and the variance of its log density."""
 
     def scores(values: Array) -> tuple[Array, Array]:
         return _log_mean(values), values.var(ddof=1)
 
-    return _over_rows(scores, model, draws, (y, x), False)
+    return over_rows(scores, model, draws, (y, x), False)
 
 
 @jax.jit
@@ -112,7 +80,7 @@ def log_ordinates(
     return lax.map(ordinate, ((y, x), None if labels is None else jnp.moveaxis(labels, -1, 0)))
 
 
-@jax.jit
+@InBlocks
 def cdf(model: Any, draws: Draws, y: Array, x: Any, level: Array | None) -> Array:
     """The posterior mean, or with a `level` the interval."""
 
@@ -135,7 +103,7 @@ def mean(model: Any, draws: Draws, x: Any, level: Array | None) -> Array:
     return at(None) if x is None else jnp.moveaxis(lax.map(at, x), 0, int(level is not None))
 
 
-@jax.jit
+@InBlocks
 def quantile(model: Any, draws: Draws, probabilities: Array, x: Any, level: Array | None) -> Array:
     """For each row of `probabilities` and `x`, the predictive's quantile or F's interval."""
     edge = jnp.full(

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -65,6 +66,12 @@ class Weights(Learnable):
     def log_weights(self, state: Any, x: Any) -> Array:
         """The log weights [K] of one `state`, at one row's x."""
         raise NotImplementedError
+
+    def _log_weights_of_rows(self, state: Any, x: Any) -> Array:
+        """`log_weights` at each row of x, shape [K, N]; or [K, 1] if they ignore it."""
+        if not self.varies_with_x:
+            return self.log_weights(state, None)[:, None]
+        return jax.vmap(lambda x: self.log_weights(state, x), out_axes=1)(x)
 
     def unassigned_mass(self, state: Any, x: Any) -> Array:
         """The mass at one row's x that the truncation leaves unassigned."""

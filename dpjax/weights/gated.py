@@ -1,8 +1,9 @@
 """Sticks that each have a location, and take less the farther x is from it."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import jax
@@ -11,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import ndtri
 
-from dpjax.core.fields import Profile, closeness, distance, needs_points, require_profile
+from dpjax.core.fields import Profile, needs_points, profile_at, require_profile
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, is_concrete, static
 from dpjax.core.sticks import draw_sticks
@@ -36,8 +37,8 @@ class Gated(Sticks):
     _reach: ClassVar[str]
     """The hyperparameter that says how far a stick reaches."""
 
-    def _gate_at(self, x: Array, location: Array) -> Array:
-        """A number from 0 to 1, for two points [D]."""
+    def _gate(self, apart: Array) -> Array:
+        """A number from 0 to 1 for each distance, in units of the reach."""
         raise NotImplementedError
 
     def _beta_parameters(self) -> tuple[Any, Any]:
@@ -86,10 +87,24 @@ class Gated(Sticks):
         return log_beta + self.locations.log_prob(location).sum() + log_rank
 
     def share(self, shared: Any, stick: Array, x: Array) -> Array:
-        gate = self._gate_at(jnp.atleast_1d(x), stick[self._place])
+        return self._shares(jnp.reshape(x, (-1, 1)), stick[None])[0, 0]
+
+    def shares_at(self, shared: Any, x: Array) -> Callable[[Array], Array]:
+        if type(self).share is not Gated.share:
+            return super().shares_at(shared, x)
+        return functools.partial(self._shares, real(x).reshape(len(x), -1).T)
+
+    def _shares(self, columns: Array, sticks: Array) -> Array:
+        """Of sticks [L, S] at x [D, N]. With the rows last, all of it is one vectorized kernel."""
+        scales = jnp.broadcast_to(1 / real(getattr(self, self._reach)), (len(columns),))
+        entries = zip(columns, sticks[:, self._place].T, scales, strict=True)
+        offsets = [(column[None] - place[:, None]) * scale for column, place, scale in entries]
+        gates = self._gate(
+            jnp.abs(offsets[0]) if len(offsets) == 1 else jnp.sqrt(sum(each**2 for each in offsets))
+        )
         if self.everywhere is not None:
-            gate = jnp.where(stick[-1] < ndtri(real(self.everywhere)), 1, gate)
-        return jax.nn.sigmoid(stick[0]) * gate
+            gates = jnp.where(sticks[:, -1:] < ndtri(real(self.everywhere)), 1, gates)
+        return jax.nn.sigmoid(sticks[:, :1]) * gates
 
     @property
     def _place(self) -> slice:
@@ -161,8 +176,8 @@ class KernelSticks(Gated):
             tried = self.gate(jnp.linspace(0.0, 5.0, 51))
             yield (tried >= 0) & (tried <= 1), "the gate's values must lie from 0 to 1"
 
-    def _gate_at(self, x: Array, location: Array) -> Array:
-        return real(closeness(self.gate, x, location, self.bandwidth))
+    def _gate(self, apart: Array) -> Array:
+        return real(profile_at(self.gate, apart))
 
     def _beta_parameters(self) -> tuple[Any, Any]:
         return self.shape, self.concentration
@@ -193,8 +208,8 @@ class LocalDirichlet(Gated):
             near = np.linalg.norm(gaps / np.asarray(self.radius), axis=1) < 1
             yield near, f"no stick can reach row {np.argmin(near)} of x; widen locations or radius"
 
-    def _gate_at(self, x: Array, location: Array) -> Array:
-        return real(distance(x, location, self.radius) < 1)
+    def _gate(self, apart: Array) -> Array:
+        return real(apart < 1)
 
     def _beta_parameters(self) -> tuple[Any, Any]:
         return 1.0, self.concentration

@@ -7,11 +7,10 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import gammaln
 
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, require_size
-from dpjax.core.special import log_rising
+from dpjax.core.special import log_gamma_function, log_rising
 from dpjax.core.sticks import log_stick_weights, split_logs
 from dpjax.core.variates import log_gamma
 from dpjax.distributions import Distribution
@@ -80,7 +79,7 @@ class PitmanYor(Urn, BetaSticks):
         # Rising from the larger of the two keeps float32's digits.
         ends = sizes.sum(), self.concentration + 1.0
         small, large = jnp.minimum(*ends), jnp.maximum(*ends)
-        rising = log_rising(large, small - 1) - gammaln(small)
+        rising = log_rising(large, small - 1) - log_gamma_function(small)
         return jnp.log(openings).sum() - rising
 
 

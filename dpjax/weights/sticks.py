@@ -1,5 +1,6 @@
 """Stick-breaking in a fixed order, where the share that each stick takes depends on x."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -70,6 +71,17 @@ class Sticks(Dependent):
         earlier = jnp.tri(len(shares) + 1, len(shares), -1, dtype=shares.dtype)
         log_left = jnp.maximum(jnp.log1p(-shares), LOG_FLOOR)
         return jnp.pad(jnp.log(shares), (0, 1)) + jnp.matmul(earlier, log_left, precision="highest")
+
+    def _log_weights_of_rows(self, state: StickState, x: Any) -> Array:
+        if type(self).log_weights is not Sticks.log_weights:
+            return super()._log_weights_of_rows(state, x)
+        shares = self.given(state.values).shares_at(state.shared, x)(state.sticks)
+
+        def broken(left: Array, share: Array) -> tuple[Array, Array]:
+            return jnp.maximum(left * (1 - share), math.exp(LOG_FLOOR)), left * share
+
+        left, taken = jax.lax.scan(broken, jnp.ones_like(shares[0]), shares)
+        return jnp.log(jnp.concatenate([taken, left[None]]))
 
     def grown(self, state: StickState, capacity: int) -> StickState:
         spare = jnp.tile(self.idle(state.sticks[-1]), (capacity - 1 - len(state.sticks), 1))

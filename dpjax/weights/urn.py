@@ -8,12 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import gammaln
 from jax.typing import ArrayLike
 
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement, as_real, require, require_size
-from dpjax.core.special import log_rising
+from dpjax.core.special import log_gamma_function, log_rising
 from dpjax.core.variates import open_uniform
 from dpjax.data.rows import cluster_sizes
 from dpjax.weights.base import Unvarying, UrnState, Weights
@@ -129,7 +128,9 @@ class Urn(Unvarying):
         return self.log_count_factor(sizes, real(0))
 
     def _log_size_factor(self, sizes: Array) -> Array:
-        terms = log_rising(jnp.maximum(sizes, 1), -self.discount) - gammaln(1 - self.discount)
+        terms = log_rising(jnp.maximum(sizes, 1), -self.discount) - log_gamma_function(
+            1 - self.discount
+        )
         return jnp.where(sizes > 0, terms, 0).sum()
 
     def _seat(self, key: Array, num_rows: int) -> tuple[Array, Array]:
@@ -153,7 +154,7 @@ class Urn(Unvarying):
 
 @jax.jit
 def _log_partition_probability(urn: Urn, sizes: Array) -> Array:
-    orderings = gammaln(jnp.maximum(sizes, 1)).sum() - gammaln(sizes.sum())
+    orderings = log_gamma_function(jnp.maximum(sizes, 1)).sum() - log_gamma_function(sizes.sum())
     return orderings + urn._log_size_factor(sizes) + urn._log_marginal_count_factor(sizes)
 
 

@@ -20,7 +20,7 @@ from dpjax.io import load, save
 from dpjax.io.archive import remove_unfinished, require_writable
 from dpjax.io.digests import Digest
 
-_COUNTS = "num_sweeps", "num_draws", "num_warmup", "stride"
+_COUNTS = "num_sweeps", "num_draws", "num_warmup", "stride", "thin"
 _ENTRIES = {"call", "trial", "counts", "capacities", "keys", "state", "kept", "block"}
 _LEAST_SECONDS, _MOST_SECONDS = 1.0, 60.0
 

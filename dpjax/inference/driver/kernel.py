@@ -155,6 +155,10 @@ class Chains:
         begun = self.block.num_sweeps if self.block else 0
         return self.num_warmup + (self.planned - self.num_draws) * self.thin - begun
 
+    @property
+    def sweeps_made(self) -> int:
+        return self.num_sweeps + (self.block.num_sweeps if self.block else 0)
+
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 

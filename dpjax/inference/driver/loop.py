@@ -3,24 +3,21 @@
 A sweep's key follows from its number, so the results do not depend on where the loop is cut.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import ClosedJaxpr, Jaxpr, Primitive
 
 from dpjax.core.compiling import tuned_jit
 from dpjax.core.lanes import select
 from dpjax.core.pytree import stacked
-from dpjax.core.threads import Pool, result_of
+from dpjax.core.threads import Pool, calls_lapack, result_of
 from dpjax.core.threefry import unrolled
 from dpjax.inference.driver.kernel import Chains, Kernel, Layout, Record
 
 _BUFFER_BYTES = 2**23
-_LINEAR_ALGEBRA = {each for each in vars(lax.linalg).values() if isinstance(each, Primitive)}
 
 
 class Loop:
@@ -87,27 +84,6 @@ def blank_reports(kernel: Kernel, num_chains: int) -> Any:
 def shapes(tree: Any, dropped: int = 0) -> Any:
     """The leaves' shapes and types, without so many leading axes."""
     return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[dropped:], leaf.dtype), tree)
-
-
-def calls_lapack(program: Jaxpr) -> bool:
-    """Batched LAPACK calls wait on the pool that runs them, so several at once can deadlock."""
-    pending, seen = [program], {program}
-    while pending:
-        for equation in pending.pop().eqns:
-            if equation.primitive in _LINEAR_ALGEBRA:
-                return True
-            inner = set(_programs_in(tuple(equation.params.values()))) - seen
-            seen |= inner
-            pending += inner
-    return False
-
-
-def _programs_in(value: Any) -> Iterator[Jaxpr]:
-    if isinstance(value, ClosedJaxpr | Jaxpr):
-        yield value.jaxpr if isinstance(value, ClosedJaxpr) else value
-    elif isinstance(value, tuple | list):
-        for each in value:
-            yield from _programs_in(each)
 
 
 def _one_chain(tree: Any, index: int) -> Any:

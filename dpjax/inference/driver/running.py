@@ -13,7 +13,7 @@ from typing import Any
 import jax
 from jax import Array
 
-from dpjax.core.compiling import hasty_jit, tuned_jit
+from dpjax.core.compiling import hasty_jit, tuned_jit, without_collection
 from dpjax.core.progress import progress_bar
 from dpjax.core.pytree import is_concrete, on_device
 from dpjax.core.threads import Pool, result_of
@@ -26,14 +26,23 @@ from dpjax.inference.fitting import Options
 _CALL_SECONDS = 0.5
 _TRIAL_SWEEPS = 8
 
+Verdict = Callable[[Chains], int]
+
 
 def run_chains(
-    kernel: Kernel, key: Array, sizes: tuple[int, ...], options: Options, **call: Any
+    kernel: Kernel,
+    key: Array,
+    sizes: tuple[int, ...],
+    options: Options,
+    next_thin: Verdict = lambda _: 0,
+    **call: Any,
 ) -> Chains:
     """New chains, run to their end, with all that they kept in one piece.
 
     Args:
         sizes: the chains, the sweeps of warm-up, the draws, and the sweeps for each draw.
+        next_thin: from chains that have ended, 0 to keep their draws; or else the sweeps for each
+            of as many new ones. It is not asked under a transform.
         call: the user's `model`, `data` and `method`, by which a checkpoint knows its own call.
     """
     num_chains, num_warmup, num_draws, thin = sizes
@@ -45,7 +54,7 @@ def run_chains(
     call = {"key": key} | dict(zip(names, sizes, strict=True)) | call
     with _Runner.opened() as runner:
         begin = functools.cache(lambda: runner.started(unstarted, key, num_chains))
-        return runner.finished(unstarted, begin, options, call)
+        return runner.finished(unstarted, begin, options, call, next_thin)
 
 
 def extend_chains(chains: Chains, num_draws: int, options: Options, fit: Any) -> Chains:
@@ -58,7 +67,7 @@ def extend_chains(chains: Chains, num_draws: int, options: Options, fit: Any) ->
     chains = chains.replace(keys=keys, state=state, kept=kept, num_sweeps=int(chains.num_sweeps))
     with _Runner.opened() as runner:
         call = {"fit": fit, "num_draws": num_draws}
-        return runner.finished(chains, lambda: _with_room(chains), options, call)
+        return runner.finished(chains, lambda: _with_room(chains), options, call, lambda _: 0)
 
 
 class _Runner:
@@ -81,13 +90,14 @@ class _Runner:
     def started(self, chains: Chains, key: Array, num_chains: int) -> Chains:
         kernel = chains.kernel
         jit = hasty_jit if kernel.starts_quickly else tuned_jit
-        traced = jit(_start, True, static_argnums=2).trace(kernel, key, num_chains)
-        lowered = traced.lower()
-        starting = self.pool.submit(lambda: jax.device_get(lowered.compile()(kernel, key)))
-        if not kernel.sized_by_start:
-            self._prepare(kernel, *traced.out_info)
-            if follow_up := kernel.follow_up(self.loop.draw_shapes(num_chains, chains.planned)):
-                self.pool.submit(follow_up.lower().compile)
+        with without_collection():
+            traced = jit(_start, True, static_argnums=2).trace(kernel, key, num_chains)
+            lowered = traced.lower()
+            starting = self.pool.submit(lambda: jax.device_get(lowered.compile()(kernel, key)))
+            if not kernel.sized_by_start:
+                self._prepare(kernel, *traced.out_info)
+                if follow_up := kernel.follow_up(self.loop.draw_shapes(num_chains, chains.planned)):
+                    self.pool.submit(follow_up.lower().compile)
         keys, state = result_of(starting)
         chains = chains.replace(keys=keys, state=state)
         if kernel.sized_by_start and (capacity := kernel.capacity_wanted(chains, state, None)):
@@ -95,32 +105,40 @@ class _Runner:
         return _with_room(chains)
 
     def finished(
-        self, first: Chains, begin: Callable[[], Chains], options: Options, call: dict[str, Any]
+        self,
+        first: Chains,
+        begin: Callable[[], Chains],
+        options: Options,
+        call: dict[str, Any],
+        next_thin: Verdict,
     ) -> Chains:
         """Run to the end, from the checkpoint if there is one and otherwise from `begin()`."""
         checkpoint = None
         if options.checkpoint is not None:
             checkpoint = Checkpoint(options.checkpoint, call, lambda: self._trial(begin()))
         chains = (checkpoint and checkpoint.restored(first)) or begin()
-        total = first.sweeps_left
-        done = total - chains.sweeps_left
+        done = chains.sweeps_made - first.sweeps_made
         try:
-            with progress_bar(total, "sweeps", options.progress, done) as bar:
+            with progress_bar(done + chains.sweeps_left, "sweeps", options.progress, done) as bar:
                 while chains.sweeps_left:
-                    before, chains = chains.sweeps_left, self._advanced(chains)
-                    bar.update(before - chains.sweeps_left)
+                    before, later = chains.sweeps_made, self._advanced(chains)
+                    if not later.sweeps_left and (thin := next_thin(_in_one_piece(later))):
+                        later = later.replace(thin=thin, kept=(), num_draws=0)
+                        bar.total += later.sweeps_left
+                    chains = later
+                    bar.update(chains.sweeps_made - before)
                     if checkpoint and (checkpoint.is_due or not chains.sweeps_left):
                         checkpoint.save(chains)
         except KeyboardInterrupt:
             if checkpoint:
                 checkpoint.save_if_quick(chains)
             raise
-        keys, state, kept = on_device((chains.keys, chains.state, joined(chains.kept)))
-        return chains.replace(keys=keys, state=state, kept=(kept,))
+        return _in_one_piece(chains)
 
     def _prepare(self, kernel: Kernel, keys: Any, state: Any) -> None:
         if kernel is not self.kernel:
-            self.kernel, self.loop = kernel, Loop(self.pool, kernel, keys, state)
+            with without_collection():
+                self.kernel, self.loop = kernel, Loop(self.pool, kernel, keys, state)
             self.sweeps_a_call = 1
 
     def _trial(self, chains: Chains) -> Any:
@@ -170,6 +188,11 @@ class _Runner:
         skipped = number if chains.num_warmup else chains.first_snapshot(chains.num_draws + made)
         piece = draws, _thinned(snapshots, skipped, chains.stride)
         return Block(state, blank, done + sweeps, (*pieces, piece))
+
+
+def _in_one_piece(chains: Chains) -> Chains:
+    keys, state, kept = on_device((chains.keys, chains.state, joined(chains.kept)))
+    return chains.replace(keys=keys, state=state, kept=(kept,))
 
 
 def _block_plan(chains: Chains) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """A mixture's Markov chain, as the driver takes it."""
 
+import functools
 import math
 from typing import Any, ClassVar, Self
 
@@ -10,6 +11,7 @@ from jax import Array
 
 from dpjax.components.program.marginal import ProgramBySubject
 from dpjax.components.subjects import BySubject, for_rows, row_labels
+from dpjax.core.backend import on_cpu
 from dpjax.core.status import StatusError
 from dpjax.data.rows import Rows
 from dpjax.inference.driver import Chains, Kernel, Layout, next_capacity
@@ -45,7 +47,8 @@ class MixtureKernel(Kernel):
     records_warmup: ClassVar = True
 
     def start(self, keys: Array) -> ChainState:
-        states = jax.vmap(lambda key: start(self.method, key, self.model, self.data))(keys)
+        one = functools.partial(start, self.method, model=self.model, rows=self.data)
+        states = jax.lax.map(one, keys) if on_cpu() else jax.vmap(one)(keys)
         return states.replace(num_warmup=states.sweep + self.num_warmup)
 
     def step(self, key: Array, number: Array, state: ChainState, report: Any) -> tuple[Any, Any]:
@@ -74,16 +77,14 @@ class MixtureKernel(Kernel):
 
     @property
     def layout(self) -> Layout:
-        # A `vmap` uses one core, but shares the cost of small steps.
-        size = len(self.rows) * self.method.capacity
-        is_large = not self.method._is_sequential and size >= 2**14
-        return "threads" if is_large and jax.default_backend() == "cpu" else "vmap"
+        # On a CPU a `vmap` of chains is no quicker, takes one core, and compiles for longer.
+        return "threads" if on_cpu() else "vmap"
 
     @property
     def tuned(self) -> bool:
         # The quicker compiler can halve the speed of the restricted scans that covariates bring.
         has_scans = self.data.x is not None and not applies(Hamiltonian(), self.model)
-        return not has_scans or self.layout == "vmap"
+        return not has_scans or len(self.rows) * self.method.capacity < 2**14
 
     @property
     def block_size(self) -> int:
@@ -98,7 +99,7 @@ class MixtureKernel(Kernel):
             lambda leaf: jax.ShapeDtypeStruct((NUM_PROBES, *leaf.shape[1:]), leaf.dtype),
             (self.rows.y, self.rows.x),
         )
-        return log_prob_draws.trace(
+        return log_prob_draws.traced(
             self.model.replace(components=for_rows(self.model.components)), draws, *probes
         )
 

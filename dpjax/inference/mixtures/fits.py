@@ -10,6 +10,7 @@ from jax import Array
 from dpjax.core.pytree import is_concrete, require
 from dpjax.core.status import Status, flag
 from dpjax.core.warning import warn
+from dpjax.data.rows import Rows
 from dpjax.data.subjects import Subjects
 from dpjax.inference.driver import Chains, extend_chains, run_chains
 from dpjax.inference.fitting import Options, extend_fit, fit_model
@@ -17,8 +18,10 @@ from dpjax.inference.mixtures.approximating import approximate
 from dpjax.inference.mixtures.chains import MixtureKernel
 from dpjax.inference.mixtures.gibbs import Gibbs
 from dpjax.inference.mixtures.job import Job
+from dpjax.inference.mixtures.lengthening import next_thin
 from dpjax.inference.mixtures.method import Method
 from dpjax.inference.mixtures.named import Blocked, Collapsed, Slice, default_method
+from dpjax.inference.mixtures.padding import padded_rows, resized_labels
 from dpjax.inference.mixtures.sweep import Sweep
 from dpjax.inference.mixtures.variational import Variational
 from dpjax.mixture import Mixture
@@ -35,8 +38,9 @@ def _fit_mixture(model: Mixture, key: Array, y: Any, x: Any, options: Options) -
         model, y, x, options.mask, options.subjects
     )
     require(model.weights.fit_requirements(units.x))
-    chosen = _choose(method, job.described, len(units))._prepared(job.described, len(units))
-    thin = chosen._thin(job.described, len(units))
+    padded = padded_rows(units, bare, method)
+    chosen = _choose(method, job.described, len(padded))._prepared(job.described, len(padded))
+    thin = chosen._thin(job.described, len(padded))
     _, num_warmup, num_draws, _ = sizes = options.sizes(4, 500, 1000, thin)
     if omission := chosen._omission(bare):
         warn(omission)
@@ -50,10 +54,21 @@ def _fit_mixture(model: Mixture, key: Array, y: Any, x: Any, options: Options) -
         return Fit(model, rows, draws, labels, chosen, state, None, status, 1, 0, False)
 
     assert isinstance(chosen, Gibbs)
-    kernel = MixtureKernel(chosen, bare, units, method is None, num_warmup)
+    kernel = MixtureKernel(chosen, bare, padded, method is None, num_warmup)
     data = rows if subjects is None else (rows, subjects)
-    called = {"model": model, "data": data, "method": (chosen, kernel.automatic)}
-    return _finished(model, run_chains(kernel, key, sizes, options, **called), status, subjects)
+    called: dict[str, Any] = {"model": model, "data": data, "method": (chosen, kernel.automatic)}
+    called["lengthening"] = options.leave_length_open
+
+    def verdict(chains: Chains) -> int:
+        if (
+            not options.leave_length_open
+            or (fit := _finished(model, rows, chains, status, subjects)).status
+        ):
+            return 0
+        return next_thin(fit, chains.num_sweeps)
+
+    chains = run_chains(kernel, key, sizes, options, verdict, **called)
+    return _finished(model, rows, chains, status, subjects)
 
 
 @extend_fit.register(Fit)
@@ -62,11 +77,14 @@ def _extend_mixture(fit: Fit, num_draws: int, options: Options) -> Fit:
         raise ValueError("extend takes one fit by a Markov chain; vmap it over several")
     subjects = fit._subjects if isinstance(fit, SubjectFit) else None
     bare, units = fit._bare._by_subject(fit.rows, subjects)
-    kernel, kept = MixtureKernel(fit.method, bare, units, fit.automatic), (fit.draws, fit.labels)
-    state = fit.method._counting(fit.state, bare, units)
+    units = padded_rows(units, bare, fit.method)
+    kernel = MixtureKernel(fit.method, bare, units, fit.automatic)
+    kept = fit.draws, resized_labels(fit.labels, len(kernel.rows))
+    state = fit.state.replace(labels=resized_labels(fit.state.labels, len(units)))
+    state = fit.method._counting(state, bare, units)
     chains = Chains(kernel, fit.keys, state, fit.thin, state.sweep[0], (kept,), fit.label_stride)
     return _finished(
-        fit.model, extend_chains(chains, num_draws, options, fit), fit.status, subjects
+        fit.model, fit.rows, extend_chains(chains, num_draws, options, fit), fit.status, subjects
     )
 
 
@@ -106,16 +124,22 @@ def default_sweep(
             f"moves serve a dpjax.Mixture; a {type(model).__name__} has its own methods"
         )
     job = Job.of(model._labelled(y, x), y, x, mask, subjects)
-    method = default_method(job.described, len(job.units))._prepared(job.described, len(job.units))
-    return Sweep(method._moves(job.compiled, job.units))
+    units = padded_rows(job.units, job.compiled, None)
+    method = default_method(job.described, len(units))._prepared(job.described, len(units))
+    return Sweep(method._moves(job.compiled, units))
 
 
-def _finished(model: Mixture, chains: Chains, status: Array, subjects: Subjects | None) -> Fit:
+def _finished(
+    model: Mixture, rows: Rows, chains: Chains, status: Array, subjects: Subjects | None
+) -> Fit:
     kernel, ((draws, labels),) = chains.kernel, chains.kept
     assert isinstance(kernel, MixtureKernel)
     status = _status(status, chains.state.status, draws.overflow, kernel.tolerance)
-    fields = kernel.method, chains.state, chains.keys, status, chains.thin, chains.stride
-    fit: Any = model, kernel.rows, draws, labels, *fields, kernel.automatic
+    state = chains.state
+    if subjects is None:
+        state = state.replace(labels=resized_labels(state.labels, len(rows)))
+    fields = kernel.method, state, chains.keys, status, chains.thin, chains.stride
+    fit: Any = model, rows, draws, resized_labels(labels, len(rows)), *fields, kernel.automatic
     return Fit(*fit) if subjects is None else SubjectFit(*fit, subjects)  # type: ignore[call-arg]
 
 

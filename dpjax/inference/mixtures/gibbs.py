@@ -113,7 +113,8 @@ class Gibbs(Method):
                 model.components.priors.keys() - part.components.priors,
             )
             own = {name: value for name, value in values.items() if name not in held}
-            state, report = _made(move, key, state.replace(component_values=own), part, data)
+            with jax.named_scope(type(move).__name__):
+                state, report = _made(move, key, state.replace(component_values=own), part, data)
             state = state.replace(component_values=values | state.component_values)
             reports.append(report)
 

@@ -7,10 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.special import gammaln
 
 from dpjax.core.numerics import real
-from dpjax.core.special import log_rising
+from dpjax.core.special import log_gamma_function, log_rising
 from dpjax.core.tables import draw_tables
 from dpjax.data.rows import cluster_sizes
 from dpjax.distributions.learnable import Values
@@ -149,4 +148,4 @@ def log_arrivals(concentration: Array, sizes: Array, times: Array) -> Array:
     """Over groups, the sum of log((a + 1) ... (a + size - 1) / (size - 1)!) at concentration a."""
     # As in `PitmanYor`: rising from the larger end keeps float32's digits.
     small, large = jnp.minimum(sizes, concentration + 1), jnp.maximum(sizes, concentration + 1)
-    return jnp.sum(times * (log_rising(large, small - 1) - gammaln(small)))
+    return jnp.sum(times * (log_rising(large, small - 1) - log_gamma_function(small)))
