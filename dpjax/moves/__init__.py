@@ -21,6 +21,7 @@ from dpjax.moves.slices import SliceAssignment
 from dpjax.moves.spatial import SpatialAssignment
 from dpjax.moves.split_merge import SplitMerge
 from dpjax.moves.sticks import StickMoves
+from dpjax.moves.tables import TableMoves
 from dpjax.moves.weight_update import WeightUpdate
 
 __all__ = [
@@ -45,5 +46,6 @@ __all__ = [
     "SpatialAssignment",
     "SplitMerge",
     "StickMoves",
+    "TableMoves",
     "WeightUpdate",
 ]

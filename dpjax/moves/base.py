@@ -63,6 +63,9 @@ class Move(Pytree):
     _sees_gaps: ClassVar[bool] = False
     """Whether the move takes rows as they were given, and not as `augmentation` completes them."""
 
+    _settles_weights: ClassVar[bool] = False
+    """Whether the move leaves up to date all that `WeightUpdate` reads of the weights' state."""
+
     _is_tuned: ClassVar[bool] = False
     """Whether the move needs the state's `_tuning`."""
 

@@ -7,6 +7,7 @@ and then draws weights, atoms and hyperparameters. So every state is a whole pos
 import math
 from typing import Any
 
+import jax
 import numpy as np
 
 from dpjax.components.incomplete import Incomplete
@@ -24,6 +25,7 @@ from dpjax.moves.base_measure import BaseMeasureUpdate, served_jointly
 from dpjax.moves.birth_death import BirthDeath
 from dpjax.moves.collapsed import CollapsedAssignment
 from dpjax.moves.dependent import DependentAssignment
+from dpjax.moves.for_weights.hierarchy import REDRAWN_GROUPS
 from dpjax.moves.gradient.hamiltonian import Hamiltonian
 from dpjax.moves.gradient.joint import Joint, derivatives, is_program
 from dpjax.moves.gradient.noncentred import NoncentredAssignment
@@ -38,6 +40,7 @@ from dpjax.moves.slices import SliceAssignment
 from dpjax.moves.spatial import SpatialAssignment
 from dpjax.moves.split_merge import SplitMerge
 from dpjax.moves.sticks import StickMoves
+from dpjax.moves.tables import TableMoves
 from dpjax.moves.weight_update import WeightUpdate
 from dpjax.weights.sticks import Sticks
 
@@ -45,6 +48,7 @@ FEW_ROWS = 200
 """Up to here, moving one row at a time is quick and crosses between modes unaided."""
 
 _MANY_ROWS, _LAPLACE_EVERY, _CHEAP_GAPS = 1000, 8, 2e5
+_MOST_TABLE_ENTRIES = 2**24
 
 # Each method assigns the rows by the first of its moves that applies to the model.
 BLOCKED = (
@@ -73,7 +77,20 @@ def blocked_moves(model: Mixture, rows: Rows, capacity: int) -> list[Move]:
     first = first_that_applies([*worthwhile, *BLOCKED], model)
     if isinstance(model.components, ProgramBySubject) and applies(NoncentredAssignment(), model):
         return [NoncentredAssignment(), first]
-    return [first, *scans]
+    tables = table_moves(model, len(rows))
+    # Scans redraw the weights of a few large groups, and so do little for many small ones.
+    is_scattered = tables and model.weights.num_groups > REDRAWN_GROUPS  # type: ignore[attr-defined]
+    return [first, *tables] if is_scattered else [first, *tables, *scans]
+
+
+def table_moves(model: Mixture, num_rows: int) -> list[Move]:
+    """They hold sufficient statistics for every row, and a proposal factors many matrices."""
+    if not applies(TableMoves(), model):
+        return []
+    components: Any = model.components
+    size = sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(components.no_statistics)))
+    move = TableMoves(num_proposals=2) if size <= 16 else TableMoves(every=2 if size <= 128 else 8)
+    return [move] if size * num_rows <= _MOST_TABLE_ENTRIES else []
 
 
 def marginal_moves(model: Mixture, num_rows: int) -> list[Move]:

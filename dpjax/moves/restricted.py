@@ -41,6 +41,7 @@ class RestrictedScans(Move):
 
     reads: ClassVar = "labels", "weights"
     integrates_out: ClassVar = "weights", "atoms"
+    _settles_weights: ClassVar = True
 
     def step(
         self, key: Array, state: ChainState, model: Mixture, data: Rows

@@ -55,9 +55,16 @@ class SplitMerge(Move):
     def step(
         self, key: Array, state: ChainState, model: Mixture, data: Rows
     ) -> tuple[ChainState, MoveInfo]:
+        return self._on_units(key, state, model, data, data)
+
+    def _on_units(
+        self, key: Array, state: ChainState, model: Mixture, units: Rows, data: Rows
+    ) -> tuple[ChainState, MoveInfo]:
+        """`step` for a partition of `units`, each of which stands for some of the `data`."""
+
         def move(old: Any) -> Any:
             def propose(state: ChainState, key: Array) -> Any:
-                state, *report = _split_or_merge(key, state, model, data)
+                state, *report = _split_or_merge(key, state, model, units)
                 return state, report
 
             count = self.num_proposals

@@ -66,6 +66,7 @@ CASES = [
     (moves.OrderMoves(), ["ordered"]),
     (moves.RestrictedScans(), ["urn", "hierarchy", "discounted", "kernel", "local", "ordered"]),
     (moves.SplitMerge(), ["urn", "normalized", "beta", "spatial"]),
+    (moves.TableMoves(), ["hierarchy", "hierarchy full"]),
     (moves.WeightUpdate(), [*list(WEIGHTS)[:-2], "grouped linked"]),
     (moves.AtomUpdate(), ["urn", "urn custom", "grouped linked"]),
     (moves.HyperparameterUpdate(), ["urn learned", "with x lines"]),

@@ -8,7 +8,7 @@ import jax
 from dpjax.posterior.diagnostics import effective_size, r_hat
 from dpjax.posterior.fit import Fit
 
-MOST_SWEEPS, MOST_WORK = 32_000, 2**33
+MOST_SWEEPS, MOST_WORK = 32_000, 2**34
 _GOOD_R_HAT, _ENOUGH_EFFECTIVE = 1.04, 100
 
 

@@ -6,7 +6,7 @@ from dpjax.components.subjects import for_rows
 from dpjax.data.rows import Rows
 from dpjax.inference.mixtures.gibbs import Gibbs
 from dpjax.mixture import Mixture
-from dpjax.moves import NestedMoves, RestrictedScans, StickMoves
+from dpjax.moves import NestedMoves, StickMoves
 from dpjax.moves.assignment import Assignment
 from dpjax.moves.atoms import AtomUpdate
 from dpjax.moves.augmentation import whole_model
@@ -75,7 +75,7 @@ class Sweep(Gibbs):
         exact = {"labels", "atoms"} if needs_conjugate(self, model)[0] else {"labels"}
         exact |= {"weights"} if is_registered(partition_prior, model.weights) else set()
         for move in self.moves:
-            if (lost := set(move.integrates_out) - exact) and not isinstance(move, RestrictedScans):
+            if (lost := set(move.integrates_out) - exact) and not move._settles_weights:
                 raise ValueError(
                     f"{type(move).__name__} integrates out the {min(lost)}, which no move can draw "
                     "exactly in this model; draw them within its step"

@@ -25,7 +25,7 @@ from dpjax.weights.hierarchical.base import (
     unpacked,
 )
 
-_REDRAWN_GROUPS, _MOST_PASSES = 32, 8
+REDRAWN_GROUPS, _MOST_PASSES = 32, 8
 
 
 @start_weights.register(Hierarchical)
@@ -88,7 +88,7 @@ def _restricted(
 
     The state is left as it is, since the update does not read the groups' weights.
     """
-    groups, count = jax.vmap(weights._group)(x), min(weights.num_groups, _REDRAWN_GROUPS)
+    groups, count = jax.vmap(weights._group)(x), min(weights.num_groups, REDRAWN_GROUPS)
     among = jnp.where((labels == chosen[:, None]).any(0), groups, -1)
     largest = lax.top_k(cluster_sizes(among, weights.num_groups), count)[1]
     ranks = jnp.full(weights.num_groups + 1, -1).at[largest].set(jnp.arange(count))[groups]
