@@ -1,7 +1,8 @@
 PYTHON ?= python3
+CUDA ?= cuda12
 BIN := .venv/bin
 
-.PHONY: demo test test-long lint docs installs experiments benchmarks
+.PHONY: demo test test-long lint docs installs experiments benchmarks gpu
 
 demo: .venv/core.installed
 	$(BIN)/dpjax demo
@@ -35,6 +36,15 @@ experiments: .venv/experiments.installed
 
 benchmarks: .venv/experiments.installed
 	set -e; for script in experiments/benchmarks/[a-z]*.py; do $(BIN)/python $$script; done
+
+# The suite's own compiler flags are for a CPU, and its processes must share the GPU's memory.
+gpu: export XLA_FLAGS :=
+gpu: export XLA_PYTHON_CLIENT_PREALLOCATE := false
+gpu: .venv/dev.installed
+	$(BIN)/pip install -q "jax[$(CUDA)]"
+	$(BIN)/python -c 'import jax; print(jax.devices("gpu"))'
+	$(BIN)/python experiments/benchmarks/device_table.py
+	$(BIN)/pytest -q -n 4 --dist loadfile
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -12,6 +12,9 @@ from jax.typing import ArrayLike
 
 from dpjax.core.numerics import epsilon, real
 
+matmul = functools.partial(jnp.matmul, precision="highest")
+"""A GPU's default product rounds its factors to three digits."""
+
 _STIRLING = 1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360
 
 

@@ -45,6 +45,11 @@ class Rows(Pytree):
     def count(self) -> Array:
         return jnp.sum(self.mask, dtype=jnp.int32)
 
+    @property
+    def num_columns(self) -> int:
+        """The numbers in one row of y and x."""
+        return sum(leaf.size for leaf in jax.tree.leaves((self.y, self.x))) // len(self)
+
     def at(self, index: Array) -> tuple[Any, Any]:
         """y and x at an index or several."""
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], (self.y, self.x))

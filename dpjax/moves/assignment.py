@@ -69,8 +69,7 @@ def assign_together(
         priors = jax.vmap(log_prior, out_axes=1, axis_size=len(uniforms))(x, extra)
         return choose(uniforms, priors + log_fits)
 
-    columns = sum(leaf.size for leaf in jax.tree.leaves((rows.y, rows.x))) // len(rows)
-    size = max((2**16 if on_cpu() else DEVICE_ENTRIES // columns) // state.capacity, 256)
+    size = max((2**16 if on_cpu() else DEVICE_ENTRIES // rows.num_columns) // state.capacity, 256)
     size = len(rows) if components._is_scored_whole else size
     chunks = in_chunks((rows.y, rows.x, extras, open_uniform(key, (len(rows),))), size)
     labels = lax.map(assign, chunks).reshape(-1)[: len(rows)]

@@ -55,7 +55,7 @@ class DependentAssignment(Assignment):
         """What `_explored` gives, with new labels [N]; -1 where no component is possible."""
         explore_key, label_key = jax.random.split(key)
         state, order, info = self._explored(explore_key, weights, state, log_fits, rows)
-        log_weights = jax.vmap(lambda x: weights.log_weights(state, x), out_axes=1)(rows.x)
+        log_weights = weights._log_weights_of_rows(state, rows.x)
         labels = choose(open_uniform(label_key, (len(rows),)), log_weights + log_fits[order])
         return state, order, labels, info
 

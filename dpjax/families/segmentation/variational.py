@@ -19,6 +19,7 @@ from dpjax.core.compiling import tuned_jit
 from dpjax.core.normal import normal_cdf
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, Requirement, is_concrete, require_size, static
+from dpjax.core.special import matmul
 from dpjax.core.triangles import cholesky, solve_lower
 from dpjax.core.variates import open_uniform
 from dpjax.families.segmentation.categories import grouped, log_stick_evidence
@@ -97,7 +98,7 @@ class LayerVariational(Pytree):
 
 def responsibilities(factors: Factors, data: Layered) -> Array:
     """Shape [J, K, N]."""
-    means = factors.sticks @ data.design + factors.offsets
+    means = matmul(factors.sticks, data.design) + factors.offsets
     by_threshold = jnp.exp(factors.log_spreads)[..., None] * data.design[:, :1] ** 2
     scores = means * lax.rsqrt(jnp.exp(factors.log_variances) + by_threshold)
     passed = normal_cdf(-jnp.clip(scores, -_SURE, _SURE))
@@ -118,7 +119,10 @@ def divergences(state: LayerState, model: Segmentation, data: Layered) -> Array:
     taken, passed = model.weights.stick_parameters(sticks.shape[1])
     nodes = sticks[..., 0] + real(_NODES)[:, None, None] * jnp.exp(log_spreads / 2)
     tilts = jnp.tensordot(
-        real(_SHARES / _SHARES.sum()), log_threshold_tilt(nodes, taken, passed), 1
+        real(_SHARES / _SHARES.sum()),
+        log_threshold_tilt(nodes, taken, passed),
+        1,
+        precision="highest",
     )
     return jnp.sum((fields + normals) / 2 - tilts + betaln(taken, passed), 1)
 
@@ -214,11 +218,11 @@ def _first_sticks(layers: Array, key: Array, design: Array, present: Array) -> A
     wanted = layers < len(layers) * (1 + uniforms[0]) / 2
 
     def assigned(centres: Array) -> Array:
-        distances = jnp.sum(centres**2, 1) - 2 * points @ centres.T
+        distances = jnp.sum(centres**2, 1) - 2 * matmul(points, centres.T)
         return (jnp.where(wanted, distances, jnp.inf).argmin(1) == layers[:, None]) * real(present)
 
     def recentred(_: int, members: Array) -> Array:
-        return assigned(members @ points / jnp.maximum(members.sum(1, keepdims=True), 1))
+        return assigned(matmul(members, points) / jnp.maximum(members.sum(1, keepdims=True), 1))
 
     members = lax.fori_loop(0, _LLOYD_ROUNDS, recentred, assigned(points[seeds]))
     labels = jnp.where(present, members[jnp.argsort(-members.sum(1))].argmax(0), -1)
@@ -226,8 +230,8 @@ def _first_sticks(layers: Array, key: Array, design: Array, present: Array) -> A
 
     def imitate(_: int, carry: Any) -> Any:
         # The gradient of a logistic regression on the signs, with a unit normal prior.
-        pulls = signs * jax.nn.sigmoid(-signs * (carry[0] @ design))
-        updates, optimizer = adam.update(carry[0] - pulls @ design.T, carry[1])
+        pulls = signs * jax.nn.sigmoid(-signs * matmul(carry[0], design))
+        updates, optimizer = adam.update(carry[0] - matmul(pulls, design.T), carry[1])
         return carry[0] + updates, optimizer
 
     start = jnp.zeros((len(signs), len(design)), float)
@@ -238,7 +242,7 @@ def _first_logits(factors: Factors, model: Segmentation, data: Layered) -> Array
     """Greedy categories, commonest first. Layers that hold next to nothing stay undecided."""
     shares = responsibilities(factors, data)
     used = shares.sum(-1).ravel() > 0.5
-    categories = grouped(model, (shares @ data.statistics).reshape(len(used), -1), used)
+    categories = grouped(model, matmul(shares, data.statistics).reshape(len(used), -1), used)
     counts = jnp.zeros(len(used), float).at[categories].add(used)
     ranks = jnp.argsort(jnp.argsort(-counts))[categories]
     logits = jnp.where(

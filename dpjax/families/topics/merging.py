@@ -9,6 +9,7 @@ from jax import Array
 from jax.scipy.special import gammaln
 
 from dpjax.core.numerics import real
+from dpjax.core.special import matmul
 from dpjax.core.variates import open_uniform
 from dpjax.families.topics.corpus import Corpus
 from dpjax.families.topics.model import TopicModel, TopicState
@@ -87,7 +88,7 @@ def _partners(key: Array, by_word: Array, eligible: Array) -> Array:
     indices = jnp.arange(len(eligible), dtype=jnp.int32)
     # Noise lets other pairs have their turn after the closest has been turned down.
     noise = open_uniform(key, (len(indices), len(indices)))
-    affinities = (roots.T @ roots) * (2 + noise + noise.T)
+    affinities = matmul(roots.T, roots) * (2 + noise + noise.T)
     allowed = eligible & eligible[:, None] & (indices != indices[:, None])
     nearest = jnp.argmax(jnp.where(allowed, affinities, -1), axis=1).astype(jnp.int32)
     return jnp.where(allowed[indices, nearest] & (nearest[nearest] == indices), nearest, indices)

@@ -12,6 +12,7 @@ from dpjax.components.statistics import posterior_atoms
 from dpjax.core.compiling import tuned_jit
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, Requirement, is_concrete, require, require_size, static
+from dpjax.core.special import matmul
 from dpjax.core.status import checked, flag_invalid, flag_unmet
 from dpjax.core.threefry import unrolled
 from dpjax.data.reading import as_covariates, as_responses, in_order, read_rows
@@ -138,7 +139,7 @@ def _step(
     ordered = jax.tree.map(lambda leaf: leaf[order], rows.replace(x=times))
     state, log_probs, sizes = filter_rows(unrolled(key), state, model, method.threshold, ordered)
     log_probs = jnp.where(rows.mask, log_probs.at[order].set(log_probs) - log_volume, 0)
-    living = jnp.exp(state.log_weights) @ real(jnp.sum(state.counts > 0, 0))
+    living = matmul(jnp.exp(state.log_weights), real(jnp.sum(state.counts > 0, 0)))
     state = state.replace(
         log_evidence=state.log_evidence + log_probs.sum(), status=state.status | status
     )

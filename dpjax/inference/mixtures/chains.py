@@ -11,7 +11,7 @@ from jax import Array
 
 from dpjax.components.program.marginal import ProgramBySubject
 from dpjax.components.subjects import BySubject, for_rows, row_labels
-from dpjax.core.backend import on_cpu
+from dpjax.core.backend import DEVICE_ENTRIES, on_cpu
 from dpjax.core.status import StatusError
 from dpjax.data.rows import Rows
 from dpjax.inference.driver import Chains, Kernel, Layout, next_capacity
@@ -48,7 +48,7 @@ class MixtureKernel(Kernel):
 
     def start(self, keys: Array) -> ChainState:
         one = functools.partial(start, self.method, model=self.model, rows=self.data)
-        states = jax.lax.map(one, keys) if on_cpu() else jax.vmap(one)(keys)
+        states = jax.vmap(one)(keys) if self.layout == "vmap" else jax.lax.map(one, keys)
         return states.replace(num_warmup=states.sweep + self.num_warmup)
 
     def step(self, key: Array, number: Array, state: ChainState, report: Any) -> tuple[Any, Any]:
@@ -78,7 +78,11 @@ class MixtureKernel(Kernel):
     @property
     def layout(self) -> Layout:
         # On a CPU a `vmap` of chains is no quicker, takes one core, and compiles for longer.
-        return "threads" if on_cpu() else "vmap"
+        if on_cpu():
+            return "threads"
+        # A chain that keeps an accelerator busy by itself would only multiply its memory.
+        entries = len(self.rows) * self.method.capacity * self.rows.num_columns
+        return "map" if entries > DEVICE_ENTRIES else "vmap"
 
     @property
     def tuned(self) -> bool:

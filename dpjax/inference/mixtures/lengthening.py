@@ -3,20 +3,22 @@
 The budget counts work and not seconds, so that a fit does not depend on the machine's speed.
 """
 
-import jax
-
 from dpjax.posterior.diagnostics import effective_size, r_hat
 from dpjax.posterior.fit import Fit
 
 MOST_SWEEPS, MOST_WORK = 32_000, 2**34
-_GOOD_R_HAT, _ENOUGH_EFFECTIVE = 1.04, 100
+_GOOD_R_HAT, _ENOUGH_EFFECTIVE = 1.05, 50
 
 
 def affordable_sweeps(fit: Fit) -> int:
     """Each chain's budget. Covariates bring moves that cost several passes over the rows."""
     rows = fit.rows
-    columns = sum(leaf.size for leaf in jax.tree.leaves((rows.y, rows.x))) // len(rows)
-    work = (len(rows) + 500) * fit.method.capacity * (8 + columns) * (1 if rows.x is None else 3)
+    work = (
+        (len(rows) + 500)
+        * fit.method.capacity
+        * (8 + rows.num_columns)
+        * (1 if rows.x is None else 3)
+    )
     return min(MOST_WORK // work, MOST_SWEEPS)
 
 
@@ -29,6 +31,6 @@ def next_thin(fit: Fit, num_sweeps: int) -> int:
     worst, fewest = max(map(r_hat, traces)), min(map(effective_size, traces))
     if not (worst > _GOOD_R_HAT or fewest < _ENOUGH_EFFECTIVE):
         return 0
-    thin = fit.thin * (2 if fewest >= _ENOUGH_EFFECTIVE / 2 else 4)
+    thin = fit.thin * (2 if fewest >= _ENOUGH_EFFECTIVE else 4)
     # What would be too little for a further round is better spent on this one.
     return thin if 3 * thin <= most else most

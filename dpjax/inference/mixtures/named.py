@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+from dpjax.core.backend import on_cpu
 from dpjax.core.pytree import require_size, static
 from dpjax.data.rows import Rows
 from dpjax.inference.mixtures.gibbs import Gibbs
@@ -104,6 +105,9 @@ def default_method(model: Mixture, num_rows: int) -> NamedSweep:
     blocked = Blocked()._prepared(model, num_rows)
     assert blocked.capacity is not None
     is_small = num_rows <= defaults.FEW_ROWS and defaults.collapses_quickly(model)
+    if is_small and not on_cpu() and blocked.capacity <= MOST_BLOCKED_CAPACITY:
+        # An accelerator would spend a launch on every row, so splits and merges do the crossing.
+        return blocked.replace(split_merge_every=1)
     if is_small or (defaults.collapses(model) and blocked.capacity > MOST_BLOCKED_CAPACITY):
         return Collapsed()
     return blocked

@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 from dpjax.components.subjects import BySubject
 from dpjax.core.lanes import max_over_lanes, select, when
 from dpjax.core.pytree import Requirement, require_size, static
+from dpjax.core.special import matmul
 from dpjax.core.variates import open_uniform
 from dpjax.data.rows import Rows
 from dpjax.mixture import Mixture
@@ -194,7 +195,7 @@ def _trajectory(
 def _pooled(log_secants: Array, old: Array, shares: Array | None) -> Array:
     """The weighted mean over clusters or subjects, without what is undefined or wild."""
     each = jnp.where(jnp.isnan(log_secants), old, jnp.clip(log_secants, old - 5, old + 5))
-    return each if shares is None else shares @ each
+    return each if shares is None else matmul(shares, each)
 
 
 def _with_metric(key: Array, joint: Joint, trip: _Trip, labels: Array) -> Tuning:

@@ -15,6 +15,7 @@ from jax import Array, lax
 
 from dpjax.core.lanes import select
 from dpjax.core.pytree import Requirement
+from dpjax.core.special import matmul
 from dpjax.core.triangles import solve_lower
 from dpjax.core.variates import open_uniform
 from dpjax.data.rows import Rows
@@ -130,7 +131,7 @@ def _anchors(joint: Joint, uniforms: Array) -> Array:
     one, others = rows.real_first[one], rows.real_first[(one + 1 + gaps) % count]
     (d, c, _), curvature = joint.dense_sizes, joint.tuning.curvature
     offsets = curvature.anchors[others, :c] - curvature.anchors[one, :c]
-    distances = jnp.sum(offsets @ curvature.arms[one, :, d:] * offsets, 1)
+    distances = jnp.sum(matmul(offsets, curvature.arms[one, :, d:]) * offsets, 1)
     looked_at = jnp.arange(_CANDIDATES) < uniforms[1] * _CANDIDATES
     return jnp.stack([one, others[jnp.argmin(jnp.where(looked_at, distances, jnp.inf))]])
 
