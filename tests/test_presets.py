@@ -174,8 +174,3 @@ def test_a_full_covariance_survives_masked_entries():
 def test_refusals(y, options, message):
     with pytest.raises(ValueError, match=message):
         dp.presets.dirichlet_mixture(y, **options)
-
-
-def test_a_preset_needs_values():
-    with pytest.raises(TypeError, match="outside jit and vmap"):
-        jax.eval_shape(dp.presets.dirichlet_mixture, np.zeros(3))

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree, Requirement, as_real, is_concrete, static
@@ -89,8 +89,13 @@ def read_points(points: Any, name: str = "points") -> Any:
     return table.reshape(len(table), -1)
 
 
-def spread_points(x: np.ndarray, most: int) -> np.ndarray:
-    """Up to `most` distinct rows of x [N, D], each as far as possible from those before it."""
+def spread_points(x: Any, most: int) -> Any:
+    """Up to `most` distinct rows of x [N, D], each as far as possible from those before it.
+
+    A traced x gives min(N, `most`) rows, which start over if the distinct ones run out.
+    """
+    if not is_concrete(x):
+        return _spread_traced(x, min(most, len(x)))
     nearest = np.full(len(x), np.inf)
     chosen = [int(np.argmin(((x - np.median(x, axis=0)) ** 2).sum(1)))]
     while True:
@@ -98,6 +103,20 @@ def spread_points(x: np.ndarray, most: int) -> np.ndarray:
         if len(chosen) == most or nearest.max() == 0:
             return x[chosen]
         chosen.append(int(np.argmax(nearest)))
+
+
+def _spread_traced(x: Array, count: int) -> Array:
+    """Rows of NaN are passed over."""
+
+    def add(carry: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        nearest, row = carry
+        nearest = jnp.fmin(nearest, ((x - x[row]) ** 2).sum(1))
+        return (nearest, jnp.argmax(nearest)), (row, nearest.max() > 0)
+
+    first = jnp.nanargmin(((x - jnp.nanmedian(x, axis=0)) ** 2).sum(1))
+    start = jnp.where(jnp.isnan(x).any(1), -1, jnp.full(len(x), jnp.inf, x.dtype))
+    _, (chosen, has_next) = lax.scan(add, (start, first), length=count)
+    return x[chosen[jnp.arange(count) % (1 + has_next.sum())]]
 
 
 def needs_points(part: Any, x: Any, dimension: int) -> Iterable[Requirement]:

@@ -9,6 +9,7 @@ from dpjax import components
 from dpjax.core.numerics import epsilon
 from dpjax.distributions import Gamma, LogNormal, Normal
 from dpjax.distributions.power_law import PowerLaw
+from dpjax.presets.selections import by_column, either, namespace, select, size_of
 from dpjax.presets.ties import is_determined, residuals, tie_rate
 
 _POWER = 0.25
@@ -17,7 +18,8 @@ _POWER = 0.25
 
 def scale_prior(least: Any = 0.0, most: float = 1.0, power: float = _POWER) -> PowerLaw:
     """For a variance or a ratio of variances. It reaches down to what the precision can resolve."""
-    return PowerLaw(least + 64 * epsilon() ** 2, least + np.maximum(least, most), power)
+    high = least + namespace(least, most).maximum(least, most)
+    return PowerLaw(least + 64 * epsilon() ** 2, high, power)
 
 
 def mean_count_prior(size: int = 1) -> PowerLaw:
@@ -29,24 +31,26 @@ def mean_count_prior(size: int = 1) -> PowerLaw:
     return scale_prior(0.0, max(0.01, size / 500))
 
 
-def diagonal_normal(y: np.ndarray) -> components.Normal:
+def diagonal_normal(y: Any) -> components.Normal:
     """For y [N] or [N, D], with NaN where a value is missing."""
     rate = scale_prior(_least_rates(y))
     return components.Normal(np.zeros(y.shape[1:]), mean_count_prior(y[0].size), 1.0, rate)
 
 
-def full_normal(y: np.ndarray) -> components.MultivariateNormal:
+def full_normal(y: Any) -> components.MultivariateNormal:
     """For y [N, D], with NaN where a value is missing."""
-    (count, size), whole = y.shape, y[~np.isnan(y).any(1)]
+    xp, count, size = namespace(y), size_of(y), y.shape[1]
+    whole = select(y, ~xp.isnan(y).any(1))
     # A few whole rows among many would make every column a sum of the others.
-    is_sum = is_determined(whole) if len(whole) > min(2 * size, count - 1) else np.zeros(size)
+    are_enough = size_of(whole) > xp.minimum(2 * size, count - 1)
+    is_sum = either(are_enough, lambda: is_determined(whole), lambda: np.zeros(size))
     return components.MultivariateNormal(
         Normal(np.zeros(size), 1.0),
         mean_count_prior(size),
         PowerLaw(size + 1.0, 20.0 * size, -0.5),
         scale_prior(np.zeros(size), 4.0),
         shared_spread=PowerLaw(0.003, 3.0, 0.1),
-        least_scale=np.maximum(2 * _least_rates(y), 1e-4 * count * is_sum),
+        least_scale=xp.maximum(2 * _least_rates(y), 1e-4 * count * is_sum),
     )
 
 
@@ -58,7 +62,7 @@ def for_short_lives(normal: Any) -> Any:
     return dataclasses.replace(normal, **changes)
 
 
-def lines(y: np.ndarray, x: np.ndarray) -> components.LinearRegression:
+def lines(y: Any, x: Any) -> components.LinearRegression:
     """For y [N] and x [N, D]."""
     size = x.shape[1]
     return components.LinearRegression(
@@ -72,19 +76,22 @@ def lines(y: np.ndarray, x: np.ndarray) -> components.LinearRegression:
     )
 
 
-def noise_prior(y: np.ndarray, x: np.ndarray) -> PowerLaw:
+def noise_prior(y: Any, x: Any) -> PowerLaw:
     """For the rate of the prior on a regression's precision."""
-    least, (count, size) = _least_rates(y), x.shape
-    if count > 2 * (size + 1):
+    xp, of_ties, count = namespace(y, x), _least_rates(y), size_of(y)
+    least = either(
+        count > 2 * (x.shape[1] + 1),
         # Whole numbers that a line predicts exactly were not rounded.
-        least = min(least, np.sum(residuals(y, x) ** 2) / 4)
+        lambda: xp.minimum(of_ties, xp.nansum(residuals(y, x) ** 2) / 4),
+        lambda: of_ties,
+    )
     # Below this, a line's own rounding would pass for noise.
     return scale_prior(least + count * (64 * epsilon()) ** 2)
 
 
-def _least_rates(y: np.ndarray) -> np.ndarray:
-    table = y.reshape(len(y), -1)
+def _least_rates(y: Any) -> Any:
+    xp, table = namespace(y), y.reshape(len(y), -1)
     # Among several columns, a sharp one of two or three values would dictate the clusters.
     sharpness = 30.0 if table.shape[1] == 1 else 2.0
-    rates = [tie_rate(column[~np.isnan(column)], sharpness) for column in table.T]
-    return np.reshape(rates, y.shape[1:])
+    rates = by_column(lambda column: tie_rate(select(column, ~xp.isnan(column)), sharpness), table)
+    return rates.reshape(y.shape[1:])

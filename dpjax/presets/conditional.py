@@ -12,7 +12,8 @@ from dpjax.data.units import Days, Units, is_dates, named_after
 from dpjax.distributions import Distribution
 from dpjax.mixture import Mixture
 from dpjax.presets import base_measures
-from dpjax.presets.scaling import present_rows, robust_scaling
+from dpjax.presets.scaling import present_rows, read_mask, robust_scaling
+from dpjax.presets.selections import select
 
 MOST_COVARIATES = 32
 
@@ -23,13 +24,14 @@ class Scaled:
 
     Attributes:
         points: the covariates of the rows that are present, in the model's units, shape [N, D].
-        responses: their y, likewise, shape [N] or [N, ...].
+        responses: their y, likewise, shape [N] or [N, ...]. Under a traced mask both keep the
+            absent rows, as NaN.
     """
 
     units: Units
     covariate_units: Units
-    points: np.ndarray
-    responses: np.ndarray
+    points: Any
+    responses: Any
 
     @classmethod
     def of(cls, y: Any, x: Any, mask: Any) -> "Scaled":
@@ -42,9 +44,9 @@ class Scaled:
                 f"y and x need as many rows; their shapes are {np.shape(y)} and {np.shape(x)}"
             )
         units = robust_scaling(y, mask)
-        present = np.ones(len(y), bool) if mask is None else np.reshape(mask, (len(y), -1)).any(1)
+        present = read_mask(mask, len(y)).reshape(len(y), -1).any(1)
         covariate_units = kind(**vars(robust_scaling(x, present, "x")))
-        points = covariate_units.inward(x)[present].reshape(present.sum(), -1)
+        points = select(covariate_units.inward(x).reshape(len(x), -1), present)
         if points.shape[1] > MOST_COVARIATES:
             raise ValueError(f"x may have at most {MOST_COVARIATES} columns; got {points.shape[1]}")
         units, covariate_units = map(named_after, tables, (units, covariate_units))

@@ -3,13 +3,15 @@
 import math
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from dpjax import weights
 from dpjax.components.functions import Anova, GaussianProcess
 from dpjax.components.spatial import SpatialField
 from dpjax.core.fields import read_points, spread_points
-from dpjax.core.pytree import as_real
+from dpjax.core.pytree import as_real, is_concrete
 from dpjax.data.codes import GroupNames, is_text
 from dpjax.data.units import Units
 from dpjax.distributions import Gamma, LogNormal, Normal
@@ -17,7 +19,8 @@ from dpjax.distributions.power_law import PowerLaw
 from dpjax.mixture import Mixture
 from dpjax.presets.conditional import Scaled
 from dpjax.presets.labelling import labelled, site_tables
-from dpjax.presets.scaling import robust_scaling
+from dpjax.presets.scaling import read_mask, require_known, robust_scaling
+from dpjax.presets.selections import as_floats, distinct, either, median, namespace, select, size_of
 
 
 @labelled
@@ -76,6 +79,7 @@ def single_p(
     noise: dict[str, Any] = {"shape": 1.0, "rate": scaled.rate}
     size = scaled.dimension
     if atoms == "anova":
+        require_known("the factors' levels", x=x, mask=mask)
         codes = np.reshape(as_real(x, "x"), (-1, size))[
             slice(None) if mask is None else np.asarray(mask)
         ]
@@ -88,9 +92,11 @@ def single_p(
     return Mixture(urn, curves, scaled.units, scaled.covariate_units)
 
 
-def _centres(x: np.ndarray, most: int) -> np.ndarray:
+def _centres(x: Any, most: int) -> Any:
     """Points that cover x [N, D]. A few steps of k-means draw them in from its outer corners."""
     centres = spread_points(x, most)
+    if not is_concrete(x):
+        return jax.lax.fori_loop(0, 5, lambda _, centres: _recentred(centres, x), centres)
     for _ in range(5):
         nearest = np.argmin([((x - centre) ** 2).sum(1) for centre in centres], axis=0)
         for index in np.unique(nearest):
@@ -98,32 +104,43 @@ def _centres(x: np.ndarray, most: int) -> np.ndarray:
     return centres
 
 
+def _recentred(centres: jax.Array, x: jax.Array) -> jax.Array:
+    """A step of k-means for traced x [N, D], whose rows of NaN count nowhere."""
+    nearest = jnp.argmin(((x - centres[:, None]) ** 2).sum(-1), axis=0)
+    members = (nearest == jnp.arange(len(centres))[:, None]) & ~jnp.isnan(x).any(1)
+    sizes, totals = members.sum(1, keepdims=True), jnp.where(members[..., None], x, 0).sum(1)
+    return jnp.where(sizes > 0, totals / jnp.maximum(sizes, 1), centres)
+
+
 def _spatial(
     urn: weights.Urn, y: Any, sites: Any, covariates: Any, residual: bool, mask: Any
 ) -> Mixture:
-    y, sites = np.asarray(as_real(y, "y")), np.asarray(read_points(sites, "sites"), np.float64)
+    xp, sites = namespace(y, mask), as_floats(read_points(sites, "sites"))
+    y = xp.asarray(as_real(y, "y"))
     if y.shape[1:] != sites.shape[:1]:
         raise ValueError(f"y must have shape [replicates, {len(sites)}]; got {list(y.shape)}")
-    present = np.ones(y.shape, bool) if mask is None else np.asarray(mask)
-    if present.dtype != bool or present.shape not in (y.shape, y.shape[:1]) or not present.any():
+    present = read_mask(mask, len(y))
+    is_empty = is_concrete(present) and not present.any()
+    if present.dtype != bool or present.shape not in (y.shape, y.shape[:1]) or is_empty:
         raise ValueError("mask must be Boolean, for each row or value of y, and not all False")
-    present = np.broadcast_to(present.reshape(len(y), -1), y.shape)
-    if (bad := present & ~np.isfinite(y)).any():
+    present = namespace(mask).broadcast_to(present.reshape(len(y), -1), y.shape)
+    if is_concrete(y, mask) and (bad := present & ~np.isfinite(y)).any():
         row, site = np.argwhere(bad)[0]
         raise ValueError(f"row {row} of y is NaN or infinite at site {site}; pass mask=")
-    units = robust_scaling(y[present], None)
-    gaps = np.diff(np.unique(y[present])) / units.scale
-    rounding = np.median(gaps) / math.sqrt(12) if len(gaps) else 0.0
+    units = robust_scaling(y.ravel(), present.ravel())
+    gaps = xp.diff(distinct(select(y.ravel(), present.ravel()))[0]) / units.scale
+    rounding = either(size_of(gaps) > 0, lambda: median(gaps) / math.sqrt(12), lambda: 0.0)
 
     # One scale for all the coordinates keeps distances the same in every direction.
-    origin = sites.mean(0)
-    scale = np.full(len(origin), math.sqrt(sites.var(0).sum()) or 1.0)
+    sp = namespace(sites, covariates)
+    origin, spread = sites.mean(0), sp.sqrt(sites.var(0).sum())
+    scale = sp.full(len(origin), sp.where(spread > 0, spread, 1.0))
     sites = (sites - origin) / scale
     if covariates is not None:
         table = read_points(covariates, "site_covariates")
         each = robust_scaling(table, None, "site_covariates")
         covariates = each.inward(table)
-        origin, scale = np.append(origin, each.origin), np.append(scale, each.scale)
+        origin, scale = sp.append(origin, each.origin), sp.append(scale, each.scale)
     field = SpatialField(
         sites,
         covariates,
@@ -133,6 +150,6 @@ def _spatial(
         noise=LogNormal(math.log(0.2), 1.0),
         residual=LogNormal(math.log(0.3), 1.0) if residual else 0.0,
         residual_length_scale=LogNormal(0.0, 1.0) if residual else 1.0,
-        least_noise=max(rounding, 0.005),
+        least_noise=xp.maximum(rounding, 0.005),
     )
     return Mixture(urn, field, units, Units(origin, scale))

@@ -2,15 +2,13 @@
 
 from typing import Any
 
-import numpy as np
-
 from dpjax import components, weights
 from dpjax.core.pytree import as_real
 from dpjax.distributions import Gamma, Uniform
 from dpjax.mixture import Mixture
 from dpjax.presets.base_measures import diagonal_normal, full_normal
 from dpjax.presets.labelling import labelled
-from dpjax.presets.scaling import present_rows, robust_scaling
+from dpjax.presets.scaling import has_gaps, present_rows, robust_scaling
 
 
 @labelled
@@ -75,8 +73,7 @@ def _normal_mixture(urn: weights.Urn, y: Any, covariance: str | None, mask: Any)
         raise ValueError(f'covariance must be "full" or "diagonal"; got {covariance!r}')
     units = robust_scaling(y, mask)
     table = present_rows(units.inward(as_real(y, "y")), mask)
-    has_gaps = bool(np.isnan(table).any())
-    if covariance == "full" and has_gaps:
+    if covariance == "full" and has_gaps(mask):
         return Mixture(urn, components.Incomplete(full_normal(table)), units)
-    is_diagonal = table.ndim == 1 or has_gaps or covariance == "diagonal"
+    is_diagonal = table.ndim == 1 or has_gaps(mask) or covariance == "diagonal"
     return Mixture(urn, diagonal_normal(table) if is_diagonal else full_normal(table), units)

@@ -12,6 +12,7 @@ from dpjax.distributions.blurred import Blurred
 from dpjax.mixture import Mixture
 from dpjax.presets.conditional import Scaled
 from dpjax.presets.labelling import labelled
+from dpjax.presets.selections import namespace, size_of
 
 _EVERYWHERE = 0.25
 
@@ -67,10 +68,10 @@ def local(y: Any, x: Any, *, components: Components | None = None, mask: Any = N
 
 def _locations(scaled: Scaled) -> Blurred:
     """Half where the rows are dense, and half evenly over all the ground that they cover."""
-    ordered = scaled.points[np.lexsort(scaled.points.T)]
-    dense = ordered[((np.arange(16) + 0.5) / 16 * len(ordered)).astype(int)]
-    even = np.resize(spread_points(scaled.points, 16), dense.shape)
-    return Blurred(np.concatenate([dense, even]), 0.5)
+    xp, points = namespace(scaled.points), scaled.points
+    dense = points[xp.lexsort(points.T)[np.arange(1, 32, 2) * size_of(points) // 32]]
+    even = xp.resize(spread_points(points, 16), dense.shape)
+    return Blurred(xp.concatenate([dense, even]), 0.5)
 
 
 def _reach(scaled: Scaled, typical: float) -> LogNormal:

@@ -11,7 +11,7 @@ from dpjax.distributions import Gamma, LogNormal, Uniform
 from dpjax.mixture import Mixture
 from dpjax.presets.exchangeable import dirichlet_mixture
 from dpjax.presets.labelling import labelled
-from dpjax.presets.scaling import present_values
+from dpjax.presets.scaling import present_values, require_known
 from dpjax.weights.hierarchical.base import MOST_GROUPS, Hierarchical
 from dpjax.weights.hierarchical.dirichlet import HierarchicalDirichlet
 from dpjax.weights.hierarchical.pitman_yor import HierarchicalPitmanYor
@@ -71,6 +71,7 @@ def hierarchical(
 
 
 def _codes(y: Any, x: Any, extra: Any, mask: Any) -> GroupCodes:
+    require_known("the set of groups", extra_groups=extra)
     if not is_text(x):
         present = present_values(y, x, mask, "group")
         return GroupCodes(np.union1d(present, as_real(extra, "extra_groups")))

@@ -16,6 +16,8 @@ from dpjax.mixture import Mixture
 from dpjax.presets.base_measures import scale_prior
 from dpjax.presets.conditional import Scaled
 from dpjax.presets.labelling import labelled
+from dpjax.presets.scaling import require_known
+from dpjax.presets.selections import distinct, either, lower_quantile, namespace, size_of
 from dpjax.weights.grouped import GroupedDirichlet
 
 _FINEST_RESOLUTION = 0.03
@@ -51,6 +53,7 @@ def linked_base(
     """
     if mean not in ("linear", "gp"):
         raise ValueError(f'mean must be "linear" or "gp"; got {mean!r}')
+    require_known("the groups", x=x, mask=mask)
     most, scaled = require_size("max_groups", max_groups, high=MOST_GROUPS), Scaled.of(y, x, mask)
     if (y := as_column(as_real(y, "y"))).ndim != 1:
         raise ValueError(f"y must have one value a row, shape [rows]; got {list(np.shape(y))}")
@@ -97,11 +100,13 @@ def _weights(design: Groups, concentration: Any, scaled: Scaled) -> GroupedDiric
     return GroupedDirichlet(design, concentration)
 
 
-def _ties(y: np.ndarray, x: np.ndarray, design: Groups) -> dict[str, Any]:
+def _ties(y: Any, x: np.ndarray, design: Groups) -> dict[str, Any]:
     """The step in which y is recorded, and the most equal values that any group has."""
-    steps = np.diff(np.unique(y))
-    step = np.quantile(steps, 0.5, method="lower") if len(steps) else 0.0
+    xp = namespace(y)
+    steps = xp.diff(distinct(y)[0])
+    step = either(size_of(steps) > 0, lambda: lower_quantile(steps, 0.5), lambda: 0.0)
     nearest = np.argmin([np.linalg.norm(x - point, axis=1) for point in design.points], axis=0)
-    _, counts = np.unique(np.column_stack([nearest, y]), axis=0, return_counts=True)
-    finest = _FINEST_RESOLUTION if counts.max() > 2 else 0.0
-    return {"resolution": max(step, finest), "ties": counts.max()}
+    order = xp.lexsort((y, nearest))
+    is_first = (xp.diff(y[order]) != 0) | (xp.diff(xp.asarray(nearest)[order]) != 0)
+    ties = xp.nanmax(distinct(xp.append(0.0, xp.cumsum(is_first)))[1])
+    return {"resolution": xp.maximum(step, xp.where(ties > 2, _FINEST_RESOLUTION, 0)), "ties": ties}

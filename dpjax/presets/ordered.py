@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import numpy as np
-
 from dpjax.components import Components
 from dpjax.distributions import Gamma
 from dpjax.mixture import Mixture
 from dpjax.presets.conditional import Scaled
 from dpjax.presets.labelling import labelled
+from dpjax.presets.selections import namespace
 from dpjax.weights.ordered.priors import BetaOdds, UniformCorrelation
 from dpjax.weights.ordered.process import OrderBased
 
@@ -41,13 +40,14 @@ def order_based(
         A `Mixture` for `infer`, which takes the data in their own units.
     """
     data = Scaled.of(y, x, mask)
-    low, high = data.points.min(0), data.points.max(0)
-    reach = max(1.0, float(np.max(high - low)) / 8)
+    xp = namespace(data.points)
+    low, high = xp.nanmin(data.points, 0), xp.nanmax(data.points, 0)
+    reach = xp.maximum(1.0, xp.max(high - low) / 8)
     # In many dimensions, a wide margin would hold nearly all the points.
     low, high = low - reach / data.dimension**2, high + reach / data.dimension**2
     rate = (
         UniformCorrelation(reach)
         if data.dimension == 1
-        else Gamma(2.0, 2 * np.prod(high - low) / _MEAN_POINTS)
+        else Gamma(2.0, 2 * xp.prod(high - low) / _MEAN_POINTS)
     )
     return data.mixture(OrderBased(low, high, BetaOdds(1.0, 3.0), rate, ordering), components)

@@ -10,6 +10,7 @@ from dpjax.distributions import Gamma, LogNormal, Uniform
 from dpjax.mixture import Mixture
 from dpjax.presets.conditional import Scaled
 from dpjax.presets.labelling import labelled
+from dpjax.presets.selections import namespace
 from dpjax.weights.probit import ProbitSticks
 
 
@@ -31,9 +32,9 @@ def probit_sticks(
         A `Mixture` for `infer`, which takes the data in their own units.
     """
     scaled = Scaled.of(y, x, mask)
-    rank = min(8 + 4 * scaled.dimension, 32)
+    xp, rank = namespace(scaled.points), min(8 + 4 * scaled.dimension, 32)
     # Spread evenly over a skewed covariate, most of the points would serve a few outlying rows.
-    points = np.sinh(spread_points(np.arcsinh(scaled.points), rank))
+    points = xp.sinh(spread_points(xp.arcsinh(scaled.points), rank))
     # Distances between standardized rows grow as the root of their dimension.
     typical = np.full(np.shape(x)[1:], np.log(scaled.dimension) / 2)
     prior = ProbitSticks(points, Gamma(4.0, 4.0), LogNormal(typical, 0.75), Uniform(0.0, 1.0))
