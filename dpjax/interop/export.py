@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dpjax.components import Program
+from dpjax.posterior.diagnostics import require_one_known
 from dpjax.posterior.fit import ClusterFit
 from dpjax.posterior.fitted import Fitted
 from dpjax.posterior.subjects import SubjectFit
@@ -26,6 +27,7 @@ def to_arviz(fit: Fitted, *, log_likelihood: bool = False) -> Any:
             density of each unmasked row under each draw's mixture, in the data's units. It is for
             a `Mixture` or a `PolyaUrn`. With subjects it is given the row's subject.
     """
+    require_one_known(fit)
     arviz = _import_arviz()
     traces = {str(name): trace for name, trace in fit.traces().items()}
     if "log_likelihood" in traces:

@@ -11,6 +11,7 @@ from dpjax.data.codes import GroupNames
 from dpjax.plot.canvas import BLUE, DARK, GREY, PALETTE, percent, styled_axes
 from dpjax.plot.ridges import draw_ridges, group_names, spread_groups
 from dpjax.plot.scales import fitted_values, is_discrete, is_near, off_the_scale, stepped_edges
+from dpjax.posterior.diagnostics import require_one_known
 from dpjax.posterior.fit import ClusterFit
 from dpjax.posterior.fitted import Fitted
 from dpjax.weights.hierarchical.base import Hierarchical
@@ -157,6 +158,7 @@ def chains(fit: Fitted, name: str | None = None, *, ax: "Axes | None" = None) ->
         name: by default the first, which is the number of clusters, topics or tables.
         ax: to draw on, and return; by default a new figure's.
     """
+    require_one_known(fit)
     if not (traces := fit.traces()):
         raise ValueError(f"a {type(fit).__name__} has no draws to plot")
     name = next(iter(traces)) if name is None else name

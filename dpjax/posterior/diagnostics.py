@@ -1,13 +1,16 @@
-"""Rank-normalized R-hat and effective sample size (Vehtari et al. 2021), on the host."""
+"""Rank-normalized R-hat and effective sample size (Vehtari et al. 2021)."""
 
-import dataclasses
+import math
 import statistics
-from typing import Any
+from typing import Any, ClassVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import ndtri
 
 from dpjax.core.problems import Phrase, Problem, joined
-from dpjax.core.pytree import is_concrete
+from dpjax.core.pytree import Pytree, is_concrete
 
 _WORST_R_HAT, _FEWEST_EFFECTIVE = 1.1, 50
 
@@ -16,18 +19,28 @@ class ConvergenceWarning(UserWarning):
     """The chains disagree, or hold too few effective draws."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Diagnostics:
-    """The `mean`, `standard_deviation`, `r_hat` and bulk `effective_size` of each trace."""
+class Diagnostics(Pytree):
+    """The `mean`, `standard_deviation`, `r_hat` and bulk `effective_size` of each trace.
 
-    mean: dict[str, float]
-    standard_deviation: dict[str, float]
-    r_hat: dict[str, float]
-    effective_size: dict[str, float]
+    They are floats for one known fit, and arrays for a traced or stacked one.
+    """
+
+    mean: dict[str, Any]
+    standard_deviation: dict[str, Any]
+    r_hat: dict[str, Any]
+    effective_size: dict[str, Any]
+
+    _is_saved: ClassVar = False
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Diagnostics) and vars(self) == vars(other)
 
     @classmethod
-    def _of(cls, traces: dict[str, np.ndarray]) -> "Diagnostics":
+    def _of(cls, traces: dict[str, Any]) -> "Diagnostics":
         """From quantities of shape [chains, draws]."""
+        if not is_concrete(traces):
+            found = _measures(jnp.stack([jnp.asarray(each, float) for each in traces.values()]))
+            return cls(*(dict(zip(traces, values, strict=True)) for values in found))
         measures = np.mean, np.std, r_hat, effective_size
         with np.errstate(invalid="ignore"):
             return cls(*({name: float(f(each)) for name, each in traces.items()} for f in measures))
@@ -67,11 +80,11 @@ class Diagnostics:
         return lines + ["", f"Warning: {self.trouble}"] * bool(sampled and self.trouble)
 
 
-def hyperparameter_traces(values: dict[str, Any]) -> dict[str, np.ndarray]:
+def hyperparameter_traces(values: dict[str, Any]) -> dict[str, Any]:
     """A trace [chains, draws] for each entry of each learned hyperparameter."""
     traces = {}
     for name, value in values.items():
-        columns = np.asarray(value).reshape(*value.shape[:2], -1)
+        columns = (np.asarray(value) if is_concrete(value) else value).reshape(*value.shape[:2], -1)
         for index in range(columns.shape[-1]):
             traces[f"{name}[{index}]" if value.ndim > 2 else name] = columns[..., index]
     return traces
@@ -85,58 +98,71 @@ def require_one_known(fit: Any) -> None:
         )
 
 
-def r_hat(trace: np.ndarray) -> float:
-    """The larger of the bulk and the folded split R-hat; infinite below four draws a chain."""
-    if _is_undefined(trace):
-        return np.nan
-    if trace.shape[1] < 4:
-        return np.inf
+@jax.jit
+@jax.vmap
+def _measures(trace: jax.Array) -> tuple[Any, ...]:
+    return trace.mean(), trace.std(), r_hat(trace), effective_size(trace)
 
-    def ratio(values: np.ndarray) -> float:
+
+def r_hat(trace: Any) -> Any:
+    """The larger of the bulk and the folded split R-hat; infinite below four draws a chain."""
+    xp: Any = np if is_concrete(trace) else jnp
+    if trace.shape[1] < 4:
+        return _where_defined(trace, np.inf)
+
+    def ratio(values: Any) -> Any:
         scores = _normal_scores(values)
         within, pooled = _variances(scores)
-        return 1.0 if np.ptp(scores) == 0 else np.sqrt(pooled / within) if within > 0 else np.inf
+        return xp.where(xp.ptp(scores) == 0, 1.0, xp.sqrt(pooled / within))
 
-    halves = _halves(trace)
-    return max(ratio(halves), ratio(np.abs(halves - np.median(halves))))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        halves = _halves(trace)
+        folded = xp.abs(halves - xp.median(halves))
+        return _where_defined(trace, xp.maximum(ratio(halves), ratio(folded)))
 
 
-def effective_size(trace: np.ndarray) -> float:
+def effective_size(trace: Any) -> Any:
     """By Geyer's initial monotone sequence on the split chains' normal scores."""
-    if _is_undefined(trace):
-        return np.nan
+    xp: Any = np if is_concrete(trace) else jnp
     if trace.shape[1] < 4:
-        return 0.0
+        return _where_defined(trace, 0.0)
     scores = _normal_scores(_halves(trace))
-    if np.ptp(scores) == 0:
-        return scores.size
-    length, (within, pooled) = scores.shape[1], _variances(scores)
-    spectra = np.abs(np.fft.rfft(scores - scores.mean(1, keepdims=True), 2 * length)) ** 2
-    correlations = 1 - (within - np.fft.irfft(spectra.mean(0))[:length] / length) / pooled
-    correlations[0] = 1
+    is_constant, length = xp.ptp(scores) == 0, scores.shape[1]
+    within, pooled = _variances(scores)
+    spectra = xp.abs(xp.fft.rfft(scores - scores.mean(1, keepdims=True), 2 * length)) ** 2
+    covariances = xp.fft.irfft(spectra.mean(0))[1:length] / length
+    correlations = xp.append(1.0, 1 - (within - covariances) / xp.where(is_constant, 1, pooled))
     pairs = correlations[: length - length % 2].reshape(-1, 2).sum(1)
-    time = 2 * np.maximum(np.minimum.accumulate(pairs), 0).sum() - 1
+    time = 2 * xp.maximum(xp.minimum.accumulate(pairs), 0).sum() - 1
     # Stan's refinement for antithetic chains: the first negative pair's even lag still counts.
-    time += np.maximum(correlations[2 * np.flatnonzero(pairs < 0)[:1]], 0).sum()
-    return scores.size / max(time, 1 / np.log10(scores.size))
+    time += xp.where((pairs < 0).any(), xp.maximum(correlations[2 * xp.argmax(pairs < 0)], 0), 0)
+    time = xp.where(is_constant, 1, xp.maximum(time, 1 / math.log10(scores.size)))
+    return _where_defined(trace, scores.size / time)
 
 
-def _is_undefined(trace: np.ndarray) -> bool:
+def _where_defined(trace: Any, value: Any) -> Any:
     """Ranks would take NaN for a large number, and so an overflow that lasts for agreement."""
-    return bool(np.isnan(trace).any() or 2 * np.isinf(trace).sum() >= trace.size)
+    xp: Any = np if is_concrete(trace) else jnp
+    is_undefined = xp.isnan(trace).any() | (2 * xp.isinf(trace).sum() >= trace.size)
+    return xp.where(is_undefined, np.nan, value)[()]
 
 
-def _halves(trace: np.ndarray) -> np.ndarray:
+def _halves(trace: Any) -> Any:
+    xp: Any = np if is_concrete(trace) else jnp
     half = trace.shape[1] // 2
-    return np.concatenate([trace[:, :half], trace[:, -half:]])
+    return xp.concatenate([trace[:, :half], trace[:, -half:]])
 
 
-def _variances(scores: np.ndarray) -> tuple[float, float]:
+def _variances(scores: Any) -> tuple[Any, Any]:
     within = scores.var(1, ddof=1).mean()
     return within, within * (1 - 1 / scores.shape[1]) + scores.mean(1).var(ddof=1)
 
 
-def _normal_scores(values: np.ndarray) -> np.ndarray:
+def _normal_scores(values: Any) -> Any:
+    if not is_concrete(values):
+        ordered = jnp.sort(values, axis=None)
+        first, last = (jnp.searchsorted(ordered, values, side) for side in ("left", "right"))
+        return ndtri(((first + last + 1).astype(float) / 2 - 3 / 8) / (values.size + 1 / 4))
     _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
     ranks = np.cumsum(counts) - (counts - 1) / 2
     scores = map(statistics.NormalDist().inv_cdf, (ranks - 3 / 8) / (values.size + 1 / 4))

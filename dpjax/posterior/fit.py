@@ -14,7 +14,7 @@ from dpjax.core.problems import Phrase, Problem, Row
 from dpjax.core.pytree import is_concrete, over_replications, static
 from dpjax.distributions.learnable import Values
 from dpjax.mixture import named_values
-from dpjax.posterior import partitions, prediction
+from dpjax.posterior import partitions, prediction, traced_partitions
 from dpjax.posterior.criteria import Criterion, Scored
 from dpjax.posterior.diagnostics import hyperparameter_traces, require_one_known
 from dpjax.posterior.draws import Draws
@@ -76,28 +76,38 @@ class ClusterFit(Predicting, Fitted):
 
         return jax.vmap(jax.vmap(leftover))(self.draws.weights)
 
-    def partition(self, loss: str = "vi") -> np.ndarray:
+    @over_replications
+    def partition(self, loss: str = "vi") -> Any:
         """One label a row, 0 for the largest cluster and -1 for masked rows.
 
         It has a low posterior expected `loss`: the variation of information ("vi"), or Binder's
         count of wrongly paired rows ("binder"), which tends to split off more small clusters.
         """
+        if not is_concrete(self.labels, self.rows.mask):
+            pooled = self.labels.reshape(-1, len(self.rows))
+            return traced_partitions.best_partition(pooled, loss, self._label_bound)
         labels = np.full(len(self.rows), -1)
         present, draws = self._label_draws()
         labels[present] = partitions.best_partition(draws, loss)
         return labels
 
-    def co_clustering(self, rows: Any = None) -> np.ndarray:
+    @over_replications
+    def co_clustering(self, rows: Any = None) -> Any:
         """The probability [R, R] that two rows share a cluster, for R indices or for all rows."""
-        require_one_known(self)
-        if rows is not None and np.asarray(rows).dtype.kind in "OSU":
+        if rows is not None and is_concrete(rows) and np.asarray(rows).dtype.kind in "OSU":
             raise TypeError("co_clustering takes the positions of rows, not names")
-        draws = np.asarray(self.labels).reshape(-1, len(self.rows))
-        draws = draws if rows is None else draws[:, np.asarray(rows).ravel()]
+        xp: Any = np if is_concrete(self.labels, rows) else jnp
+        draws = xp.asarray(self.labels).reshape(-1, len(self.rows))
+        if rows is not None:
+            # NumPy refuses a position that is out of range, where JAX would clip it.
+            pick: Any = np if is_concrete(rows) else jnp
+            draws = draws[:, pick.arange(len(self.rows))[pick.asarray(rows).ravel()]]
         if draws.shape[1] > _MOST_PAIRED_ROWS:
             raise ValueError(
                 f"co_clustering takes at most {_MOST_PAIRED_ROWS:,} rows; choose some with rows="
             )
+        if xp is jnp:
+            return traced_partitions.co_clustering(draws)
         together = np.zeros((draws.shape[1],) * 2, np.float32)
         for part in np.array_split(draws, -(-len(draws) // 64)):
             members = np.concatenate([draw == np.unique(draw[draw >= 0])[:, None] for draw in part])
@@ -147,37 +157,50 @@ class ClusterFit(Predicting, Fitted):
         shares = tables / tables.sum(-1, keepdims=True)
         return labelled, np.broadcast_to(shares, (labelled.overflow.size, *shares.shape[1:]))
 
+    @over_replications
     def waic(self) -> Criterion:
         """Watanabe's criterion, on the log density scale; times -2 for the deviance scale.
 
-        It warns if some row's log density has a posterior variance above 0.4, where the criterion
-        is unreliable (Vehtari, Gelman and Gabry 2017).
+        One known fit warns if some row's log density has a posterior variance above 0.4, where the
+        criterion is unreliable (Vehtari, Gelman and Gabry 2017).
 
         Returns:
             A `Criterion`, with a `total` and each row's share of it.
         """
         return self._scored().waic()
 
-    def traces(self) -> dict[str, np.ndarray]:
+    @over_replications
+    def traces(self) -> dict[str, Any]:
         """Quantities [chains, draws] that do not depend on the components' order.
 
         They are the number of clusters, the learned hyperparameters, and the log density of F at a
-        few of the rows, spread over the data's range.
+        few of the rows, spread over the data's range. One known fit names those rows, as in
+        "log_density[row 17]"; a traced or stacked one has "log_density[0]" to "log_density[6]".
         """
         traces, shape = super().traces(), self.draws.overflow.shape
-        y, x, mask = jax.device_get((self.rows.y, self.rows.x, self.rows.mask))
+        xp: Any = np if is_concrete(self.rows) else jnp
+        y, x, mask = jax.tree.map(xp.asarray, (self.rows.y, self.rows.x, self.rows.mask))
         first = jax.tree.leaves(y)[0].reshape(len(mask), -1)[:, 0]
-        order = np.flatnonzero(mask)[np.argsort(first[mask], kind="stable")]
-        probes = order[((np.arange(NUM_PROBES) + 0.5) / NUM_PROBES * len(order)).astype(int)]
+        ranks = np.arange(1, 2 * NUM_PROBES, 2, dtype=np.int32) * mask.sum() // (2 * NUM_PROBES)
+        probes = xp.lexsort((first, ~mask))[ranks]
         y, x = jax.tree.map(lambda leaf: leaf[probes], (y, x))
-        values = np.asarray(prediction.log_prob_draws(self._bare, self.draws, y, x))
-        for row, value in zip(probes, values - self._log_volume(y)[:, None], strict=True):
-            traces[Phrase("log_density[", Row(int(row)), "]")] = value.reshape(shape)
+        values = prediction.log_prob_draws(self._bare, self.draws, y, x)
+        is_known = is_concrete(values, probes)
+        values = (np.asarray(values) if is_known else values) - self._log_volume(y)[:, None]
+        for place, value in enumerate(values):
+            row = Row(int(probes[place])) if is_known else str(place)
+            name = Phrase("log_density[", row, "]")
+            traces[name if is_known else str(name)] = value.reshape(shape)
         return traces
 
     @property
     def _has_chains(self) -> bool:
         return self.keys is not None
+
+    @property
+    def _label_bound(self) -> int:
+        """A number that every label is below."""
+        return len(self.rows)
 
     def _own_traces(self) -> dict[str, Any]:
         return {"num_clusters": self.num_clusters}
@@ -212,15 +235,16 @@ class ClusterFit(Predicting, Fitted):
 
     def _labelled_draws(self, step: int = 1) -> Draws:
         """Every `step`-th of the draws whose labels were kept."""
+        xp: Any = np if is_concrete(self.draws) else jnp
         stride = step * (self.label_stride or 1)
-        return jax.tree.map(lambda leaf: np.asarray(leaf)[:, ::stride], self.draws)
+        return jax.tree.map(lambda leaf: xp.asarray(leaf)[:, ::stride], self.draws)
 
-    def _log_volume(self, y: Any) -> np.ndarray:
-        units = self.model.units
-        return np.zeros(1) if units is None else np.asarray(units._log_volume(np.asarray(y)))
+    def _log_volume(self, y: Any) -> Any:
+        if (units := self.model.units) is None:
+            return np.zeros(1)
+        return units._log_volume(np.asarray(y) if is_concrete(y) else y)
 
     def _scored(self) -> Scored:
-        require_one_known(self)
         return Scored(self._bare, self.draws, self.rows, self._log_volume(self.rows.y))
 
 
@@ -238,6 +262,10 @@ class Fit(ClusterFit, metaclass=abc.ABCMeta):
         A Gibbs step has 1, and a move that made no proposal NaN. A variational fit has none.
         """
         return self.state._rates(np.ndim(self.status)) if self._has_chains else {}
+
+    @property
+    def _label_bound(self) -> int:
+        return self.draws.sizes.shape[-1]
 
     def _heading(self) -> list[str]:
         rates = ", ".join(f"{name} {rate:.2g}" for name, rate in self.acceptance.items())
@@ -285,12 +313,12 @@ class Fit(ClusterFit, metaclass=abc.ABCMeta):
             *(". Also, ", mixing) if mixing else (),
         )
 
-    def _value_traces(self) -> dict[str, np.ndarray]:
+    def _value_traces(self) -> dict[str, Any]:
         """A program's subjects are left out, and most entries of a parameter that is very large."""
         if not isinstance(program := self._bare.components, Planned):
             return super()._value_traces()
         plan, values = program.plan, self.draws.component_values
-        traces: dict[str, np.ndarray] = {}
+        traces: dict[str, Any] = {}
         shared = {site.name: values[site.name] for site in plan.at("shared")}
         for name, value in named_values(self.draws.weights, shared).items():
             entries = list(hyperparameter_traces({name: value}).items())
@@ -298,12 +326,13 @@ class Fit(ClusterFit, metaclass=abc.ABCMeta):
             traces |= dict(entries[:: len(entries) // _WATCHED_ENTRIES if is_large else 1])
         return traces
 
+    @over_replications
     def lpml(self) -> Criterion:
         """The log pseudo marginal likelihood: the sum of leave-one-out log densities.
 
         These are harmonic means. With `Custom` or `Program` components, or the variational method,
-        they flatter a row that always has a cluster to itself. It warns if some row's mean rests on
-        under a twentieth of the draws, in effect.
+        they flatter a row that always has a cluster to itself. One known fit warns if some row's
+        mean rests on under a twentieth of the draws, in effect.
 
         Returns:
             A `Criterion`, with a `total` and each row's share of it.

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jax import Array
 
-from dpjax.core.pytree import Pytree
+from dpjax.core.pytree import Pytree, is_concrete, over_replications
 from dpjax.distributions.learnable import Values
 from dpjax.posterior.diagnostics import Diagnostics, hyperparameter_traces, require_one_known
 
@@ -37,23 +37,28 @@ class Fitted(Pytree):
         # A dataclass's own would print every draw.
         cls.__repr__ = Fitted.__repr__  # type: ignore[method-assign]
 
-    def traces(self) -> dict[str, np.ndarray]:
+    @over_replications
+    def traces(self) -> dict[str, Any]:
         """The quantities to watch, which do not depend on how the clusters are numbered.
 
         Returns:
             Arrays [chains, draws] by name: the fit's main count first, and each entry of each
             hyperparameter among the rest. A fit that has no draws has none.
         """
-        require_one_known(self)
-        counts = {name: np.asarray(trace) for name, trace in self._own_traces().items()}
+        counts = {
+            name: np.asarray(trace) if is_concrete(trace) else trace
+            for name, trace in self._own_traces().items()
+        }
         return counts | self._value_traces()
 
+    @over_replications
     def diagnostics(self) -> Diagnostics:
         """The mean, spread, R-hat and effective sample size of each of the `traces`."""
         return Diagnostics._of(self.traces())
 
     def summary(self) -> str:
         """The model, the method and the sizes, then a table of the `diagnostics`."""
+        require_one_known(self)
         found = self.diagnostics()
         table = ["", *found._table(self._has_chains)] if found.mean else []
         return "\n".join(self._heading() + table)
@@ -81,7 +86,7 @@ class Fitted(Pytree):
         """The `traces` other than hyperparameters."""
         return {}
 
-    def _value_traces(self) -> dict[str, np.ndarray]:
+    def _value_traces(self) -> dict[str, Any]:
         return hyperparameter_traces(self.values)
 
     def _heading(self) -> list[str]:

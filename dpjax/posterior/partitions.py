@@ -5,17 +5,24 @@ nothing here is rows by rows.
 """
 
 from collections.abc import Callable
+from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
-Cost = Callable[[np.ndarray], np.ndarray]
+from dpjax.core.pytree import is_concrete
 
-LOSSES: dict[str, Cost] = {
-    "vi": lambda sizes: sizes * np.log(np.maximum(sizes, 1)),
-    "binder": lambda sizes: np.square(sizes, dtype=float),
-}
+Cost = Callable[[Any], Any]
 
-_MOST_ENTRIES, _CANDIDATES, _ROUNDS = 2**22, 16, 50
+
+def _entropy_cost(sizes: Any) -> Any:
+    xp: Any = np if is_concrete(sizes) else jnp
+    return sizes * xp.log(xp.maximum(sizes, 1))
+
+
+LOSSES: dict[str, Cost] = {"vi": _entropy_cost, "binder": lambda sizes: sizes.astype(float) ** 2}
+
+_MOST_ENTRIES, CANDIDATES, ROUNDS = 2**22, 16, 50
 
 
 def best_partition(draws: np.ndarray, loss: str) -> np.ndarray:
@@ -23,14 +30,12 @@ def best_partition(draws: np.ndarray, loss: str) -> np.ndarray:
 
     The best of a few draws is improved by moving rows and merging clusters until neither helps.
     """
-    if loss not in LOSSES:
-        raise ValueError(f"loss must be one of {list(LOSSES)}; got {loss!r}")
     # Each draw costs its labels or its contingency table, whichever is larger.
-    entries, cost = max(draws.shape[1], (int(draws.max()) + 1) ** 2), LOSSES[loss]
-    draws = _evenly(draws, max(_MOST_ENTRIES // entries, 16)).astype(np.intp)
-    best = min(_evenly(draws, _CANDIDATES), key=lambda labels: expected_loss(labels, draws, cost))
+    entries, cost = max(draws.shape[1], (int(draws.max()) + 1) ** 2), cost_of(loss)
+    draws = evenly(draws, max(_MOST_ENTRIES // entries, 16)).astype(np.intp)
+    best = min(evenly(draws, CANDIDATES), key=lambda labels: expected_loss(labels, draws, cost))
     best, lowest = _by_size(best), expected_loss(best, draws, cost)
-    for _ in range(_ROUNDS + len(np.unique(best))):
+    for _ in range(ROUNDS + len(np.unique(best))):
         tables = contingency(best, draws)
         options = [_best_merge(best, tables, cost), *_moves(best, draws, tables, cost)]
         losses = [expected_loss(labels, draws, cost) for labels in options]
@@ -38,6 +43,12 @@ def best_partition(draws: np.ndarray, loss: str) -> np.ndarray:
             break
         best, lowest = _by_size(options[int(np.argmin(losses))]), min(losses)
     return best
+
+
+def cost_of(loss: str) -> Cost:
+    if loss not in LOSSES:
+        raise ValueError(f"loss must be one of {list(LOSSES)}; got {loss!r}")
+    return LOSSES[loss]
 
 
 def contingency(labels: np.ndarray, draws: np.ndarray) -> np.ndarray:
@@ -54,7 +65,7 @@ def expected_loss(labels: np.ndarray, draws: np.ndarray, cost: Cost) -> float:
     )
 
 
-def _evenly(draws: np.ndarray, most: int) -> np.ndarray:
+def evenly(draws: Any, most: int) -> Any:
     return draws[np.linspace(0, len(draws) - 1, min(most, len(draws))).astype(int)]
 
 

@@ -9,11 +9,12 @@ from jax import Array, lax
 from jax.scipy.special import logsumexp
 
 from dpjax.components.program.marginal import Marginal
+from dpjax.core.pytree import is_concrete, over_replications
 from dpjax.data.reading import read_subjects
 from dpjax.data.rows import Rows
 from dpjax.data.subjects import Subjects
 from dpjax.moves.gradient.starting import require_one_prior_each
-from dpjax.posterior import partitions, prediction
+from dpjax.posterior import partitions, prediction, traced_partitions
 from dpjax.posterior.criteria import Criterion, Scored
 from dpjax.posterior.diagnostics import require_one_known
 from dpjax.posterior.draws import Draws
@@ -69,6 +70,7 @@ class SubjectFit(Fit):
         Returns:
             One for each subject, in the sorted order of their ids.
         """
+        require_one_known(self)
         rows = self._new_rows(y, x, mask)[0]
         model, draws, units, volumes, *_ = self._as_new(
             rows, read_subjects(self.model, subjects, rows)
@@ -97,9 +99,13 @@ class SubjectFit(Fit):
         kept = jax.tree.map(lambda leaf: leaf[::step], (draws.pooled(), overlaps))
         return _membership(model, *kept, units)
 
-    def partition(self, loss: str = "vi") -> np.ndarray:
+    @over_replications
+    def partition(self, loss: str = "vi") -> Any:
         """As `Fit.partition`, in which every subject counts once, however many rows it has."""
-        require_one_known(self)
+        if not is_concrete(self.labels, self.rows.mask, self._subjects):
+            draws = self._subject_labels().reshape(-1, len(self._subjects))
+            best = traced_partitions.best_partition(draws, loss, self._label_bound)
+            return jnp.where(self.rows.mask, best[self._subjects.codes], -1)
         present, codes = np.asarray(self.rows.mask), np.asarray(self._subjects.codes)
         real_codes, places = np.unique(codes[present], return_inverse=True)
         draws = self._subject_labels().reshape(-1, len(self._subjects))[:, real_codes]
@@ -107,10 +113,12 @@ class SubjectFit(Fit):
         labels[present] = partitions.best_partition(draws, loss)[places]
         return labels
 
+    @over_replications
     def waic(self, of: Unit = "subjects") -> Criterion:
         """As `Fit.waic`, for new "subjects", or for new "rows" of the known subjects."""
         return self._scored(of).waic()
 
+    @over_replications
     def lpml(self, of: Unit = "subjects") -> Criterion:
         """As `Fit.lpml`, leaving out whole "subjects", or single "rows"."""
         scored = self._scored(of)
@@ -119,7 +127,6 @@ class SubjectFit(Fit):
         return scored.lpml(self._labelled_draws(), self._subject_labels())
 
     def _scored(self, of: Unit = "subjects") -> Scored:
-        require_one_known(self)
         if of == "subjects":
             return self._as_new(self.rows, self._subjects)
         if of != "rows":
@@ -134,21 +141,31 @@ class SubjectFit(Fit):
         (model, units), draws = self._by_subject(rows, subjects), self._predictive_draws
         if isinstance(self._bare.components, Marginal):
             draws = _Tabulated(None, _log_marginals(model, draws, units), None, {}, draws.overflow)  # type: ignore[arg-type]
-        volumes = np.bincount(
-            subjects.codes, self._log_volume(rows.y) * np.asarray(rows.mask), len(units)
-        )
+        volumes = self._log_volume(rows.y)
+        if is_concrete(volumes, rows, subjects):
+            volumes = np.bincount(subjects.codes, volumes * np.asarray(rows.mask), len(units))
+        else:
+            volumes = jax.ops.segment_sum(
+                jnp.where(rows.mask, volumes, 0), subjects.codes, len(units)
+            )
         return Scored(
             model, draws, units, volumes, "new subjects", subjects.ids or tuple(range(len(units)))
         )
 
     def _by_subject(self, rows: Rows, subjects: Any) -> tuple[Any, Rows]:
         model, units = self._bare._by_subject(rows, subjects)
-        if isinstance(self._bare.components, Marginal):
+        # `infer` has flagged the fitted rows already.
+        if isinstance(self._bare.components, Marginal) and (
+            rows is not self.rows or is_concrete(model, units)
+        ):
             require_one_prior_each(model, units)
         return model, units
 
-    def _subject_labels(self) -> np.ndarray:
+    def _subject_labels(self) -> Any:
         """Shape [chains, kept, S]; a masked row's is -1, so a subject has its rows' largest."""
+        if not is_concrete(self.labels, self.rows.mask, self._subjects):
+            blank = jnp.full((*self.labels.shape[:-1], len(self._subjects)), -1, self.labels.dtype)
+            return blank.at[..., self._subjects.codes].max(self.labels)
         present, codes = np.asarray(self.rows.mask), np.asarray(self._subjects.codes)
         rows = np.zeros(len(self._subjects), int)
         rows[codes[present]] = np.flatnonzero(present)
