@@ -144,6 +144,28 @@ def test_an_x_that_sets_shapes_must_be_known(name):
         jax.eval_shape(OF_DESIGNS[name], Y, GROUPS)
 
 
+@pytest.mark.parametrize("name", OF_DESIGNS)
+@pytest.mark.parametrize("shape", [(ROWS,), (ROWS, 1)])
+def test_a_jax_array_from_outside_is_known(name, shape):
+    x, mask = jax.device_put((GROUPS.reshape(shape), MASKS[1]))
+    jax.eval_shape(lambda y: OF_DESIGNS[name](y, x, mask=mask), Y)
+
+
+@long
+@pytest.mark.parametrize("name", ["local", "hierarchical"])
+def test_bad_values_are_flagged_in_their_own_replication(name):
+    def trial(key, first):
+        y = (6 * GROUPS + jax.random.normal(key, (ROWS,))).at[0].set(first)
+        x = GROUPS if name == "hierarchical" else GROUPS + jax.random.uniform(key, (ROWS,)) / 9
+        fit = dp.infer(key, (REGRESSIONS | OF_DESIGNS)[name](y, x), y, x, 1, 200, 50)
+        return fit.status, fit.quantile(0.5, 3.0), fit.partition()
+
+    grid = {"first": [0.0, np.nan, np.inf]}
+    (status,), (medians,), _ = dp.replicate(trial, 0, 1, grid=grid, batch_size=3)
+    assert (status & dp.Status.NONFINITE_SAMPLE.value).tolist() == [0, 1, 1]
+    assert medians[0] == pytest.approx(18, abs=1.5)
+
+
 def test_a_traced_mask_keeps_every_group():
     model = jax.eval_shape(lambda mask: presets.hierarchical(Y, GROUPS, mask=mask), MASKS[3])
     assert model.covariate_units.codes.shape == (4,)

@@ -30,7 +30,7 @@ RESULTS = {
     "sequential.run": ["Run"],
     "sequential.tracking.path": ["Path"],
     "sequential.tracking.tuning": ["Tuned"],
-    "studies.estimates": ["Estimate"],
+    "studies.estimates": ["Estimate", "EstimateTable"],
 }
 
 

@@ -14,6 +14,9 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from dpjax.core.keys import plain
 from dpjax.studies.structure import Structure, inner_programs
 
+_UNBATCHABLE_KEYS = "key<rbg>", "key<urbg>"
+"""Under `vmap`, all lanes' draws come from the first lane's key."""
+
 
 def default_width(program: ClosedJaxpr) -> int:
     """The widest batch, a power of two, in which the largest array suits the backend.
@@ -21,17 +24,16 @@ def default_width(program: ClosedJaxpr) -> int:
     On the CPU that means staying in cache; an accelerator wants as many lanes as fit.
     """
     budget, most = (2**22, 128) if jax.default_backend() == "cpu" else (2**29, 8192)
-    largest = max(_array_bytes(program.jaxpr), default=1)
+    largest = max((each.size * each.dtype.itemsize for each in _arrays(program.jaxpr)), default=1)
     return min(most, 1 << max((budget // max(largest, 1)).bit_length() - 1, 0))
 
 
-def _array_bytes(jaxpr: Any) -> Iterator[int]:
+def _arrays(jaxpr: Any) -> Iterator[Any]:
+    """The shape and type of every array that a program makes."""
     for equation in jaxpr.eqns:
-        for value in (variable.aval for variable in equation.outvars):
-            if hasattr(value, "dtype"):
-                yield value.size * value.dtype.itemsize
+        yield from (each.aval for each in equation.outvars if hasattr(each.aval, "dtype"))
         for inner in inner_programs(equation):
-            yield from _array_bytes(inner)
+            yield from _arrays(inner)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,13 +79,25 @@ class Batches:
             "kind of device": jax.devices()[0].device_kind,
             "batch size": self.width,
             "function or its settings": structure.ingredients,
-            "program": structure.arrangement,
+            "program": structure.arrangement + ", in turn" * self._runs_in_turn,
         }
+
+    @property
+    def _runs_in_turn(self) -> bool:
+        return any(str(each.dtype) in _UNBATCHABLE_KEYS for each in _arrays(self.program.jaxpr))
 
     def _batch(self, key: Array, place: Array) -> list[Array]:
         replication, cell, last = place
         cells = (cell + jnp.arange(self.width)).astype(jnp.int32)
-        # Spare lanes repeat the last replication rather than run ones that nobody asked for.
-        replications = jnp.minimum(replication + cells // self.num_cells, last).astype(jnp.int32)
+        replications, cells = replication + cells // self.num_cells, cells % self.num_cells
         one = functools.partial(jaxpr_as_fun(self.program), key)
-        return jax.vmap(one)(replications, cells % self.num_cells)
+        if not self._runs_in_turn:
+            # Spare lanes repeat the last replication rather than run ones that nobody asked for.
+            return jax.vmap(one)(jnp.minimum(replications, last), cells)
+
+        def blank(*_: Array) -> list[Array]:
+            return [jnp.zeros(each.shape, each.dtype) for each in self.program.out_avals]
+
+        return lax.map(
+            lambda row: lax.cond(row[0] <= last, one, blank, *row), (replications, cells)
+        )

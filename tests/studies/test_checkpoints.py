@@ -34,7 +34,6 @@ def test_saved_rows_are_used_and_not_computed_again(tmp_path):
     ("change", "named"),
     [
         ({"key": jax.random.key(1)}, "key"),
-        ({"count": 21}, "number of replications"),
         ({"batch_size": 4}, "batch size"),
         ({"scales": [1.5]}, "grid shape"),
         ({"scales": [1.5, 2.75]}, "function or its settings"),
@@ -115,3 +114,63 @@ def test_a_checkpoint_of_the_first_release_resumes(tmp_path):
     with pytest.raises(ValueError, match="do not repeat"):
         study(3.0)
     np.testing.assert_array_equal(study(2.0).ravel(), [*rows, *saved["rows"][0][16:]])
+
+
+def saved_rows(file):
+    saved = dp.load(file)
+    return [len(part["rows"][0]) for part in (saved if isinstance(saved, list) else [saved])]
+
+
+def test_a_checkpoint_grows_and_never_shrinks(tmp_path):
+    file, whole = tmp_path / "study.npz", run(None, count=30)
+    run(file, count=7)
+    dp.save(file, dp.load(file) | {"rows": [np.zeros(14, np.float32)]})
+    grown = run(file, count=30)
+    assert np.all(grown[:7] == 0)
+    np.testing.assert_array_equal(grown[7:], whole[7:])
+    np.testing.assert_array_equal(run(file, count=9), grown[:9])
+    assert saved_rows(file) == [60]
+
+
+def test_a_rearranged_program_is_compared_on_the_replications_asked_for(tmp_path):
+    file = tmp_path / "study.npz"
+    first, saved = run(file), dp.load(file)
+    dp.save(file, saved | {"study": saved["study"] | {"program": "rearranged"}})
+    np.testing.assert_array_equal(run(file, count=2), first[:2])
+
+
+def test_each_program_of_a_grid_resumes_by_itself(tmp_path):
+    def study(count, sizes=(2, 3, 5), checkpoint=tmp_path / "study.npz"):
+        def total(key, size, scale):
+            return draws(shape=(size,))(key, scale).sum()
+
+        grid = {"scale": [1.5, 2.5], "size": sizes}
+        return dp.replicate(total, KEY, count, grid=grid, batch_size=4, checkpoint=checkpoint)
+
+    file, whole = tmp_path / "study.npz", study(12, checkpoint=None)
+    study(10)
+    cuts = zip(dp.load(file), (20, 4, 0), strict=True)
+    dp.save(file, [part | {"rows": [part["rows"][0][:cut]]} for part, cut in cuts])
+    np.testing.assert_array_equal(study(5), whole[:5])
+    assert saved_rows(file) == [20, 10, 10]
+    np.testing.assert_array_equal(study(12), whole)
+    for sizes, named in ((2, 3), "programs for the grid"), ((2, 5, 3), "function or its settings"):
+        with pytest.raises(ValueError, match=f"different study.*{named}"):
+            study(12, sizes)
+    assert saved_rows(file) == [24] * 3
+
+
+def test_only_a_cpu_must_repeat_its_bits(tmp_path, monkeypatch):
+    def rounded(factor):
+        study = saved["study"] | {"program": "rearranged"}
+        dp.save(file, {"study": study, "rows": [saved["rows"][0] * np.float32(factor)]})
+        return run(file)
+
+    file = tmp_path / "study.npz"
+    first, saved = run(file), dp.load(file)
+    with pytest.raises(ValueError, match="do not repeat"):
+        rounded(1 + 1e-5)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    np.testing.assert_allclose(rounded(1 + 1e-5), first, rtol=2e-5)
+    with pytest.raises(ValueError, match="do not repeat"):
+        rounded(1.01)

@@ -114,7 +114,7 @@ def test_bad_requests_fail_at_once():
         ({"num_replications": 0}, "num_replications must be"),
         ({"num_replications": 10**9}, "keep less with reduce="),
         ({"num_replications": 2, "grid": {"threshold": []}}, "non-empty list"),
-        ({"num_replications": 2, "grid": {"threshold": ["a"]}}, "non-empty list"),
+        ({"num_replications": 2, "grid": {"threshold": "a"}}, "non-empty list"),
     ]:
         with pytest.raises(ValueError, match=message):
             dp.replicate(learn, KEY, **options)
@@ -178,3 +178,16 @@ def test_code_follows_the_generator_s_configuration():
         with jax.threefry_partitionable(partitionable):
             drawn = dp.replicate(lambda key: jax.random.bits(key, (3,)), KEY, 1)[0]
             np.testing.assert_array_equal(drawn, jax.random.bits(jax.random.fold_in(KEY, 0), (3,)))
+
+
+@pytest.mark.parametrize("impl", ["rbg", "unsafe_rbg"])
+@pytest.mark.parametrize("is_typed", [True, pytest.param(False, marks=pytest.mark.long)])
+def test_rbg_keys_give_each_replication_its_own_draws(impl, is_typed):
+    def draw(key, scale):
+        return scale * jax.random.uniform(key, (2,))
+
+    with jax.default_prng_impl(impl):
+        key = jax.random.key(0) if is_typed else jax.random.PRNGKey(0)
+        results = dp.replicate(draw, key, 5, grid={"scale": [1.0, 2.0]}, batch_size=4)
+        alone = np.array([draw(jax.random.fold_in(key, i), 1.0) for i in range(5)])
+    np.testing.assert_array_equal(results, np.stack([alone, 2 * alone], axis=1))
