@@ -4,6 +4,11 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dpjax.core.pytree import is_concrete
 from dpjax.data.labels import (
     Labels,
     columns_of,
@@ -17,12 +22,16 @@ from dpjax.data.labels import (
 
 Preset = TypeVar("Preset", bound=Callable[..., Any])
 
+_DATA = "x", "mask", "extra_groups", "sites", "site_covariates"
+
 
 def labelled(preset: Preset) -> Preset:
     """Give a preset its mask in the order of y's columns, and its model the labels of y and x."""
 
     @functools.wraps(preset)
     def build(y: Any, *arguments: Any, **options: Any) -> Any:
+        y, arguments = _on_host(y), tuple(map(_on_host, arguments))
+        options |= {name: _on_host(options[name]) for name in _DATA if name in options}
         x = arguments[0] if arguments else options.get("x")
         if "mask" in options:
             options["mask"] = mask_by_label(options["mask"], columns_of(y))
@@ -32,6 +41,15 @@ def labelled(preset: Preset) -> Preset:
         return preset(y, *arguments, **options)._labelled(*tables)
 
     return cast(Preset, build)
+
+
+def _on_host(values: Any) -> Any:
+    """A known JAX array as NumPy's, since under `jit` any operation on it would be traced."""
+    if not isinstance(values, jax.Array) or not is_concrete(values):
+        return values
+    # Integers are rounded as `infer` will round them.
+    is_whole = jnp.issubdtype(values.dtype, jnp.integer)
+    return np.asarray(values).astype(jnp.result_type(float) if is_whole else values.dtype)
 
 
 def site_tables(y: Any, sites: Any, covariates: Any) -> tuple[Any, Any, tuple[Labels, Labels]]:
