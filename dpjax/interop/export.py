@@ -27,8 +27,8 @@ def to_arviz(fit: Fitted, *, log_likelihood: bool = False) -> Any:
             density of each unmasked row under each draw's mixture, in the data's units. It is for
             a `Mixture` or a `PolyaUrn`. With subjects it is given the row's subject.
     """
-    require_one_known(fit)
     arviz = _import_arviz()
+    require_one_known(fit)
     traces = {str(name): trace for name, trace in fit.traces().items()}
     if "log_likelihood" in traces:
         # ArviZ keeps this name for a group of its own.
