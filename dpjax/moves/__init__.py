@@ -8,6 +8,7 @@ from dpjax.moves.base_measure import BaseMeasureUpdate
 from dpjax.moves.birth_death import BirthDeath
 from dpjax.moves.collapsed import CollapsedAssignment
 from dpjax.moves.dependent import DependentAssignment
+from dpjax.moves.gated_split_merge import GatedSplitMerge
 from dpjax.moves.gradient.hamiltonian import Hamiltonian
 from dpjax.moves.gradient.noncentred import NoncentredAssignment
 from dpjax.moves.gradient.split_merge import LaplaceSplitMerge
@@ -31,6 +32,7 @@ __all__ = [
     "BirthDeath",
     "CollapsedAssignment",
     "DependentAssignment",
+    "GatedSplitMerge",
     "Hamiltonian",
     "HyperparameterUpdate",
     "LaplaceSplitMerge",

@@ -26,6 +26,7 @@ from dpjax.moves.birth_death import BirthDeath
 from dpjax.moves.collapsed import CollapsedAssignment
 from dpjax.moves.dependent import DependentAssignment
 from dpjax.moves.for_weights.hierarchy import REDRAWN_GROUPS
+from dpjax.moves.gated_split_merge import GatedSplitMerge
 from dpjax.moves.gradient.hamiltonian import Hamiltonian
 from dpjax.moves.gradient.joint import Joint, derivatives, is_program
 from dpjax.moves.gradient.noncentred import NoncentredAssignment
@@ -48,7 +49,7 @@ FEW_ROWS = 200
 """Up to here, moving one row at a time is quick and crosses between modes unaided."""
 
 _MANY_ROWS, _LAPLACE_EVERY, _CHEAP_GAPS = 1000, 8, 2e5
-_MOST_TABLE_ENTRIES = 2**24
+_MOST_TABLE_ENTRIES, _MOST_OFTEN_SPLIT = 2**24, 20_000
 
 # Each method assigns the rows by the first of its moves that applies to the model.
 BLOCKED = (
@@ -61,6 +62,7 @@ BLOCKED = (
 )
 COLLAPSED = (CollapsedAssignment(),)
 SLICE = SpatialAssignment(slices=True), SliceAssignment()
+SPLITS = GatedSplitMerge(), SplitMerge()
 
 
 def blocked_moves(model: Mixture, rows: Rows, capacity: int) -> list[Move]:
@@ -118,26 +120,36 @@ def gradient_moves(
     return [LaplaceSplitMerge(every=every)] if splits else [], [*updates]
 
 
-def split_merge(model: Mixture, num_rows: int, every: int) -> SplitMerge:
-    """A `Product` of many columns gains clusters by splits alone, and may need dozens of them."""
-    is_product = isinstance(model.components, Product)
-    return SplitMerge(
-        every=every, num_proposals=int(np.clip(2**14 // num_rows, 1, 8)) if is_product else 1
-    )
+def split_merge(model: Mixture, num_rows: int, every: int) -> Move:
+    """Many columns gain clusters by splits alone, and may need dozens of them."""
+    count = 1
+    if isinstance(model.components, Product):
+        count = int(np.clip(2**14 // num_rows, 1, 8))
+    elif num_rows <= _MANY_ROWS and (_num_columns(model) > 4 or applies(GatedSplitMerge(), model)):
+        count = 2
+    return first_that_applies(SPLITS, model).replace(every=every, num_proposals=count)
 
 
 def split_merge_every(model: Mixture, num_rows: int) -> int:
     """The sweeps between split-merge moves, or 0."""
+    if applies(GatedSplitMerge(), model):
+        return 1 if num_rows <= _MANY_ROWS else 4
     if not applies(SplitMerge(), model):
         return 0
     if isinstance(model.components, Product):
         return 1
+    # In several columns a lone row cannot start a cluster, however few the rows are.
+    if _num_columns(model) > 1 and num_rows <= _MOST_OFTEN_SPLIT:
+        return 2 if _num_columns(model) == 2 else 1
     if num_rows > FEW_ROWS or not collapses(model):
         return 4
-    # In many columns a lone row cannot start a cluster, however few the rows are.
-    if math.prod(model.components.row_shape or ()) > 2 or isinstance(model.components, BySubject):
+    if isinstance(model.components, BySubject):
         return 1
     return 0 if collapses_quickly(model) else 4
+
+
+def _num_columns(model: Mixture) -> int:
+    return math.prod(model.components.row_shape or ())
 
 
 def updates(model: Mixture) -> list[Move]:

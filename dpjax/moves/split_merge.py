@@ -64,7 +64,8 @@ class SplitMerge(Move):
 
         def move(old: Any) -> Any:
             def propose(state: ChainState, key: Array) -> Any:
-                state, *report = _split_or_merge(key, state, model, units)
+                prior = self._prior(jax.random.fold_in(key, 2**31), state, model, units)
+                state, *report = _split_or_merge(key, prior, state, model, units)
                 return state, report
 
             count = self.num_proposals
@@ -80,6 +81,9 @@ class SplitMerge(Move):
             state, *counts = when(is_due, move, none)
         return state, MoveInfo(*counts)
 
+    def _prior(self, key: Array, state: ChainState, model: Mixture, rows: Rows) -> PartitionPrior:
+        return partition_prior(model.weights)(model.weights, state.weights)
+
     def requirements_on(self, model: Mixture) -> Iterable[Requirement]:
         for met, message in (
             needs_partition_prior(self, model.weights),
@@ -89,9 +93,9 @@ class SplitMerge(Move):
 
 
 def _split_or_merge(
-    key: Array, state: ChainState, model: Any, rows: Rows
+    key: Array, prior: PartitionPrior, state: ChainState, model: Any, rows: Rows
 ) -> tuple[ChainState, Array, Array]:
-    prior, labels = partition_prior(model.weights)(model.weights, state.weights), state.labels
+    labels = state.labels
     uniform_key, lean_key, target_key, settle_key = jax.random.split(key, 4)
     components = model.components.given(state.component_values)
     uniforms = open_uniform(uniform_key, (len(rows) + _CANDIDATES + 4,))

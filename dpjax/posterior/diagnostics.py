@@ -58,17 +58,30 @@ class Diagnostics(Pytree):
                 f" (R-hat {self.r_hat[name]:.2f}, ",
                 f"effective size {self.effective_size[name]:.0f})",
             )
+            for name in sorted(self._unmixed, key=is_density, reverse=True)
+        ]
+        more = f" and {len(bad) - 3} more" if len(bad) > 3 else ""
+        cause = Phrase("the chains have not mixed in ", joined(", ", bad[:3]), more, self._affected)
+        remedy = "take more draws with dpjax.extend(fit, n), or raise num_warmup or thin"
+        return Problem(cause, remedy) if bad else ""
+
+    @property
+    def _unmixed(self) -> list[str]:
+        return [
+            name
             for name in self.mean
             if self.r_hat[name] > _WORST_R_HAT or self.effective_size[name] < _FEWEST_EFFECTIVE
         ]
-        more = f" and {len(bad) - 3} more" if len(bad) > 3 else ""
-        densities = [
-            any(name.startswith("log_density") for name in each) for each in (self.mean, bad)
-        ]
-        more += ", though they agree on the density" * (densities == [True, False])
-        remedy = "take more draws with dpjax.extend(fit, n), or raise num_warmup or thin"
-        cause = Phrase("the chains have not mixed in ", joined(", ", bad[:3]), more)
-        return Problem(cause, remedy) if bad else ""
+
+    @property
+    def _affected(self) -> str:
+        """Which answers are in doubt, for a fit that watches its density."""
+        if not any(map(is_density, self.mean)):
+            return ""
+        if any(map(is_density, self._unmixed)):
+            return ", so predictions and clusters are both in doubt"
+        answer = "the clusters are" if "num_clusters" in self._unmixed else "those values are"
+        return f", though they agree on the density, so {answer} in doubt but predictions are not"
 
     def _table(self, sampled: bool = True) -> list[str]:
         """A line for each quantity. R-hat and sizes mean nothing unless chains `sampled` them."""
@@ -78,6 +91,10 @@ class Diagnostics(Pytree):
             mixing = f"{self.r_hat[name]:8.2f}{self.effective_size[name]:11.0f}" * sampled
             lines.append(f"{name:{width}}{mean:11.4g}{self.standard_deviation[name]:11.3g}{mixing}")
         return lines + ["", f"Warning: {self.trouble}"] * bool(sampled and self.trouble)
+
+
+def is_density(name: str) -> bool:
+    return name.startswith("log_density")
 
 
 def hyperparameter_traces(values: dict[str, Any]) -> dict[str, Any]:

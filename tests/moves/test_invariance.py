@@ -67,6 +67,7 @@ CASES = [
     (moves.RestrictedScans(), ["urn", "hierarchy", "discounted", "kernel", "local", "ordered"]),
     (moves.SplitMerge(), ["urn", "normalized", "beta", "spatial"]),
     (moves.TableMoves(), ["hierarchy", "hierarchy full"]),
+    (moves.GatedSplitMerge(num_proposals=4), ["kernel", "local"]),
     (moves.WeightUpdate(), [*list(WEIGHTS)[:-2], "grouped linked"]),
     (moves.AtomUpdate(), ["urn", "urn custom", "grouped linked"]),
     (moves.HyperparameterUpdate(), ["urn learned", "with x lines"]),

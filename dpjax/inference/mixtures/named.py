@@ -12,7 +12,6 @@ from dpjax.moves.augmentation import whole_model, whole_rows
 from dpjax.moves.base import Move, applies, first_that_applies
 from dpjax.moves.gradient.hamiltonian import Hamiltonian
 from dpjax.moves.gradient.split_merge import LaplaceSplitMerge
-from dpjax.moves.split_merge import SplitMerge
 
 MOST_BLOCKED_CAPACITY = 512
 """Beyond this, moving one row at a time among the occupied components is the cheaper way."""
@@ -35,7 +34,7 @@ class NamedSweep(Gibbs):
         return self._assignments is defaults.COLLAPSED
 
     def _leading_moves(self, model: Mixture) -> tuple[Move, ...]:
-        splits = [first_that_applies([LaplaceSplitMerge(), SplitMerge()], model)] * bool(
+        splits = [first_that_applies([LaplaceSplitMerge(), *defaults.SPLITS], model)] * bool(
             self.split_merge_every
         )
         gradients = [Hamiltonian()] * applies(Hamiltonian(), model)
@@ -51,7 +50,7 @@ class NamedSweep(Gibbs):
         model, rows, every = whole_model(model), whole_rows(model, rows), self.split_merge_every
         every = defaults.split_merge_every(model, len(rows)) if every is None else every
         splits, gradients = defaults.gradient_moves(model, rows, self.split_merge_every)
-        if every and applies(SplitMerge(), model):
+        if every and any(applies(move, model) for move in defaults.SPLITS):
             splits.append(defaults.split_merge(model, len(rows), every))
         assigning = *marginal, *self._assigning(model, rows)
         return *assigning, *splits, *defaults.updates(model), *gradients
@@ -66,9 +65,8 @@ class Blocked(NamedSweep):
 
     Args:
         capacity: the truncation level. The default follows from the prior and the rows.
-        split_merge_every: the sweeps between split-merge moves, or 0 for none. The default is 4
-            for conjugate components on over 200 rows; on fewer, 1 if they have over two columns
-            or are subjects; and 8 for `Program` and `Custom`.
+        split_merge_every: the sweeps between split-merge moves, or 0 for none. The default is from 1
+            to 4 for conjugate components, and 8 for `Program` and `Custom`; see `default_sweep`.
     """
 
     _assignments: ClassVar[tuple[Move, ...]] = defaults.BLOCKED

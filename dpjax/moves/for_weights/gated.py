@@ -46,7 +46,7 @@ def _update(
     """
     gate_key, stick_key = jax.random.split(key)
     given, indices = weights.given(state.values), jnp.arange(len(sizes), dtype=jnp.int32)
-    was_open = _open_gates(given, gate_key, state.sticks, indices[:-1], labels, x)
+    was_open = open_gates(given, gate_key, state.sticks, indices[:-1], labels, x)
     passed = jnp.sum(was_open & (labels > indices[:-1, None]), axis=1)
     values, logits = update_sticks(
         stick_key,
@@ -70,7 +70,7 @@ def _restricted(
 ) -> Redraw:
     """The chosen sticks' gates are drawn open or shut for each row, and stay so."""
     given, every = weights.given(state.values), jnp.arange(len(state.sticks))
-    is_open = _open_gates(given, key, state.sticks[indices], indices, labels, x)
+    is_open = open_gates(given, key, state.sticks[indices], indices, labels, x)
     is_other = (labels != indices[:, None]).all(0)
     passed_by_others = jnp.sum(is_open & is_other & (labels > indices[:, None]), axis=1)
     others_before = (every < indices[:, None]) & (every != indices[:, None]).all(0)
@@ -91,7 +91,7 @@ def _restricted(
     return redraw
 
 
-def _open_gates(
+def open_gates(
     weights: Gated, key: Array, sticks: Array, indices: Array, labels: Array, x: Any
 ) -> Array:
     """A draw of which gates [sticks, N] are open, given the labels."""
