@@ -54,17 +54,31 @@ def is_tracing() -> bool:
 
 def tuned_jit(function: Callable[..., Any], on_host: bool, **options: Any) -> Any:
     """`jax.jit` with quicker compilation for a CPU. JAX allows that only outside transforms."""
-    return _jit(function, 1 if on_host and on_cpu() else 0, **options)
+    return _jit(function, _OLDER_EMITTERS, on_host, options)
 
 
 def hasty_jit(function: Callable[..., Any], on_host: bool, **options: Any) -> Any:
     """`tuned_jit` for a program that takes longer to compile than to run."""
-    return _jit(function, 2 if on_host and on_cpu() else 0, **options)
+    return _jit(function, HASTY, on_host, options)
+
+
+def serial_jit(function: Callable[..., Any], on_host: bool, **options: Any) -> Any:
+    """`hasty_jit` for a program of small steps, of which each thread runs a copy.
+
+    XLA would share out any step of a few microseconds, at a greater cost than the step's.
+    """
+    return _jit(
+        function, HASTY | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}, on_host, options
+    )
+
+
+def _jit(function: Callable[..., Any], for_cpu: dict[str, Any], on_host: bool, options: Any) -> Any:
+    return _cached_jit(function, tuple(for_cpu.items()) if on_host and on_cpu() else (), **options)
 
 
 @functools.cache
-def _jit(function: Callable[..., Any], haste: int, **options: Any) -> Any:
-    return jax.jit(function, compiler_options=(None, _OLDER_EMITTERS, HASTY)[haste], **options)
+def _cached_jit(function: Callable[..., Any], compiler: Any, **options: Any) -> Any:
+    return jax.jit(function, compiler_options=dict(compiler) or None, **options)
 
 
 @contextmanager

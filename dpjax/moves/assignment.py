@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from dpjax.core.backend import DEVICE_ENTRIES, on_cpu
+from dpjax.core.lanes import max_over_lanes
 from dpjax.core.pytree import Requirement
 from dpjax.core.variates import choose, open_uniform
 from dpjax.data.rows import Rows, in_chunks
@@ -73,4 +74,9 @@ def assign_together(
     size = len(rows) if components._is_scored_whole else size
     chunks = in_chunks((rows.y, rows.x, extras, open_uniform(key, (len(rows),))), size)
     labels = lax.map(assign, chunks).reshape(-1)[: len(rows)]
-    return jnp.where(rows.mask & (labels >= 0), labels, state.labels)
+    # Fused with the draws, this would keep a CPU from vectorizing them.
+    return lax.cond(
+        max_over_lanes((labels < 0) | ~rows.mask),
+        lambda: jnp.where(rows.mask & (labels >= 0), labels, state.labels),
+        lambda: labels,
+    )

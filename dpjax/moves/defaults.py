@@ -133,7 +133,7 @@ def split_merge(model: Mixture, num_rows: int, every: int) -> Move:
 def split_merge_every(model: Mixture, num_rows: int) -> int:
     """The sweeps between split-merge moves, or 0."""
     if applies(GatedSplitMerge(), model):
-        return 1 if num_rows <= _MANY_ROWS else 4
+        return int(num_rows <= _MANY_ROWS)
     if not applies(SplitMerge(), model):
         return 0
     if isinstance(model.components, Product):

@@ -60,9 +60,9 @@ class RestrictedScans(Move):
         count = min(1 + len(rows) // _ROWS_A_SCAN, _MOST_SCANS)
         count = count if components.quick_posterior else -(-count // 4)
         components, rows = simplified(components, rows)
-        places = jnp.where(among, jnp.argmax(members, axis=0), -1).astype(jnp.int32)
+        first = jnp.where(among, jnp.argmax(members, axis=0), -1).astype(jnp.int32)
         by_row = jax.vmap(components.row_statistics)(rows.y, rows.x)
-        origins = origins_of(components, rows, places, len(chosen))
+        origins = origins_of(components, rows, first, len(chosen))
 
         def scan(carry: Any, key: Array) -> tuple[Any, None]:
             (stick_key, label_key, atom_key), places = jax.random.split(key, 3), carry[1]
@@ -79,10 +79,11 @@ class RestrictedScans(Move):
             weights, log_weights = redraw(stick_key, places)
             log_joint = log_weights + components.log_likelihoods(atoms, rows)
             drawn = choose(open_uniform(label_key, (len(rows),)), log_joint)
-            return (weights, jnp.where(among & ~anchored & (drawn >= 0), drawn, places)), None
+            # A kernel that wrote over what it reads would not be vectorized on a CPU.
+            return (weights, jnp.where(among & ~anchored & (drawn >= 0), drawn, first)), None
 
         keys = jax.random.split(scan_key, count)
-        weights, places = lax.scan(scan, (state.weights, places), keys)[0]
+        weights, places = lax.scan(scan, (state.weights, first), keys)[0]
         labels = jnp.where(among, chosen[places], state.labels)
         return state.replace(labels=labels, weights=weights), MoveInfo()
 

@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import ndtri
 
-from dpjax.core.lanes import select
+from dpjax.core.lanes import select, when
 from dpjax.core.pytree import Requirement
 from dpjax.core.variates import open_uniform
 from dpjax.data.rows import Rows
@@ -219,7 +219,8 @@ def _move_sticks(
             sticks, shares = (jnp.stack([each[part] for each in old]) for part in (1, 2))
             sticks, shares, gain = exchange(index, sticks, shares, left)
             new = [(old[1 - i][0], sticks[i], shares[i], old[1 - i][3]) for i in (0, 1)]
-            return select(exchange_chances[index] < gain + log_gain(new, old), tuple(new), old)
+            accept = exchange_chances[index] < gain + log_gain(new, old)
+            return when(accept, lambda _: tuple(new), old)
 
         if exchange is not None:
             pair = lax.fori_loop(tries[label], tries[label + 1], try_exchange, pair)

@@ -13,7 +13,7 @@ from jax.scipy.special import logsumexp
 
 from dpjax.components import Conjugate
 from dpjax.core.backend import on_cpu
-from dpjax.core.compiling import hasty_jit, is_tracing, without_collection
+from dpjax.core.compiling import is_tracing, serial_jit, without_collection
 from dpjax.core.lanes import max_over_lanes
 from dpjax.core.pytree import is_concrete
 from dpjax.core.threads import Pool, calls_lapack, result_of
@@ -34,12 +34,12 @@ class InBlocks:
 
     def traced(self, *arguments: Any) -> Any:
         """For one block of known rows. Shapes may stand for arguments."""
-        return hasty_jit(self._function, True).trace(*arguments)
+        return serial_jit(self._function, True).trace(*arguments)
 
     def __call__(self, model: Any, draws: Draws, y: Any, x: Any, *others: Any) -> Any:
         if not is_concrete(model, draws, y, x, others) or is_tracing():
-            return hasty_jit(self._function, False)(model, draws, y, x, *others)
-        count, jitted = len(jax.tree.leaves((y, x))[0]), hasty_jit(self._function, True)
+            return serial_jit(self._function, False)(model, draws, y, x, *others)
+        count, jitted = len(jax.tree.leaves((y, x))[0]), serial_jit(self._function, True)
         if count <= BLOCK_ROWS[0]:
             return jitted(model, draws, y, x, *others)
         size = max(each for each in BLOCK_ROWS if each <= 2 * count)

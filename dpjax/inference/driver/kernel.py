@@ -70,6 +70,11 @@ class Kernel(Pytree):
         return True
 
     @property
+    def has_small_steps(self) -> bool:
+        """Whether no step is worth sharing among cores; see `core.compiling.serial_jit`."""
+        return False
+
+    @property
     def block_size(self) -> int:
         """The draws, or sweeps of warm-up, from which `capacity_wanted` judges at a time."""
         return 100

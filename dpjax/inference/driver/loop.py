@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dpjax.core.compiling import tuned_jit
+from dpjax.core.compiling import serial_jit, tuned_jit
 from dpjax.core.lanes import select
 from dpjax.core.pytree import stacked
 from dpjax.core.threads import Pool, calls_lapack, result_of
@@ -33,7 +33,8 @@ class Loop:
         self._pool, self._kernel = pool, jax.device_put(kernel)
         self._apart = kernel.layout == "threads"
         chains = shapes((keys, state, blank_reports(kernel, len(keys))), int(self._apart))
-        advance = tuned_jit(_advance, kernel.tuned, static_argnums=(3, 4))
+        jit = serial_jit if kernel.has_small_steps else tuned_jit
+        advance = jit(_advance, kernel.tuned, static_argnums=(3, 4))
         plan = np.zeros(4, np.int32)
         traced = advance.trace(self._kernel, chains, plan, kernel.layout, kernel.block_size)
         self._compiled = pool.submit(traced.lower().compile)

@@ -20,8 +20,6 @@ from dpjax.inference.mixtures.gibbs import grown
 from dpjax.inference.mixtures.method import start
 from dpjax.inference.mixtures.named import MOST_BLOCKED_CAPACITY, Collapsed
 from dpjax.mixture import Mixture
-from dpjax.moves import Hamiltonian
-from dpjax.moves.base import applies
 from dpjax.moves.defaults import collapses
 from dpjax.moves.state import ChainState
 from dpjax.posterior.draws import Draws
@@ -85,10 +83,8 @@ class MixtureKernel(Kernel):
         return "map" if entries > DEVICE_ENTRIES else "vmap"
 
     @property
-    def tuned(self) -> bool:
-        # The quicker compiler can halve the speed of the restricted scans that covariates bring.
-        has_scans = self.data.x is not None and not applies(Hamiltonian(), self.model)
-        return not has_scans or len(self.rows) * self.method.capacity < 2**14
+    def has_small_steps(self) -> bool:
+        return len(self.rows) * self.method.capacity <= 2**20
 
     @property
     def block_size(self) -> int:

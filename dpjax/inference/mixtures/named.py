@@ -65,8 +65,8 @@ class Blocked(NamedSweep):
 
     Args:
         capacity: the truncation level. The default follows from the prior and the rows.
-        split_merge_every: the sweeps between split-merge moves, or 0 for none. The default is from 1
-            to 4 for conjugate components, and 8 for `Program` and `Custom`; see `default_sweep`.
+        split_merge_every: the sweeps between split-merge moves, or 0 for none. By default from 1
+            to 4 for conjugate components, and 8 for `Program` and `Custom`.
     """
 
     _assignments: ClassVar[tuple[Move, ...]] = defaults.BLOCKED
