@@ -28,11 +28,44 @@ def just_below(values: Array) -> Array:
     )
 
 
-def divide(values: Array, total: Array) -> Array:
-    """`values / total`, correctly rounded, so that 3 / 10 equals 0.3 and n / n equals 1."""
-    # XLA turns division by a broadcast number into multiplication by its reciprocal.
-    values, total = jnp.broadcast_arrays(values, total)
-    return values / jnp.where(jnp.isnan(values), values, total)
+def divide(values: ArrayLike, total: ArrayLike) -> Array:
+    """`values / total`, correctly rounded, so that 3 / 10 equals 0.3 and n / n equals 1.
+
+    A GPU's own quotient may be an ulp or two off, and so may XLA's product with a reciprocal. So
+    it serves only as a guess, which the exact remainder corrects, unless a number is not normal.
+    """
+    return _quotient(*jnp.broadcast_arrays(real(values), real(total)))
+
+
+@jax.custom_jvp
+def _quotient(values: Array, total: Array) -> Array:
+    info, integer = jnp.finfo(values.dtype), jnp.dtype(f"int{8 * values.dtype.itemsize}")
+    unit, top = 1 << info.nmant, (1 << info.nexp) - 1
+
+    def parts(number: Array) -> tuple[Array, Array]:
+        bits = lax.bitcast_convert_type(number, integer)
+        return (bits >> info.nmant) & top, (bits & (unit - 1)) | unit
+
+    (upper, dividend), (lower, divisor) = parts(values), parts(total)
+    short = (dividend < divisor).astype(integer)
+    dividend <<= short
+    guess = (real(dividend) / real(divisor) * unit).astype(integer)
+    # Both products wrap around, but their difference is small and so comes out right.
+    remainder = dividend * unit - guess * divisor
+    digits = guess + (2 * remainder + divisor) // (2 * divisor)
+    exponent = upper - lower - short + top // 2
+    size = lax.bitcast_convert_type((exponent - 1) * unit + digits, values.dtype)
+
+    normal = jnp.minimum(jnp.minimum(upper, lower), exponent) > 0
+    normal &= jnp.maximum(jnp.maximum(upper, lower), exponent) < top
+    signed = jnp.where((values < 0) == (total < 0), size, -size)
+    return jnp.where(normal, signed, values / total)
+
+
+@_quotient.defjvp
+def _quotient_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    quotient = _quotient(*primals)
+    return quotient, (tangents[0] - quotient * tangents[1]) / primals[1]
 
 
 def to_ordered(values: Array) -> Array:

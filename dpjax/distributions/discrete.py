@@ -98,7 +98,7 @@ class Discrete(Distribution):
         start, end = jnp.searchsorted(atoms, low), jnp.searchsorted(atoms, high, side=side)
         # The first atom's weight bounds the cell's from below where the sums round it away.
         weight = jnp.maximum(before[end] - before[start], weights[start])
-        return jnp.log(jnp.where(end > start, weight, 0) / before[-1])
+        return jnp.log(divide(jnp.where(end > start, weight, 0), before[-1]))
 
     def _steps(self) -> tuple[Array, Array]:
         atoms, weights = self._sorted()

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import logsumexp
 
-from dpjax.core.numerics import per_row, real
+from dpjax.core.numerics import divide, per_row, real
 from dpjax.core.pytree import Pytree, as_real, is_concrete
 from dpjax.core.warning import warn
 from dpjax.sequential.moments import Moments
@@ -50,8 +50,8 @@ def kish_weights(log_weights: Array) -> tuple[Array, Array]:
     some = top > -jnp.inf
     top = jnp.where(some, top, 0)
     weights = jnp.exp(log_weights - top)
-    unit = jnp.where(some, (weights**2).sum(), 1) / jnp.where(some, weights.sum(), 1)
-    return weights / unit, top + jnp.log(unit)
+    unit = divide(jnp.where(some, (weights**2).sum(), 1), jnp.where(some, weights.sum(), 1))
+    return divide(weights, unit), top + jnp.log(unit)
 
 
 def independent_size(samples: Array, weights: Array) -> Array:

@@ -76,3 +76,9 @@ def test_divide_rounds_as_numpy_does(precision):
     counts = np.arange(200, dtype=precision)
     for total in counts[1:]:
         np.testing.assert_array_equal(jax.jit(divide)(counts, total), counts / total)
+
+
+def test_divide_has_a_quotient_s_gradient():
+    slopes = jax.jit(jax.grad(lambda *pair: divide(*pair).sum(), (0, 1)))(jnp.arange(3.0), 4.0)
+    np.testing.assert_allclose(slopes[0], 1 / 4)
+    np.testing.assert_allclose(slopes[1], -3 / 16)
