@@ -62,16 +62,19 @@ class Belief(Pytree):
         count: Array,
         weights: Array | None = None,
         added: Moments | None = None,
+        *,
+        grow: bool = False,
     ) -> Self:
         """With the first `count` of some finite samples [N, ...].
 
         Args:
             weights: in place of 1 each; 0 from `count` on.
             added: the moments that they stand for, in place of their own.
+            grow: whether to lengthen the buffer by N.
         """
         if not len(samples):
             return self
-        capacity = len(self.weights)
+        capacity = len(self.weights) + grow * len(samples)
         taken = jnp.arange(len(samples)) < count
         if weights is None:
             weights, moments = real(taken), self.moments.add(samples, count)
@@ -85,6 +88,7 @@ class Belief(Pytree):
             return jax.lax.dynamic_update_slice_in_dim(spare, rows, self.num_atoms, 0)[:capacity]
 
         return self._with(
+            _importance=self._importance and self._importance.resized(capacity),
             atoms=append(self.atoms, jnp.where(per_row(taken, samples), samples, 0)),
             weights=append(self.weights, weights),
             num_atoms=jnp.minimum(self.num_atoms + count, capacity),

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from dpjax.core.numerics import real
+from dpjax.core.numerics import divide, real
 from dpjax.core.pytree import register
 from dpjax.sequential import importance
 from dpjax.sequential.dependence import Stream
@@ -49,26 +49,26 @@ def ending_of(
     kept, shape = conclusion.kept, None
     discarded, size = (jnp.int32(0), real(count)) if kept is None else kept[:2]
 
-    roomy = prior._resized(len(prior.weights) + len(store.samples))
     numbers = jnp.arange(len(store.samples))
     in_use = (numbers >= discarded) & (numbers < count)
     if isinstance(store, Thinned):
-        posterior = _from_thinned(roomy, store, count, kept)
+        posterior = _from_thinned(prior, store, count, kept)
     elif store.log_weights is not None:
         logs = jnp.where(in_use, store.log_weights, -jnp.inf)
         weights, share = importance.kish_weights(logs)[0], None
         if kept is not None:
             # The atoms' dispersions allow for the weights, so flatten for the correlation alone.
             plain = lax.stop_gradient(importance.independent_size(store.samples, weights))
-            share = jnp.minimum(size / jnp.maximum(plain, 1), 1)
+            share = jnp.minimum(divide(size, jnp.maximum(plain, 1)), 1)
+        roomy = prior._resized(len(prior.weights) + len(store.samples))
         posterior = roomy._absorbed_weighted(store.samples, count, logs, share)
         size = weights.sum() * (1 if share is None else share)
         shape = importance.pareto_shape(lax.stop_gradient(logs))
     elif kept is not None:
-        weights = in_use * (size / jnp.maximum(count - discarded, 1))
-        posterior = roomy._absorbed(store.samples, count, weights)
+        weights = in_use * divide(size, jnp.maximum(count - discarded, 1))
+        posterior = prior._absorbed(store.samples, count, weights, grow=True)
     else:
-        posterior = roomy._absorbed(store.samples, count)
+        posterior = prior._absorbed(store.samples, count, grow=True)
 
     autocorrelated = jnp.asarray(False)
     if rule._needs.independence:
@@ -87,9 +87,10 @@ def _from_thinned(
         kept = Kept(jnp.int32(0), real(count), store.stream.moments)
     atoms, numbers = store.in_order(count)
     in_use = (numbers >= kept.num_discarded) & (numbers < count)
-    each = kept.effective_size / jnp.maximum(in_use.sum(), 1)
-    share = kept.effective_size / jnp.maximum(count - kept.num_discarded, 1)
+    each = divide(kept.effective_size, jnp.maximum(in_use.sum(), 1))
+    share = divide(kept.effective_size, jnp.maximum(count - kept.num_discarded, 1))
     num_atoms = jnp.sum(numbers < count, dtype=jnp.int32)
-    posterior = prior._absorbed(atoms, num_atoms, in_use * each, kept.moments.discount(share))
+    moments = kept.moments.discount(share)
+    posterior = prior._absorbed(atoms, num_atoms, in_use * each, moments, grow=True)
     earlier = 0 if prior._thinning is None else prior._thinning
     return posterior._with(_thinning=jnp.maximum(each - share, earlier))

@@ -1,10 +1,12 @@
 """Merged posteriors against the exact weighted samples."""
 
+import jax
 import numpy as np
 import pytest
 
 import dpjax as dp
 from dpjax.distributions import Normal
+from dpjax.sequential.tracking.merging import fitted
 
 TAILS = np.array([1e-4, 1e-3, 1e-2])
 
@@ -36,3 +38,28 @@ def test_atoms_that_have_lost_all_weight_merge_to_nothing(shape):
     faded = prior.update(np.arange(8.0 * np.prod(shape)).reshape(8, *shape)).forget(0.0)
     path = dp.Tracker(dp.Learner(faded), 0.5, capacity=4).track_from(np.ones((1, 1, *shape)))
     assert (path.posterior.weights.sum(), path.cdf_error[0]) == (1, 0)
+
+
+@pytest.mark.parametrize("digits", [1, 7], ids=["ties", "distinct"])
+def test_each_atom_gives_its_weight_to_the_nearest_one_kept(precision, digits):
+    rng = np.random.default_rng(0)
+    atoms = (rng.normal(size=600).round(digits) * 2**14).round().astype(precision)
+    atoms[:320].sort()
+    weights = (rng.choice([0, 1, 2, 40], 600) / 4).astype(precision)
+    weights[-1] = 1
+    process = dp.DirichletProcess(Normal(), 0.0).update(atoms)
+
+    def merge(weights):
+        return fitted(process._with(weights=weights), 512)
+
+    merged = jax.jit(merge)(weights)
+    kept = np.asarray(merged.atoms[:320])
+    assert np.all(np.diff(kept) >= 0)
+    assert set(kept) <= set(atoms[weights > 0])
+    nearest = kept[np.abs(atoms[:, None] - kept).argmin(1)]
+    grid = np.unique(atoms)[:, None]
+    below = (kept <= grid) @ np.asarray(merged.weights[:320])
+    np.testing.assert_array_equal(below, (nearest <= grid) @ weights)
+    assert merged.misplaced_weight == np.abs(below - (atoms <= grid) @ weights).max()
+    slopes = jax.jit(jax.grad(lambda weights: merge(weights).weights @ merged.atoms))(weights)
+    np.testing.assert_array_equal(slopes[weights > 0], nearest[weights > 0])

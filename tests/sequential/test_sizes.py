@@ -43,7 +43,7 @@ def test_quantile_checks_agree_between_one_short_block_and_growing_ones():
     np.testing.assert_allclose(short, growing[:96], rtol=1e-5)
 
 
-@pytest.mark.parametrize("used", [1536, 1537, 6144, 6145])
+@pytest.mark.parametrize("used", [0, 256, 257, 384, 385, 1536, 1537, 9000])
 def test_thinning_sorts_enough_of_its_buffer(used):
     values, live = VALUES.astype(np.float32), np.arange(9000) < used
     empty = Vertices.of(values[:0], live[:0], 9000)

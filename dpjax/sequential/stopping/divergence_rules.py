@@ -16,7 +16,7 @@ from dpjax.sequential.stopping import divergences
 from dpjax.sequential.stopping.divergences import Count
 from dpjax.sequential.stopping.partitions import DataVertices, FixedCells, Partition, Refining
 from dpjax.sequential.stopping.rule import Block, Rule, Scores, require_single
-from dpjax.sequential.stopping.smoothers import Modelled, Realized, Smoother, prefix_sums
+from dpjax.sequential.stopping.smoothers import Modelled, Realized, Smoother
 
 Measured = tuple[Array, Callable[[Array], Any]]
 
@@ -79,7 +79,7 @@ class DivergenceRule(Rule):
         smoothed = self.smoother._smooth(
             state.smoothing, realized, block.numbers, real(self.threshold), state.points
         )
-        points = state.points + prefix_sums(real(smoothed.scored))
+        points = smoothed.points
 
         def state_after(count: Array) -> Evidence:
             reached = jnp.where(count > 0, points[jnp.maximum(count - 1, 0)], state.points)

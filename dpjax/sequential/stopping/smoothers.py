@@ -4,18 +4,25 @@ from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from dpjax.core.lanes import max_over_lanes
 from dpjax.core.numerics import LongSum, real
+from dpjax.core.ordering import running_sums
 from dpjax.core.pytree import Pytree
 
 
 class Smoothed(NamedTuple):
-    """For each sample: the statistic, whether it is low enough, and whether the sample counted."""
+    """For each sample: the statistic, whether it is low enough, and whether the sample counted.
+
+    Attributes:
+        points: how many have counted by then, in earlier blocks too.
+    """
 
     statistic: Array
     low_enough: Array
     scored: Array
+    points: Array
     state_after: Callable[[Array], Any]
 
 
@@ -43,7 +50,8 @@ class Realized(Smoother):
         self, state: Any, divergences: Array, numbers: Array, threshold: Array, points: Array
     ) -> Smoothed:
         scored = jnp.isfinite(divergences)
-        return Smoothed(divergences, divergences < threshold, scored, lambda count: state)
+        points += running_sums(real(scored))
+        return Smoothed(divergences, divergences < threshold, scored, points, lambda count: state)
 
 
 class Modelled(Smoother):
@@ -58,10 +66,19 @@ class Modelled(Smoother):
     def _smooth(
         self, state: Any, divergences: Array, numbers: Array, threshold: Array, points: Array
     ) -> Smoothed:
-        scored = (divergences > 0) & (divergences < jnp.inf)
         log_numbers = jnp.log(real(numbers))
-        x, y = jnp.where(scored, log_numbers, 0), jnp.where(scored, jnp.log(divergences), 0)
-        gains = [prefix_sums(term) for term in self._terms(x, y)]
+        terms = self._terms(log_numbers, jnp.log(divergences))
+        scored = jnp.isfinite(terms[0])
+
+        def summed(counted: Array) -> list[Array]:
+            return [running_sums(jnp.where(counted, term, 0)) for term in (real(1), *terms)]
+
+        # Where every sample counts, the sums without y are the same in all lanes.
+        every = jnp.ones(len(scored), bool)
+        counts, *gains = lax.cond(
+            max_over_lanes(~scored), lambda: summed(scored), lambda: summed(every)
+        )
+        points += counts
         sums = [total.high + (total.low + gain) for total, gain in zip(state, gains, strict=True)]
         defined = (sums[1] > 0) & (numbers > 1)
         fit = jnp.where(defined, sums[0] / sums[1] * log_numbers, jnp.inf)
@@ -71,8 +88,8 @@ class Modelled(Smoother):
             taken = [jnp.where(count > 0, gain[last], 0) for gain in gains]
             return tuple(total.add(gain) for total, gain in zip(state, taken, strict=True))
 
-        limit = self._log_threshold(threshold, sums, points + prefix_sums(real(scored)))
-        return Smoothed(jnp.exp(fit), fit < limit, scored, state_after)
+        limit = self._log_threshold(threshold, sums, points)
+        return Smoothed(jnp.exp(fit), fit < limit, scored, points, state_after)
 
     def _terms(self, x: Array, y: Array) -> list[Array]:
         """The summands of the paper's a and b."""
@@ -97,15 +114,3 @@ class Adaptive(Modelled):
     def _log_threshold(self, threshold: Array, sums: list[Array], points: Array) -> Array:
         a, b, squares = sums
         return jnp.log(jnp.maximum(squares - a * a / b, 0) / points) / 2
-
-
-def prefix_sums(terms: Array) -> Array:
-    """`cumsum` of finite terms [N], which on the CPU is far quicker as a triangular product."""
-    if len(terms) % 16 or len(terms) > 128:
-        return jnp.cumsum(terms)
-    rows = terms.reshape(-1, 16)
-    within = jnp.matmul(rows, jnp.tri(16, dtype=terms.dtype).T, precision="highest")
-    earlier = jnp.matmul(
-        jnp.tri(len(rows), k=-1, dtype=terms.dtype), within[:, -1], precision="highest"
-    )
-    return (within + earlier[:, None]).reshape(-1)
