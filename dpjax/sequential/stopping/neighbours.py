@@ -124,6 +124,7 @@ def _lowest_earlier(codes: Array, start: Array, size: int) -> Array:
     # Most CPUs have a vector minimum for 32-bit integers, but at 64 bits only for floats.
     wide = codes.dtype.itemsize == 8
     keys, top = (from_ordered(codes), real(jnp.inf)) if wide else (codes, top_code())
+    lowest, highest = (-np.inf, np.inf) if wide else (np.uint32(0), ~np.uint32(0))
     block = lax.dynamic_slice(keys, (start,), (size,))
     places = jnp.arange(size, dtype=jnp.int32)
 
@@ -137,19 +138,20 @@ def _lowest_earlier(codes: Array, start: Array, size: int) -> Array:
     def best_in(index: Array) -> Array:
         # With the chunk's axis first, its minimum needs no shuffling within a vector.
         merits = merit(_chunk(keys, index)[:, None], block[None])
-        return lax.reduce(merits, np.inf if wide else ~np.uint32(0), lesser, (0,))
+        return lax.reduce(merits, highest, lesser, (0,))
 
     def before(index: Array, best: Array) -> Array:
         return jnp.minimum(best, best_in(index))
 
     def within(index: Array, best: Array) -> Array:
-        return jnp.where(start + places >= (index + 1) * CHUNK, before(index, best), best)
+        floor = jnp.where(start + places >= (index + 1) * CHUNK, lowest, highest)
+        return jnp.minimum(best, jnp.maximum(best_in(index), floor))
 
     first = start // CHUNK
     best = lax.fori_loop(jnp.int32(0), first, before, merit(top, block))
     best = lax.fori_loop(first, first + size // CHUNK - 1, within, best)
     # What is left for each is its own chunk, which shifted copies cover without a mask.
-    padded = jnp.concatenate([jnp.full(CHUNK, top), block])
+    padded = jnp.concatenate([jnp.where(first > 0, _chunk(keys, first - 1), top), block])
     for offset in range(1, CHUNK):
         best = lesser(best, merit(lax.slice(padded, (offset,), (offset + size,)), block))
     return to_ordered(best) if wide else block + best

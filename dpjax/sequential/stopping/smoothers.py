@@ -68,7 +68,7 @@ class Modelled(Smoother):
     ) -> Smoothed:
         log_numbers = jnp.log(real(numbers))
         terms = self._terms(log_numbers, jnp.log(divergences))
-        scored = jnp.isfinite(terms[0])
+        scored = (divergences > 0) & (divergences < jnp.inf)
 
         def summed(counted: Array) -> list[Array]:
             return [running_sums(jnp.where(counted, term, 0)) for term in (real(1), *terms)]
