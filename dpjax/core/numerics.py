@@ -52,7 +52,9 @@ def _quotient(values: Array, total: Array) -> Array:
     guess = (real(dividend) / real(divisor) * unit).astype(integer)
     # Both products wrap around, but their difference is small and so comes out right.
     remainder = dividend * unit - guess * divisor
-    digits = guess + (2 * remainder + divisor) // (2 * divisor)
+    # The floor can err only beside a whole number, where the rounding after it makes amends.
+    steps = jnp.floor(real(remainder) / real(divisor)).astype(integer)
+    digits = guess + steps + (2 * (remainder - steps * divisor) > divisor).astype(integer)
     exponent = upper - lower - short + top // 2
     size = lax.bitcast_convert_type((exponent - 1) * unit + digits, values.dtype)
 
