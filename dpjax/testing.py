@@ -17,6 +17,7 @@ from jax import Array, lax
 from dpjax.components import Conjugate
 from dpjax.core.lanes import select
 from dpjax.core.numerics import real
+from dpjax.core.promotion import promoting
 from dpjax.core.pytree import require_size
 from dpjax.core.threefry import unrolled
 from dpjax.data.reading import read_covariates, read_rows, read_subjects
@@ -35,6 +36,7 @@ __all__ = ["check_enumeration", "check_joint", "exact_partitions", "simulated_pa
 Partition = tuple[int, ...]
 
 
+@promoting
 def exact_partitions(
     model: Any, y: Any, x: Any = None, *, subjects: Any = None
 ) -> dict[Partition, float]:
@@ -59,6 +61,7 @@ def exact_partitions(
     return dict(zip(partitions, probabilities.tolist(), strict=True))
 
 
+@promoting
 def simulated_partitions(
     key: Array, model: Any, y: Any, x: Any = None, *, capacity: int, num_draws: int = 400_000
 ) -> dict[Partition, float]:
@@ -86,6 +89,7 @@ def simulated_partitions(
     return dict(zip(partitions, (joint / joint.sum()).tolist(), strict=True))
 
 
+@promoting
 def check_enumeration(
     key: Array,
     model: Mixture,
@@ -129,6 +133,7 @@ def check_enumeration(
     return _within(scores, limit, "partition frequencies", overflow)
 
 
+@promoting
 def check_joint(
     key: Array,
     model: Mixture,

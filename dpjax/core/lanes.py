@@ -13,6 +13,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap, sequential_vmap
 
 from dpjax.core.backend import on_cpu
+from dpjax.core.promotion import promoting
 
 Tree = TypeVar("Tree")
 
@@ -68,6 +69,7 @@ def only_where(condition: Array, function: Callable[..., Tree], *arrays: Any) ->
         return lax.cond(needed, function, skip, *arrays)
 
     @if_needed.def_vmap
+    @promoting
     def each_lane(size: int, batched: Any, needed: Array, arrays: Any) -> tuple[Tree, Any]:
         def lane(index: Array) -> Tree:
             def own(tree: Any, mapped: Any) -> Any:

@@ -9,6 +9,8 @@ from typing import Any, ClassVar, Self, TypeVar, cast, dataclass_transform
 import jax
 import numpy as np
 
+from dpjax.core.promotion import promote_in_methods
+
 Requirement = tuple[Any, str]
 """A condition on a value, and the message for when it fails."""
 
@@ -83,8 +85,10 @@ class Pytree:
             return node
 
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
-        if cls.__module__.startswith("dpjax.") and cls._is_saved:
-            register(cls)
+        if cls.__module__.startswith("dpjax."):
+            promote_in_methods(cls, children + statics)
+            if cls._is_saved:
+                register(cls)
 
     def __post_init__(self) -> None:
         require(self.requirements())

@@ -1,6 +1,5 @@
 """Where a user's samples become arrays for a process, a learner or a tracker."""
 
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ from jax import Array
 from dpjax.core.numerics import per_row, real
 from dpjax.core.pytree import as_real, is_concrete
 from dpjax.core.status import Status, flag
+from dpjax.core.warning import warn
 
 _MOST_ROUNDING = 1e-2
 """The share of the samples' range by which one may be rounded."""
@@ -177,8 +177,7 @@ def _check_values(samples: np.ndarray, in_use: np.ndarray) -> None:
             highs = samples.max(axis=1, where=used, initial=-np.inf)
             within = (highs - samples.min(axis=1, where=used, initial=np.inf)).max(axis=0)
             spread = np.where(within > 0, within, spread)
-        # Batches come through one more call than samples do.
-        warn_if_coarse(rounding_of(values).max(axis=0), spread, stacklevel=3 + in_use.ndim)
+        warn_if_coarse(rounding_of(values).max(axis=0), spread)
 
 
 def rounding_of(values: np.ndarray) -> np.ndarray:
@@ -189,13 +188,12 @@ def rounding_of(values: np.ndarray) -> np.ndarray:
     )
 
 
-def warn_if_coarse(rounding: np.ndarray, spread: np.ndarray, stacklevel: int) -> None:
+def warn_if_coarse(rounding: np.ndarray, spread: np.ndarray) -> None:
     """Warn if the largest `rounding` of any coordinate matters beside its range, `spread`."""
     if np.any((spread > 0) & (rounding > _MOST_ROUNDING * spread)):
-        warnings.warn(
+        warn(
             f"{jnp.result_type(float)} is too coarse for these samples' spread; subtract their "
             'offset, rescale them, or call jax.config.update("jax_enable_x64", True)',
-            stacklevel=stacklevel + 1,
         )
 
 

@@ -1,20 +1,22 @@
 """The front door to every model's inference."""
 
 import os
-import warnings
 from typing import Any
 
 from jax import Array
 
 from dpjax.core.compiling import make_room
 from dpjax.core.keys import read_key
+from dpjax.core.promotion import promoting
 from dpjax.core.pytree import is_concrete, require_size
 from dpjax.core.status import checked
+from dpjax.core.warning import warn
 from dpjax.inference.fitting import Options, extend_fit, fit_model
 from dpjax.mixture import Mixture
 from dpjax.posterior.diagnostics import ConvergenceWarning
 
 
+@promoting
 def infer(
     key: Array | int,
     model: Any,
@@ -77,6 +79,7 @@ def infer(
     return reported(fit_model(model, read_key(key), y, x, options))
 
 
+@promoting
 def extend(
     fit: Any,
     num_draws: int,
@@ -108,5 +111,5 @@ def extend(
 def reported(fit: Any) -> Any:
     """The fit, once its failures are raised and its doubts are warned of."""
     if is_concrete(checked(fit)) and (message := getattr(fit, "_convergence_warning", "")):
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn(message, ConvergenceWarning)
     return fit

@@ -10,6 +10,7 @@ from dpjax import components
 from dpjax.components.program.planned import Planned
 from dpjax.components.subjects import innermost
 from dpjax.core.numerics import real
+from dpjax.core.promotion import promoting
 from dpjax.data.labels import is_array
 from dpjax.data.reading import in_order
 from dpjax.distributions import Discrete
@@ -19,6 +20,7 @@ from dpjax.sequential.predictive import never_empty
 from dpjax.sequential.process import DirichletProcess
 
 
+@promoting
 def to_numpyro(source: Any, x: Any = None, *, name: str | None = None) -> Any:
     """A NumPyro distribution, to draw from or to observe with `numpyro.sample`.
 

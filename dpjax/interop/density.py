@@ -8,6 +8,7 @@ from jax import Array
 from jax.scipy.special import logsumexp
 
 from dpjax.core.numerics import real
+from dpjax.core.promotion import promoting
 from dpjax.core.pytree import Pytree, require_size, static
 from dpjax.core.status import flag_invalid
 from dpjax.core.sticks import log_logit_beta
@@ -27,6 +28,7 @@ _MOST_TERMS = 2**27
 _MOST_SEEDS = 10
 
 
+@promoting
 def log_density(
     model: Mixture, y: Any, x: Any = None, *, capacity: int, mask: Any = None
 ) -> "LogDensity":

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dpjax.components import Program
+from dpjax.core.promotion import promoting
 from dpjax.posterior.diagnostics import require_one_known
 from dpjax.posterior.fit import ClusterFit
 from dpjax.posterior.fitted import Fitted
@@ -14,6 +15,7 @@ from dpjax.posterior.subjects import SubjectFit
 _MOST_ENTRIES = 2**28
 
 
+@promoting
 def to_arviz(fit: Fitted, *, log_likelihood: bool = False) -> Any:
     """An `InferenceData` (ArviZ 0.x) or `DataTree` (1.x) whose posterior holds `fit.traces()`.
 

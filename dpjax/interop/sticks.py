@@ -3,11 +3,13 @@
 import jax
 from jax import Array
 
+from dpjax.core.promotion import promoting
 from dpjax.core.pytree import require_size
 from dpjax.core.sticks import log_stick_weights
 from dpjax.weights.beta_sticks import BetaSticks
 
 
+@promoting
 def numpyro_log_weights(name: str, weights: BetaSticks, capacity: int) -> Array:
     """Inside a NumPyro model, log weights [capacity]; the last is all that the others leave.
 

@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from dpjax.core.promotion import promoting
 from dpjax.io.archive import read_archive, write_archive
 from dpjax.io.encoding import Decoder, Encoder
 
@@ -31,6 +32,7 @@ def save(file: str | os.PathLike[str], value: Any) -> None:
     write_archive(file, encoder.encode(value, "value"), encoder.arrays)
 
 
+@promoting
 def load(file: str | os.PathLike[str], like: Any = None) -> Any:
     """Read what `save` wrote. No code from the file is run.
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dpjax.core.promotion import promoting
 from dpjax.plot.canvas import GREY, PALETTE, styled_axes
 from dpjax.plot.mixtures import _labels
 from dpjax.plot.ridges import group_names
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 _MOST_NAMED, _MOST_DRAWS, _BANDS, _DOMINANT = 40, 200, 5, 0.8
 
 
+@promoting
 def clusters_by_group(
     fit: Fit,
     names: Sequence[Any] | None = None,

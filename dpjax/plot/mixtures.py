@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dpjax.core.promotion import promoting
 from dpjax.data.codes import GroupNames
 from dpjax.plot.canvas import BLUE, DARK, GREY, PALETTE, percent, styled_axes
 from dpjax.plot.ridges import draw_ridges, group_names, spread_groups
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 _GRID_POINTS, _MOST_BINS, _MOST_PAIRED_ROWS, _SAMPLES = 384, 80, 500, 200
 
 
+@promoting
 def density(fit: ClusterFit, level: float = 0.95, *, ax: "Axes | None" = None) -> "Axes":
     """The predictive density of scalar data, with a pointwise credible band, over a histogram.
 

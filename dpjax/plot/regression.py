@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from dpjax.components.program.marginal import Marginal
 from dpjax.core.numerics import real
+from dpjax.core.promotion import promoting
 from dpjax.data.reading import as_new_covariates, in_order, read_covariates
 from dpjax.mixture import Mixture
 from dpjax.plot.canvas import RED, percent, styled_axes
@@ -30,6 +31,7 @@ _CELLS_ACROSS, _CELLS_UP = 96, 128
 _MOST_ATOMS, _FEWEST_DRAWS = 2**13, 64
 
 
+@promoting
 def conditional(
     fit: Fit,
     covariate: int = 0,

@@ -9,6 +9,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from dpjax.core.arguments import read_level
+from dpjax.core.promotion import promoting
 from dpjax.plot.canvas import BLUE, DARK, GREY, RED, date_axis, percent, styled_axes
 from dpjax.sequential.process import DirichletProcess
 from dpjax.sequential.run import Run
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 _MOST_POINTS = 4000
 
 
+@promoting
 def cdf(posterior: DirichletProcess, level: float = 0.95, *, ax: "Axes | None" = None) -> "Axes":
     """The predictive CDF between its 0.5% and 99.5% quantiles, with a pointwise credible band.
 
@@ -71,6 +73,7 @@ def trace(run: Run, threshold: float | None = None, *, ax: "Axes | None" = None)
     return ax
 
 
+@promoting
 def fan(
     quantiles: Path | ArrayLike,
     probabilities: ArrayLike,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from dpjax.core.promotion import promoting
 from dpjax.plot.canvas import BLUE, DARK, GREY, RED, styled_axes
 from dpjax.plot.sequential import require_one
 from dpjax.sequential.learner import Learner
@@ -45,6 +46,7 @@ def transient(run: Run, axis: int | str = 0, *, ax: "Axes | None" = None) -> "Ax
     return ax
 
 
+@promoting
 def narrowing(
     learner: Learner,
     samples: Any,

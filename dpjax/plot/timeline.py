@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import ArrayLike
 
+from dpjax.core.promotion import promoting
 from dpjax.data.reading import as_covariates, in_order, read_covariates
 from dpjax.plot.canvas import GREY, PALETTE, styled_axes
 from dpjax.plot.mixtures import _labels
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 _MOST_TIMES, _MOST_DRAWS, _MOST_BANDS = 512, 128, 128
 
 
+@promoting
 def cluster_weights(
     fit: ClusterFit,
     times: ArrayLike | None = None,

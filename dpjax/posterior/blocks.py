@@ -15,6 +15,7 @@ from dpjax.components import Conjugate
 from dpjax.core.backend import on_cpu
 from dpjax.core.compiling import is_tracing, serial_jit, without_collection
 from dpjax.core.lanes import max_over_lanes
+from dpjax.core.promotion import promoting
 from dpjax.core.pytree import is_concrete
 from dpjax.core.threads import Pool, calls_lapack, result_of
 from dpjax.data.rows import Rows
@@ -135,6 +136,7 @@ def _by_component(smooth: bool, model: Any, draw: Draws, block: Any) -> Array:
 
 
 @_by_component.defjvp
+@promoting
 def _by_component_jvp(smooth: bool, primals: Any, tangents: Any) -> Any:
     """A loop of unknown length has no gradient."""
     return jax.jvp(functools.partial(_by_row, smooth), primals, tangents)

@@ -13,6 +13,7 @@ from dpjax.components.base import Atom, Components, observed
 from dpjax.components.normal import log_normal
 from dpjax.components.spatial import SpatialField, partial_root
 from dpjax.core.fields import Basis, Profile, closeness, needs_points
+from dpjax.core.promotion import promoting
 from dpjax.core.pytree import Requirement, require_size, static
 from dpjax.core.special import times
 from dpjax.core.triangles import invert_lower
@@ -25,6 +26,7 @@ from dpjax.posterior.predicting import Predicting
 _MOST_ENTRIES = 2**25
 
 
+@promoting
 def krige(fit: Fit, replicate: int | None = None, *, num_draws: int = 1000) -> Predicting:
     """A fit of `SpatialField` components, as the distribution of one value at any site.
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dpjax.core.promotion import promoting
 from dpjax.core.pytree import is_concrete
 from dpjax.data.labels import (
     Labels,
@@ -29,6 +30,7 @@ def labelled(preset: Preset) -> Preset:
     """Give a preset its mask in the order of y's columns, and its model the labels of y and x."""
 
     @functools.wraps(preset)
+    @promoting
     def build(y: Any, *arguments: Any, **options: Any) -> Any:
         y, arguments = _on_host(y), tuple(map(_on_host, arguments))
         options |= {name: _on_host(options[name]) for name in _DATA if name in options}

@@ -2,7 +2,6 @@
 
 import array
 import itertools
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -13,6 +12,7 @@ from jax import Array
 
 from dpjax.core.numerics import real
 from dpjax.core.pytree import as_real
+from dpjax.core.warning import warn
 from dpjax.data.samples import as_vectors, each_sample, names_in, read_samples
 from dpjax.sequential import interval
 from dpjax.sequential.importance import read_log_weights
@@ -113,7 +113,7 @@ def _one_by_one(
         if finished:
             break
     if unrounded:
-        warn_if_coarse(rounding_of(taken()).max(axis=0), np.ptp(taken(), axis=0), stacklevel=4)
+        warn_if_coarse(rounding_of(taken()).max(axis=0), np.ptp(taken(), axis=0))
     state = state._resized(limit or len(state.samples))
     if not trace:
         return state, Buffer(state.samples), None
@@ -131,10 +131,9 @@ def _vector(sample: Any, names: tuple[str, ...]) -> Any:
 def _warn_if_constant(values: np.ndarray, num_new: int) -> None:
     crossed = len(values) - num_new <= _LONG_CONSTANT_RUN < len(values)
     if crossed and not np.ptp(values, axis=0).all():
-        warnings.warn(
+        warn(
             f"the first {_LONG_CONSTANT_RUN:,} samples are equal, at least in one coordinate, so "
             "the rule may never be met; give the Learner a max_samples",
-            stacklevel=5,
         )
 
 

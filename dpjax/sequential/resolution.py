@@ -80,4 +80,4 @@ def warn_if_rounded_to_a_tie(value: np.ndarray, base: Any, moments: Moments) -> 
     tied = np.sqrt(np.asarray(moments.scatter, float)) < rounding * np.sqrt(weight)
     if weight > 1 and np.any(tied):
         deviation = np.sqrt(np.asarray(_declared_moments(base)[1]))
-        warn_if_coarse(np.where(tied, rounding, 0), 6 * deviation, stacklevel=3)
+        warn_if_coarse(np.where(tied, rounding, 0), 6 * deviation)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from dpjax.core.promotion import promoting
 from dpjax.core.pytree import require_size
 from dpjax.distributions import Gamma
 from dpjax.weights.pitman_yor import Dirichlet, PitmanYor, expected_clusters
@@ -11,6 +12,7 @@ from dpjax.weights.pitman_yor import Dirichlet, PitmanYor, expected_clusters
 _SHAPE = 2.0
 
 
+@promoting
 def with_expected_clusters(
     num_clusters: float, num_rows: int, discount: float = 0.0, *, learn: bool = True
 ) -> PitmanYor:

@@ -1,7 +1,6 @@
 """What `infer` does with a `Segmentation`."""
 
 import dataclasses
-import warnings
 from typing import Any
 
 import jax
@@ -14,6 +13,7 @@ from dpjax.core.problems import Problem
 from dpjax.core.progress import progress_bar
 from dpjax.core.pytree import is_concrete
 from dpjax.core.status import Status, checked, flag, flag_invalid
+from dpjax.core.warning import warn
 from dpjax.families.segmentation import variational
 from dpjax.families.segmentation.categories import grouped
 from dpjax.families.segmentation.fit import SegmentationFit
@@ -48,7 +48,7 @@ def _fit(model: Segmentation, key: Array, y: Any, x: Any, options: Options) -> S
         message = Problem(
             f"all {method.capacity} layers are in use", "raise LayerVariational(capacity=)"
         )
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        warn(message, ConvergenceWarning)
     return fit
 
 

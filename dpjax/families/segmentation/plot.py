@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dpjax.core.promotion import promoting
 from dpjax.families.segmentation.fit import SegmentationFit
 from dpjax.plot.canvas import PALETTE, styled_axes
 
@@ -38,6 +39,7 @@ def segments(
     return ax
 
 
+@promoting
 def uncertainty(
     fit: SegmentationFit, image: Any, scene: int | None = None, *, ax: "Axes | None" = None
 ) -> "Axes":

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dpjax.components import Multinomial
+from dpjax.core.promotion import promoting
 from dpjax.families.segmentation.model import Segmentation
 from dpjax.families.segmentation.scene import Scene
 from dpjax.families.segmentation.superpixels import Superpixels
@@ -16,6 +17,7 @@ _OBSERVATIONS = 1000
 _MOST_COUNTS = 19_000
 
 
+@promoting
 def segmentation(
     images: Superpixels | Sequence[Superpixels], detail: float = 1.0
 ) -> tuple[Segmentation, list[np.ndarray], list[Scene]]:

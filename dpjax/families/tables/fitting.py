@@ -12,6 +12,7 @@ from jax import Array
 from dpjax.core.compiling import make_room
 from dpjax.core.keys import read_key
 from dpjax.core.problems import Option, Problem
+from dpjax.core.promotion import promoting
 from dpjax.core.pytree import require_size
 from dpjax.data.sheets import Sheet
 from dpjax.families.tables.fit import TableFit
@@ -28,6 +29,7 @@ MOST_ROWS = 2**21
 _LARGE, _LEAST_PADDED = 20_000, 32
 
 
+@promoting
 def fit(
     key: Array | int,
     table: Any,

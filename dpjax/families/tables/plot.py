@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dpjax.core.promotion import promoting
 from dpjax.families.tables.answers import interval
 from dpjax.families.tables.fit import TableFit
 from dpjax.families.tables.profiles import profile_draws, shown_levels
@@ -183,6 +184,7 @@ def survival(
     return ax
 
 
+@promoting
 def densities(
     fit: TableFit,
     by: str | None = None,

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dpjax.core.promotion import promoting
 from dpjax.core.pytree import require_size
 from dpjax.plot.canvas import GREY, PALETTE, styled_axes
 from dpjax.plot.scales import label_times
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 _MOST_COLUMNS = 240
 
 
+@promoting
 def lives(
     fit: ClusterFit,
     *,

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from dpjax.core.promotion import promoting
 from dpjax.core.pytree import is_concrete, require
 from dpjax.core.status import Status, flag
 from dpjax.core.warning import warn
@@ -100,6 +101,7 @@ def _choose(method: str | Method | None, model: Mixture, num_rows: int) -> Metho
     return default_method(model, num_rows)
 
 
+@promoting
 def default_sweep(
     model: Mixture, y: Any, x: Any = None, *, mask: Any = None, subjects: Any = None
 ) -> Sweep:

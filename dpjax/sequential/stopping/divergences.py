@@ -14,6 +14,7 @@ from jax.scipy.special import digamma, gammaln
 from jax.typing import ArrayLike
 
 from dpjax.core.numerics import epsilon, real
+from dpjax.core.promotion import promoting
 
 _TINY = 1e-20
 
@@ -34,6 +35,7 @@ class Count(NamedTuple):
         return cls(value, jnp.log(value))
 
 
+@promoting
 def dirichlet_kl(first: ArrayLike, second: ArrayLike) -> Array:
     """KL(Dirichlet(first) || Dirichlet(second)) along the last axis (Lemma 1)."""
     first, second = real(first), real(second)

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from dpjax.core.lanes import select
 from dpjax.core.numerics import real
+from dpjax.core.promotion import promoting
 from dpjax.core.pytree import Pytree, require, require_size
 from dpjax.core.status import checked
 from dpjax.data.samples import read_batches
@@ -31,6 +32,7 @@ class Tuned(Pytree):
     status: Array
 
 
+@promoting
 def tune(
     tracker: Tracker,
     batches: Any,
