@@ -19,7 +19,7 @@ from dpjax.core.sticks import draw_sticks
 from dpjax.core.variates import choose, open_uniform
 from dpjax.data.rows import Rows
 from dpjax.mixture import Mixture
-from dpjax.moves.base import needs, needs_conjugate
+from dpjax.moves.base import MoveInfo, needs, needs_conjugate
 from dpjax.moves.for_weights.gated import open_gates
 from dpjax.moves.partitions import PartitionPrior
 from dpjax.moves.split_merge import SplitMerge
@@ -36,6 +36,13 @@ class GatedSplitMerge(SplitMerge):
 
     reads: ClassVar = "labels", "weights"
     integrates_out: ClassVar = ("atoms",)
+
+    def step(
+        self, key: Array, state: ChainState, model: Mixture, data: Rows
+    ) -> tuple[ChainState, MoveInfo]:
+        # A gradual warm-up masks rows without listing them last.
+        (admitted,) = jnp.nonzero(data.mask, size=len(data))
+        return super().step(key, state, model, data.replace(real_first=admitted.astype(jnp.int32)))
 
     def requirements_on(self, model: Mixture) -> Iterable[Requirement]:
         met = isinstance(model.weights, Gated)

@@ -5,7 +5,14 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from dpjax.core.special import expm1_over, log1p_over, log_rising, times
+from dpjax.core.special import (
+    expm1_over,
+    log1p_over,
+    log_gamma_function,
+    log_rising,
+    squared_length,
+    times,
+)
 from dpjax.core.variates import choose, log_gamma, open_uniform
 
 KEY = jax.random.key(0)
@@ -19,6 +26,22 @@ def test_log_rising_and_its_slope(precision):
     tolerance = 1e-5 if precision == "float32" else 1e-11
     np.testing.assert_allclose(values, expected, rtol=tolerance, atol=tolerance)
     np.testing.assert_allclose(slopes, special.digamma(starts + steps), rtol=10 * tolerance)
+
+
+def test_log_gamma_function(precision):
+    values, tolerance = np.geomspace(1e-30, 1e30, 2001), 2e-6 if precision == "float32" else 1e-14
+    np.testing.assert_allclose(
+        log_gamma_function(values), special.gammaln(values), tolerance, tolerance
+    )
+
+
+@pytest.mark.parametrize("size", [1, 4, 5])
+def test_squared_length(size):
+    lower, vector = (
+        np.tril(np.random.default_rng(0).normal(size=(size, size))),
+        np.arange(1.0, size + 1),
+    )
+    assert squared_length(lower, vector) == pytest.approx(np.sum((lower @ vector) ** 2), rel=1e-5)
 
 
 def test_log_rising_by_part_of_a_step():

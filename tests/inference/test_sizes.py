@@ -17,7 +17,6 @@ from dpjax.data.reading import read_rows
 from dpjax.inference.mixtures import chains
 from dpjax.moves import birth_death, defaults, restricted, split_merge
 from dpjax.posterior import fit as fits
-from dpjax.posterior import prediction
 from tests.posterior import small
 
 pytestmark = pytest.mark.filterwarnings("ignore::dpjax.ConvergenceWarning")
@@ -33,7 +32,7 @@ def crossing_lines(count):
 
 
 def test_threads_and_births_in_float64(float64):
-    """From 1,000 rows, each chain has a thread and small clusters have birth and death moves."""
+    """From 1,000 rows, small clusters have birth and death moves."""
     y, x = crossing_lines(1100)
     fit = dp.infer(KEY, LINES, y, x, 2, 60, 40, method=inference.Blocked(16))
     assert chains.MixtureKernel(fit.method, LINES, fit.rows, False).layout == "threads"
@@ -53,7 +52,7 @@ def test_which_moves_each_size_gets():
     assert [leads(moves.PairMoves, plain, n) for n in (999, 1000, 2**21, 2**21 + 1)] == [0, 1, 1, 0]
     births = [leads(moves.BirthDeath, LINES, n, np.zeros(n)) for n in (999, 1000, most, most + 1)]
     assert births == [0, 1, 1, 0]
-    for shape, every in ((200,), 0), ((201,), 4), ((200, 2), 0), ((200, 3), 1), ((201, 3), 4):
+    for shape, every in ((200,), 0), ((201,), 4), ((200, 2), 2), ((20_000, 3), 1), ((20_001, 3), 4):
         model = plain.replace(components=components.Normal(np.zeros(shape[1:])))
         assert defaults.split_merge_every(model, shape[0]) == every
 
@@ -100,7 +99,7 @@ def test_choices_among_few_and_many_components_invert_the_running_total(size):
     np.testing.assert_array_equal(jax.jit(choose)(uniforms, log_weights), expected)
 
 
-@pytest.mark.parametrize("count", [prediction._BLOCK_ROWS, prediction._BLOCK_ROWS + 1])
+@pytest.mark.parametrize("count", [8, 9, 129, 1025])
 def test_rows_are_scored_alike_in_one_block_and_in_several(count):
     fit, points = small.fit(), np.linspace(0.0, 25.0, count)
     each = small.by_draw(fit, "pdf", points).reshape(count, -1)
