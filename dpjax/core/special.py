@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Iterable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -53,7 +54,10 @@ def _shift() -> int:
 
 def _correction(value: Array) -> Array:
     inverse, terms = 1 / value, _STIRLING[: 3 if epsilon() > 1e-10 else None]
-    return inverse * functools.reduce(lambda rest, term: term + inverse**2 * rest, terms[::-1])
+    total: Any = terms[-1]
+    for term in terms[-2::-1]:
+        total = term + inverse**2 * total
+    return inverse * total
 
 
 def log1p_over(scale: ArrayLike, value: ArrayLike) -> Array:

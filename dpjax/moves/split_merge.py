@@ -41,8 +41,8 @@ class SplitMerge(Move):
 
     num_proposals: int = static(default=1, kw_only=True)
 
-    reads: ClassVar = ("labels",)
-    integrates_out: ClassVar = "weights", "atoms"
+    reads: ClassVar[tuple[str, ...]] = ("labels",)
+    integrates_out: ClassVar[tuple[str, ...]] = "weights", "atoms"
 
     def __post_init__(self) -> None:
         require_size("num_proposals", self.num_proposals)

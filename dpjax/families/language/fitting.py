@@ -33,7 +33,12 @@ def _fit(model: LanguageModel, key: Array, y: Any, x: Any, options: Options) -> 
     num_chains, num_warmup, num_draws, thin = options.sizes(4, 200, 500)
     tree, sizes = model.index(y), (num_chains, SETTLING_SWEEPS + num_warmup, num_draws, thin)
     kernel = FranchiseKernel(method, model, unseated(model, tree))
-    called = {"model": model, "data": tree, "method": method, "num_warmup": num_warmup}
+    called: dict[str, Any] = {
+        "model": model,
+        "data": tree,
+        "method": method,
+        "num_warmup": num_warmup,
+    }
     return _finished(run_chains(kernel, key, sizes, options, **called), tree)
 
 

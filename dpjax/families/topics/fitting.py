@@ -30,7 +30,7 @@ def _fit(model: TopicModel, key: Array, y: Any, x: Any, options: Options) -> Top
     capacity, num_seeds = method._sizes(model, corpus)
     settled = method.replace(capacity=capacity, num_seeds=num_seeds)
     kernel = TopicKernel(settled, model, (corpus, x), 3 * sizes[1] // 4)
-    called = {"model": model, "data": (corpus, x), "method": settled}
+    called: dict[str, Any] = {"model": model, "data": (corpus, x), "method": settled}
     return _finished(run_chains(kernel, key, sizes, options, **called), columns_of(y))
 
 
