@@ -53,7 +53,7 @@ MIGRATIONS: dict[int, dict[str, Change]] = {
         "components.LinearRegression": added(slope_count=None, shared_spread=None, _shared=None),
         "components.MultivariateNormal": added(shared_spread=None, least_scale=0.0, _shared=None),
         "ChainState": added(_acceptances=None, _tuning=None),
-        "VariationalState": added(component_values={}),
+        "VariationalState": added(component_values={}, weight_statistics={}),
         "KernelSticks": added(everywhere=None),
         "LocalDirichlet": added(everywhere=None),
         "ProbitSticks": added(leading=False),

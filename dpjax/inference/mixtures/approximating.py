@@ -1,4 +1,7 @@
-"""Run the variational method, and turn its result into draws like a chain's."""
+"""Run the variational method, and turn its result into draws like a chain's.
+
+Outside a trace the work is a few programs that compile side by side, and share no large part.
+"""
 
 from typing import Any
 
@@ -7,30 +10,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dpjax.components.statistics import posterior_atoms
 from dpjax.core.compiling import compiling, hasty_jit
-from dpjax.core.numerics import real
 from dpjax.core.progress import progress_bar
 from dpjax.core.pytree import is_concrete
-from dpjax.core.sticks import log_stick_weights, split_logs
 from dpjax.core.threefry import unrolled
-from dpjax.core.variates import log_gamma
 from dpjax.data.rows import Rows, cluster_sizes, in_chunks
 from dpjax.inference.mixtures.method import start
 from dpjax.inference.mixtures.variational import (
     Variational,
     VariationalState,
     as_fitted,
+    atom_sampler,
     counted_rows,
-    log_expected,
+    factor_in,
+    natural_parameters,
     redraws_after,
+    refitted,
     with_new_hyperparameters,
 )
-from dpjax.moves.for_weights.beta_sticks import stick_counts
 from dpjax.posterior.draws import Draws
-from dpjax.weights.base import UrnState
 
-_CHUNK, _MAX_CAPACITY = 200, 1024
+_CHUNK, _MAX_CAPACITY, _ATOM_DRAWS = 50, 1024, 32
+# Steps number their keys from 0, and draws from here.
+_FIRST_ATOMS, _WEIGHTS = np.uint32(2**31), np.uint32(2**31 - 1)
 
 
 def approximate(
@@ -38,101 +40,167 @@ def approximate(
 ) -> tuple[Variational, VariationalState, Draws, Array]:
     """The method as used, its final state, draws [1, num_draws, ...] and labels [1, 1, N]."""
     if not is_concrete(key, model, rows):
-        assert method.capacity is not None
-        steps = np.int32(method._steps_wanted(method.capacity, len(rows)))
-        state, overflow = _advance_traced(
-            method, key, start(method, key, model, rows), model, rows, steps, Variational._step
-        )
-        draws, labels = _draws_traced(key, state, model, rows, overflow, num_draws)
-        return method, state, draws, labels
-    model = jax.device_put(model)
+        return method, *_traced(method, key, model, rows, num_draws)
+    model, padded = jax.device_put((model, _padded(rows)))
     while True:
         assert method.capacity is not None
-        state, overflow = _on_host(key, method, model, rows, num_draws, progress)
+        steps = method._steps_wanted(method.capacity, len(rows))
+        state, natural, overflow = _fitted(method, key, model, padded, steps, num_draws, progress)
         if not overflow or method.capacity >= _MAX_CAPACITY:
-            draws, labels = _draws_on_host(key, state, model, rows, overflow, num_draws)
-            return method, state, draws, labels
+            break
         method = method.replace(capacity=2 * method.capacity)
+    draws, labels = _summary_on_host(key, state, model, padded, natural, overflow, num_draws)
+    draws = draws.replace(atoms=_atoms_on_host(key, state, model, num_draws))
+    return method, state, draws, jax.device_put(np.asarray(labels)[..., : len(rows)])
 
 
-def _on_host(
-    key: Array, method: Variational, model: Any, rows: Rows, num_draws: int, progress: bool | None
-) -> tuple[VariationalState, Array]:
-    """All the steps. Their two halves are programs of their own, which compile side by side."""
+def _padded(rows: Rows) -> Rows:
+    """With up to a quarter more rows, masked, so that tables of about one size share programs."""
+    count, rows = len(rows), jax.device_get(rows)
+    extra = np.arange(count, count + -count % 2 ** max(count.bit_length() - 3, 4), dtype=np.int32)
+    y, x = jax.tree.map(
+        lambda leaf: np.concatenate([leaf, leaf[np.full(len(extra), rows.real_first[0])]]),
+        (rows.y, rows.x),
+    )
+    mask, real_first = np.pad(rows.mask, (0, len(extra))), np.append(rows.real_first, extra)
+    return rows.replace(y=y, x=x, mask=mask, real_first=real_first)
+
+
+def _fitted(
+    method: Variational,
+    key: Array,
+    model: Any,
+    rows: Rows,
+    steps: int,
+    num_draws: int,
+    progress: bool | None,
+) -> tuple[VariationalState, Array, Array]:
+    """The state after all the steps, its natural parameters, and whether it is crowded."""
     assert method.capacity is not None
-    half, steps = Variational._refitted, method._steps_wanted(method.capacity, len(rows))
-    with compiling() as ahead:
-        shapes = start.trace(method, key, model, rows).out_info
-        if shapes.component_values:
-            ahead(_redraw_on_host, key, shapes, model)
-        _, crowded = ahead(_advance_on_host, method, key, shapes, model, rows, np.int32(0), half)
-        ahead(_draws_on_host, key, shapes, model, rows, crowded, num_draws)
-        ahead(start, method, key, model, rows)
-    state, ends = start(method, key, model, rows), np.arange(1, steps + 1, dtype=np.int32)
-    redraws = redraws_after(ends, method.capacity) & bool(state.component_values)
-    ends = ends[redraws | (ends % _CHUNK == 0) | (ends == steps)]
-    with progress_bar(steps, "steps", progress) as bar:
-        for end, count in zip(ends, np.diff(ends, prepend=np.int32(0)), strict=True):
-            state, overflow = _advance_on_host(method, key, state, model, rows, count, half)
-            state = _redraw_on_host(key, state, model) if redraws[end - 1] else state
-            bar.update(jax.block_until_ready((int(count), overflow))[0])
-    return state, overflow
+    one = np.int32(1)
+    with compiling() as for_later:
+        with compiling() as ahead:
+            shapes = _start_on_host.trace(method, key, model, rows).out_info
+            ahead(_redraw_on_host, key, shapes, model, np.uint32(0), one)
+            _, *results = ahead(_advance_on_host, shapes, model, rows, one)
+            ahead(_start_on_host, method, key, model, rows)
+            for_later(_summary_on_host, key, shapes, model, rows, *results, num_draws)
+        state = _start_on_host(method, key, model, rows)
+        ends = np.arange(1, steps + 1, dtype=np.int32)
+        redraws = redraws_after(ends, method.capacity) & bool(state.component_values)
+        ends = ends[redraws | (ends % _CHUNK == 0) | (ends == steps)]
+        with progress_bar(steps, "steps", progress) as bar:
+            for end, count in zip(ends, np.diff(ends, prepend=np.int32(0)), strict=True):
+                state, _, overflow = _advance_on_host(state, model, rows, count)
+                if redraws[end - 1]:
+                    state, _ = _redraw_on_host(key, state, model, np.uint32(end - 1), one)
+                bar.update(jax.block_until_ready((int(count), overflow))[0])
+    # A step reports the parameters that it started from, which saves compiling them again.
+    return state, _advance_on_host(state, model, rows, one)[1], overflow
+
+
+def _atoms_on_host(key: Array, state: VariationalState, model: Any, count: int) -> Any:
+    """Shape [1, count, K, ...], from the program that has drawn them for the hyperparameters."""
+    firsts = _FIRST_ATOMS + np.arange(0, count, _ATOM_DRAWS, dtype=np.uint32)
+    parts = [
+        _redraw_on_host(key, state, model, first, np.int32(_ATOM_DRAWS))[1] for first in firsts
+    ]
+    return jax.device_put(jax.tree.map(lambda *each: np.concatenate(each)[None, :count], *parts))
+
+
+@jax.jit(static_argnums=4)
+def _traced(
+    method: Variational, key: Array, model: Any, rows: Rows, num_draws: int
+) -> tuple[VariationalState, Draws, Array]:
+    assert method.capacity is not None
+
+    def one(index: Array, carry: tuple[VariationalState, Array]) -> tuple[VariationalState, Array]:
+        state, info = method._step(jax.random.fold_in(unrolled(key), index), carry[0], model, rows)
+        return state, info.overflow
+
+    steps = method._steps_wanted(method.capacity, len(rows))
+    state, overflow = lax.fori_loop(0, steps, one, (start(method, key, model, rows), jnp.int32(0)))
+    natural = natural_parameters(model, state)
+    draws, labels = _summary(key, state, model, rows, natural, overflow, num_draws)
+    sample, numbers = atom_sampler(model, state), _FIRST_ATOMS + np.arange(num_draws, dtype="u4")
+    atoms = jax.vmap(lambda number: sample(_keys(key, number)[0]))(numbers)
+    return state, draws.replace(atoms=jax.tree.map(lambda leaf: leaf[None], atoms)), labels
+
+
+def _start(method: Variational, key: Array, model: Any, rows: Rows) -> VariationalState:
+    return start(method, key, model, rows)
 
 
 def _advance(
-    method: Variational,
+    state: VariationalState, model: Any, rows: Rows, count: Array
+) -> tuple[VariationalState, Array, Array]:
+    """The state after so many steps; the last one's natural parameters, and its overflow."""
+
+    def one(_: Array, carry: Any) -> tuple[VariationalState, Array, Array]:
+        natural = natural_parameters(model, carry[0])
+        state, info = refitted(carry[0], model, rows, natural)
+        return state, natural, info.overflow
+
+    return lax.fori_loop(0, count, one, (state, jnp.zeros_like(state.totals), jnp.int32(0)))
+
+
+def _keys(key: Array, number: Array) -> Array:
+    """For the atoms and for the hyperparameters, as `Variational._step` splits them."""
+    return jax.random.split(jax.random.fold_in(unrolled(key), number))
+
+
+def _redraw(
+    key: Array, state: VariationalState, model: Any, first: Array, count: Array
+) -> tuple[VariationalState, Any]:
+    """New hyperparameters given the first of `count` draws of the atoms; and those, then zeros."""
+    sample = jax.jit(atom_sampler(model, state))
+
+    def draw(index: Array, atoms: Any) -> Any:
+        new = sample(_keys(key, first + index.astype(jnp.uint32))[0])
+        return jax.tree.map(
+            lambda all, own: lax.dynamic_update_index_in_dim(all, own, index, 0), atoms, new
+        )
+
+    shapes = jax.eval_shape(sample, _keys(key, first)[0])
+    atoms = jax.tree.map(lambda leaf: jnp.zeros((_ATOM_DRAWS, *leaf.shape), leaf.dtype), shapes)
+    atoms = lax.fori_loop(0, count, draw, atoms)
+    if state.component_values:
+        drawn = jax.tree.map(lambda leaf: leaf[0], atoms)
+        state = with_new_hyperparameters(_keys(key, first)[1], state, model, drawn)
+    return state, atoms
+
+
+def _summary(
     key: Array,
     state: VariationalState,
     model: Any,
     rows: Rows,
-    count: Array,
-    step: Any,
-) -> tuple[VariationalState, Array]:
-    def one(_: Array, carry: tuple[VariationalState, Array]) -> tuple[VariationalState, Array]:
-        step_key = jax.random.fold_in(unrolled(key), carry[0].sweep)
-        state, info = step(method, step_key, carry[0], model, rows)
-        return state, info.overflow
-
-    return lax.fori_loop(0, count, one, (state, jnp.int32(0)))
-
-
-def _redraw(key: Array, state: VariationalState, model: Any) -> VariationalState:
-    return with_new_hyperparameters(
-        jax.random.fold_in(unrolled(key), state.sweep - 1), state, model
-    )
-
-
-def _draws(
-    key: Array, state: VariationalState, model: Any, rows: Rows, overflow: Array, count: int
+    natural: Array,
+    overflow: Array,
+    count: int,
 ) -> tuple[Draws, Array]:
-    model = as_fitted(model, state)
+    """Draws [1, count, ...] of all but the atoms, and each row's likeliest label [1, 1, N]."""
+    model, factor = as_fitted(model, state), factor_in(model, state)
 
     def likeliest(chunk: Any) -> Array:
         counted = counted_rows(model, rows.replace(y=chunk[0], x=chunk[1]))
-        return jnp.argmax(log_expected(model, state, counted), axis=0).astype(jnp.int32)
+        shares = factor.shares(jnp.matmul(natural, counted.T, precision="highest"), chunk[1])
+        return jnp.argmax(shares, axis=0).astype(jnp.int32)
 
-    capacity = len(state.totals)
     labels = lax.map(likeliest, in_chunks((rows.y, rows.x), 4096)).reshape(-1)[: len(rows)]
     labels = jnp.where(rows.mask, labels, -1)
-    statistics = jax.vmap(model.components.unpack_statistics)(state.totals)
-    prior = jnp.stack(model.weights.given(state.values).stick_parameters(capacity - 1))
-    shapes = prior + jnp.stack(stick_counts(state.totals[:, 0]))
     # A component that has a share of the rows is a cluster, even if it is no row's likeliest.
-    sizes = jnp.maximum(cluster_sizes(labels, capacity), state.totals[:, 0] >= 0.5)
-
-    def draw(key: Array) -> Draws:
-        stick_key, atom_key = jax.random.split(key)
-        log_weights = log_stick_weights(*split_logs(*log_gamma(stick_key, shapes)))
-        atoms = posterior_atoms(atom_key, model.components, statistics)
-        weights = UrnState(state.values, real(0), log_weights)
-        return Draws(sizes, atoms, weights, state.component_values, overflow)
-
-    draws = jax.vmap(draw)(jax.random.split(jax.random.fold_in(unrolled(key), 2**31), count))
-    return jax.tree.map(lambda leaf: leaf[None], draws), labels.astype(jnp.int16)[None, None]
+    sizes = jnp.maximum(cluster_sizes(labels, len(natural)), state.totals[:, 0] >= 0.5)
+    sizes, values, overflow = jax.tree.map(
+        lambda leaf: jnp.broadcast_to(leaf, (count, *leaf.shape)),
+        (sizes, state.component_values, overflow),
+    )
+    weights = factor.draws(jax.random.split(jax.random.fold_in(unrolled(key), _WEIGHTS), count))
+    draws = jax.tree.map(lambda leaf: leaf[None], Draws(sizes, None, weights, values, overflow))
+    return draws, labels.astype(jnp.int16)[None, None]
 
 
-_redraw_on_host = hasty_jit(_redraw, True)
-_advance_on_host, _advance_traced = (
-    hasty_jit(_advance, on, static_argnums=6) for on in (True, False)
+_start_on_host, _advance_on_host, _redraw_on_host = (
+    hasty_jit(function, True) for function in (_start, _advance, _redraw)
 )
-_draws_on_host, _draws_traced = (hasty_jit(_draws, on, static_argnums=5) for on in (True, False))
+_summary_on_host = hasty_jit(_summary, True, static_argnums=6)

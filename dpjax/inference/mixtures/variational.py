@@ -1,5 +1,6 @@
 """Mean-field inference with sticks (Blei and Jordan 2006), on minibatches (Hoffman et al. 2013)."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,38 +9,43 @@ from jax import Array
 from jax.scipy import special
 
 from dpjax.components.columns import unwrapped
-from dpjax.components.statistics import posterior_atoms
 from dpjax.components.subjects import BySubject
 from dpjax.core.lanes import when
 from dpjax.core.numerics import real
 from dpjax.core.problems import Option, Problem
 from dpjax.core.pytree import Pytree, require, require_size, static
-from dpjax.core.special import log_rising
 from dpjax.core.status import Status, flag
 from dpjax.core.variates import open_uniform
 from dpjax.data.rows import Rows
 from dpjax.distributions.learnable import Values
+from dpjax.inference.mixtures.factors.base import (
+    MERGE_EVERY,
+    Factor,
+    Statistics,
+    Step,
+    factor_for,
+    over_parts,
+    pooled,
+)
 from dpjax.inference.mixtures.method import Info, Method
 from dpjax.mixture import Mixture
 from dpjax.moves.base import needs_conjugate
 from dpjax.moves.base_measure import served_by_statistics, update_from_statistics
-from dpjax.moves.for_weights.beta_sticks import stick_counts
 from dpjax.moves.seeding import seed_labels
-from dpjax.moves.weight_update import log_stick_likelihood
-from dpjax.weights import BetaSticks
 
-_MERGE_EVERY, _REDRAW_EVERY = 3, 4
+_REDRAW_EVERY = 4
 
 
 class VariationalState(Pytree):
     """The approximate posterior, as each component's expected sufficient statistics.
 
     Attributes:
-        totals: each component's size and then its flattened statistics, shape [K, 1 + S], largest
-            first.
+        totals: each component's size and then its flattened statistics, shape [K, 1 + S], in
+            the order that the weights' factor keeps.
         values: the weights' learned hyperparameters, as point estimates.
         first_batch: the uniforms that choose the batch on which the clusters are found.
         component_values: the components' hyperparameters: one draw, given `totals`.
+        weight_statistics: what the weights' factor keeps besides the sizes.
     """
 
     totals: Array
@@ -48,6 +54,7 @@ class VariationalState(Pytree):
     sweep: Array
     status: Array
     component_values: Values
+    weight_statistics: Statistics
 
     @property
     def num_clusters(self) -> Array:
@@ -55,7 +62,10 @@ class VariationalState(Pytree):
 
 
 class Variational(Method):
-    """Fit conjugate components to large data, under Dirichlet, Pitman-Yor or other Beta sticks.
+    """Fit conjugate components to large data.
+
+    The weights may be `Dirichlet`, `PitmanYor`, other `BetaSticks`, `HierarchicalDirichlet` or
+    `ProbitSticks`.
 
     It first finds the clusters on one batch, starting from `capacity` seeds and merging any pair
     that raises the bound. Natural-gradient steps on fresh batches then refine them. A cluster too
@@ -81,14 +91,7 @@ class Variational(Method):
     def _require_support(self, model: Mixture) -> None:
         super()._require_support(model)
         require([needs_conjugate(self, model)])
-        if not isinstance(model.weights, BetaSticks):
-            raise ValueError(
-                Problem(
-                    "Variational needs Dirichlet, PitmanYor or BetaSticks weights",
-                    "use ",
-                    Option("method", "blocked"),
-                )
-            )
+        factor_for(model.weights)
         if isinstance(model.components, BySubject):
             raise ValueError(
                 Problem("Variational takes no subjects", "use ", Option("method", "blocked"))
@@ -116,57 +119,76 @@ class Variational(Method):
         size = min(self.batch_size, len(rows))
         uniforms = open_uniform(key, (size + self.capacity - 1,))
         batch = rows.subsample(uniforms[:size])
-        shares = seed_labels(uniforms[size:], batch) == jnp.arange(self.capacity)[:, None]
+        labels = seed_labels(uniforms[size:], _without_groups(model, batch))
+        shares = real(labels == jnp.arange(self.capacity)[:, None])
+        shares = shares[jnp.argsort(-shares.sum(1))]
         values, own = model.weights.central_values(), model.components.central_values()
         counted = counted_rows(model.replace(components=model.components.given(own)), batch)
-        totals = _sorted(jnp.matmul(real(shares), counted, precision="highest"))
-        return VariationalState(totals, values, uniforms[:size], jnp.int32(0), jnp.int32(0), own)
+        totals, zero = jnp.matmul(shares, counted, precision="highest"), jnp.int32(0)
+        state = VariationalState(totals, values, uniforms[:size], zero, zero, own, {})
+        return state.replace(weight_statistics=factor_in(model, state).start(shares, batch.x))
 
     def _step(
         self, key: Array, state: VariationalState, model: Any, rows: Rows
     ) -> tuple[Any, Info]:
-        state, info = self._refitted(key, state, model, rows)
+        state, info = refitted(state, model, rows, natural_parameters(model, state))
+
+        def redraw(state: VariationalState) -> VariationalState:
+            atom_key, value_key = jax.random.split(key)
+            atoms = atom_sampler(model, state)(atom_key)
+            return with_new_hyperparameters(value_key, state, model, atoms)
+
         if state.component_values:
-            due = redraws_after(state.sweep, len(state.totals))
-            state = when(due, lambda old: with_new_hyperparameters(key, old, model), state)
+            state = when(redraws_after(state.sweep, len(state.totals)), redraw, state)
         return state, info
 
-    def _refitted(
-        self, key: Array, state: VariationalState, model: Any, rows: Rows
-    ) -> tuple[Any, Info]:
-        """A step for all but the components' hyperparameters."""
-        capacity, model = len(state.totals), as_fitted(model, state)
-        age = state.sweep - _search_steps(capacity)
-        refining = (age >= 0) & (rows.count > len(state.first_batch))
-        fresh = open_uniform(key, state.first_batch.shape)
-        batch = rows.subsample(jnp.where(refining, fresh, state.first_batch))
-        counted = counted_rows(model, batch)
-        log_joint = log_expected(model, state, counted)
-        shares = jax.nn.softmax(log_joint, axis=0) * batch.mask
-        totals = jnp.matmul(shares, counted, precision="highest")
-        urn = model.weights.given(state.values)
-        bound = _log_evidence(model, urn, totals) + special.entr(shares).sum()
 
-        due = (age < 0) & (state.sweep % _MERGE_EVERY == _MERGE_EVERY - 1)
-        totals = when(due, lambda totals: _best_merge(model, urn, totals, shares), totals)
-        # The rate falls so that the result is about an average over the later batches.
-        rate = jnp.where(refining, 4 / (4 + jnp.maximum(age, 0)), 1)
-        scale = jnp.where(refining, rows.count / batch.count, 1)
-        totals = _sorted((1 - rate) * state.totals + rate * scale * totals)
+def refitted(
+    state: VariationalState, model: Any, rows: Rows, natural: Array
+) -> tuple[VariationalState, Info]:
+    """A step for all but the components' hyperparameters, given their `natural_parameters`."""
+    capacity, model, factor = len(state.totals), as_fitted(model, state), factor_in(model, state)
+    age, size = state.sweep - _search_steps(capacity), len(state.first_batch)
+    refining = (age >= 0) & (rows.count > size)
+    # Each batch takes the next row of every stratum, so that a pass sees all rows about once.
+    passes = jnp.where(refining, (age + 1) * (size / rows.count), 0)
+    batch = rows.subsample((state.first_batch + passes % 1) % 1)
+    counted = counted_rows(model, batch)
+    shares = (
+        factor.shares(jnp.matmul(natural, counted.T, precision="highest"), batch.x) * batch.mask
+    )
+    totals = jnp.matmul(shares, counted, precision="highest")
+    bound = _log_marginals(model, totals).sum() + special.entr(shares).sum()
+    bound += factor.bound(shares, batch.x)
 
-        def log_likelihood(part: BetaSticks) -> Array:
-            counts = stick_counts(totals[:, 0])
-            return log_stick_likelihood(*part.stick_parameters(capacity - 1), *counts)
-
-        values = when(
-            due | (state.sweep % 16 == 0),
-            lambda values: model.weights.update_values(None, values, log_likelihood),
-            state.values,
-        )
-        status = state.status | flag(~jnp.isfinite(totals).all(), Status.NUMERICAL)
-        state = state.replace(totals=totals, values=values, sweep=state.sweep + 1, status=status)
-        crowded = (age >= 0) & (2 * state.num_clusters > capacity)
-        return state, Info(state.num_clusters, crowded.astype(jnp.int32), bound)
+    may_merge, places = (
+        (age < 0) & (state.sweep % MERGE_EVERY == MERGE_EVERY - 1),
+        jnp.arange(capacity),
+    )
+    targets = when(may_merge, lambda _: _best_merge(model, factor, totals, shares, batch.x), places)
+    merges = real(targets == places[:, None])
+    # The rate falls so that the result is about an average over the later batches.
+    rate = jnp.where(refining, 4 / (4 + jnp.maximum(age, 0)), 1)
+    scale = jnp.where(refining, rows.count / batch.count, 1)
+    totals = (1 - rate) * state.totals + rate * scale * jnp.matmul(
+        merges, totals, precision="highest"
+    )
+    order = factor.order(totals[:, 0])
+    totals, moves = totals[order], merges[order]
+    shares = jnp.matmul(moves, shares, precision="highest")
+    values, statistics = factor.updated(
+        Step(moves, order, shares, batch.x, totals[:, 0], rate, scale, state.sweep, may_merge)
+    )
+    finite = jnp.stack([jnp.isfinite(each).all() for each in (totals, *statistics.values())])
+    state = state.replace(
+        totals=totals,
+        values=values,
+        weight_statistics=statistics,
+        sweep=state.sweep + 1,
+        status=state.status | flag(~finite.all(), Status.NUMERICAL),
+    )
+    crowded = (age >= 0) & (2 * state.num_clusters > capacity)
+    return state, Info(state.num_clusters, crowded.astype(jnp.int32), bound)
 
 
 def redraws_after(num_steps: Any, capacity: int) -> Any:
@@ -174,13 +196,23 @@ def redraws_after(num_steps: Any, capacity: int) -> Any:
     return (num_steps <= _search_steps(capacity)) | (num_steps % _REDRAW_EVERY == 0)
 
 
-def with_new_hyperparameters(key: Array, state: VariationalState, model: Any) -> VariationalState:
-    atom_key, value_key = jax.random.split(jax.random.fold_in(key, 1))
+def atom_sampler(model: Any, state: VariationalState) -> Callable[[Array], Any]:
+    """A function from a key to an atom for each component."""
+    components = as_fitted(model, state).components
+    posteriors = jax.vmap(lambda own: components.posterior(components.unpack_statistics(own)))(
+        state.totals
+    )
+    sample = jax.vmap(components.sample_posterior)
+    return lambda key: sample(jax.random.split(key, len(state.totals)), posteriors)
+
+
+def with_new_hyperparameters(
+    key: Array, state: VariationalState, model: Any, atoms: Any
+) -> VariationalState:
     components, values, sizes = model.components, state.component_values, state.totals[:, 0]
     statistics = jax.vmap(components.given(values).unpack_statistics)(state.totals)
-    atoms = posterior_atoms(atom_key, components.given(values), statistics)
     values, statistics, _ = update_from_statistics(
-        components, value_key, values, atoms, statistics, None, sizes >= 0.5
+        components, key, values, atoms, statistics, None, sizes >= 0.5
     )
     totals = jax.vmap(components.pack_statistics)(sizes, statistics)
     status = state.status | flag(~jnp.isfinite(totals).all(), Status.NUMERICAL)
@@ -192,27 +224,35 @@ def as_fitted(model: Any, state: VariationalState) -> Any:
     return model.replace(components=model.components.given(state.component_values))
 
 
-def _search_steps(capacity: int) -> int:
-    return 3 * _MERGE_EVERY * capacity
+def factor_in(model: Any, state: VariationalState) -> Factor:
+    """The state's approximation to the weights."""
+    kind = factor_for(model.weights)
+    return kind(model.weights, state.values, state.totals[:, 0], state.weight_statistics)
 
 
-def log_expected(model: Any, state: VariationalState, counted: Array) -> Array:
-    """E log(weight times likelihood) [K, N] for rows' statistics [N, 1 + S].
+def natural_parameters(model: Any, state: VariationalState) -> Array:
+    """Shape [K, 1 + S]; their product with a row's statistics is its expected log likelihood.
 
     The marginal likelihood is the posterior's log normalizer, so its gradient is the expected
-    natural parameter. The same holds for the sticks, and one derivative serves every component.
+    natural parameter, and one derivative serves every kind of component.
     """
-    urn = model.weights.given(state.values)
-    natural = jax.grad(lambda totals: _log_evidence(model, urn, totals))(state.totals)
-    return jnp.matmul(natural, counted.T, precision="highest")
+    model = as_fitted(model, state)
+    return jax.grad(lambda totals: _log_marginals(model, totals).sum())(state.totals)
 
 
 def counted_rows(model: Any, rows: Rows) -> Array:
     return jax.vmap(model.components.row_statistics)(rows.y, rows.x)
 
 
-def _sorted(totals: Array) -> Array:
-    return totals[jnp.argsort(-totals[:, 0])]
+def _search_steps(capacity: int) -> int:
+    return 3 * MERGE_EVERY * capacity
+
+
+def _without_groups(model: Any, rows: Rows) -> Rows:
+    """With zeros for any group codes, which say nothing of how near two rows are."""
+    if (column := model.weights.group_column) is None:
+        return rows
+    return rows.replace(x=rows.x.reshape(len(rows), -1).at[:, column].set(0))
 
 
 def _log_marginals(model: Any, totals: Array) -> Array:
@@ -220,45 +260,26 @@ def _log_marginals(model: Any, totals: Array) -> Array:
     return jax.vmap(components.log_marginal)(jax.vmap(components.unpack_statistics)(totals))
 
 
-def _log_sticks(urn: Any, sizes: Array) -> Array:
-    """The log probability of labels with these component sizes, the sticks integrated out."""
-    (taken, left), (took, passed) = urn.stick_parameters(len(sizes) - 1), stick_counts(sizes)
-    each = log_rising(
-        jnp.stack([taken, left, taken + left]), jnp.stack([took, passed, took + passed])
-    )
-    return jnp.sum(each[0] + each[1] - each[2])
+def _best_merge(model: Any, factor: Factor, totals: Array, shares: Array, x: Any) -> Array:
+    """Where each component's rows go [K], if the pair that most raises the bound is merged.
 
-
-def _log_evidence(model: Any, urn: Any, totals: Array) -> Array:
-    return _log_marginals(model, totals).sum() + _log_sticks(urn, totals[:, 0])
-
-
-def _best_merge(model: Any, urn: Any, totals: Array, shares: Array) -> Array:
-    """Merge the pair that most raises the bound, if any does (Hughes and Sudderth 2013).
-
-    Each component's candidates are the four that it shares most rows with, which keeps the cost
-    linear.
+    The merge is Hughes and Sudderth's (2013). Each component's candidates are the four that it
+    shares most rows with, which keeps the cost linear.
     """
-    capacity, indices = len(totals), jnp.arange(len(totals))
-    overlaps = jnp.matmul(shares, shares.T, precision="highest") / (totals[:, 0] + 1)
+    capacity, indices, sizes = len(totals), jnp.arange(len(totals)), totals[:, 0]
+    overlaps = jnp.matmul(shares, shares.T, precision="highest") / (sizes + 1)
     _, partners = jax.lax.top_k(
         jnp.where(indices[:, None] == indices, -1, overlaps), min(4, capacity - 1)
     )
     # Each component is also paired with itself, which gives the unmerged terms from the same code.
     first = jnp.concatenate([indices, jnp.repeat(indices, partners.shape[1])])
     second = jnp.concatenate([indices, partners.ravel()])
-    paired = real(first != second)[:, None]
-    terms = _log_marginals(model, totals[first] + paired * totals[second])
-    terms += special.entr(shares[first] + paired * shares[second]).sum(1)
-
-    def merged(totals: Array, kept: Array, emptied: Array) -> Array:
-        return totals.at[emptied].set(0).at[kept].add(totals[emptied])
-
-    sticks = jax.vmap(lambda *pair: _log_sticks(urn, -jnp.sort(-merged(totals[:, 0], *pair))))(
-        first, second
-    )
-    gains = terms - terms[first] - terms[second] + sticks - sticks[0]
-    in_use = (first != second) & (jnp.minimum(totals[first, 0], totals[second, 0]) > 1e-3)
+    terms = _log_marginals(model, pooled(totals, first, second))
+    terms += special.entr(pooled(shares, first, second)).sum(1)
+    gains = over_parts(terms, first, second) + factor.merge_gains(shares, x, first, second)
+    in_use = (first != second) & (jnp.minimum(sizes[first], sizes[second]) > 1e-3)
     gains = jnp.where(in_use, gains, -jnp.inf)
     best = jnp.argmax(gains)
-    return jnp.where(gains[best] > 0, merged(totals, first[best], second[best]), totals)
+    one, other = first[best], second[best]
+    larger = jnp.where(sizes[one] >= sizes[other], one, other)
+    return jnp.where((gains.max() > 0) & (indices == one + other - larger), larger, indices)
