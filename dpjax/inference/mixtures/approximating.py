@@ -180,11 +180,12 @@ def _summary(
     count: int,
 ) -> tuple[Draws, Array]:
     """Draws [1, count, ...] of all but the atoms, and each row's likeliest label [1, 1, N]."""
-    model, factor = as_fitted(model, state), factor_in(model, state)
+    model = as_fitted(model, state)
 
     def likeliest(chunk: Any) -> Array:
         counted = counted_rows(model, rows.replace(y=chunk[0], x=chunk[1]))
-        shares = factor.shares(jnp.matmul(natural, counted.T, precision="highest"), chunk[1])
+        fits = jnp.matmul(natural, counted.T, precision="highest")
+        shares = factor_in(model, state, chunk[1]).shares(fits)
         return jnp.argmax(shares, axis=0).astype(jnp.int32)
 
     labels = lax.map(likeliest, in_chunks((rows.y, rows.x), 4096)).reshape(-1)[: len(rows)]
@@ -195,7 +196,8 @@ def _summary(
         lambda leaf: jnp.broadcast_to(leaf, (count, *leaf.shape)),
         (sizes, state.component_values, overflow),
     )
-    weights = factor.draws(jax.random.split(jax.random.fold_in(unrolled(key), _WEIGHTS), count))
+    keys = jax.random.split(jax.random.fold_in(unrolled(key), _WEIGHTS), count)
+    weights = factor_in(model, state, None).draws(keys)
     draws = jax.tree.map(lambda leaf: leaf[None], Draws(sizes, None, weights, values, overflow))
     return draws, labels.astype(jnp.int16)[None, None]
 

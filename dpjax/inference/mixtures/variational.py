@@ -126,7 +126,7 @@ class Variational(Method):
         counted = counted_rows(model.replace(components=model.components.given(own)), batch)
         totals, zero = jnp.matmul(shares, counted, precision="highest"), jnp.int32(0)
         state = VariationalState(totals, values, uniforms[:size], zero, zero, own, {})
-        return state.replace(weight_statistics=factor_in(model, state).start(shares, batch.x))
+        return state.replace(weight_statistics=factor_in(model, state, batch.x).start(shares))
 
     def _step(
         self, key: Array, state: VariationalState, model: Any, rows: Rows
@@ -147,25 +147,23 @@ def refitted(
     state: VariationalState, model: Any, rows: Rows, natural: Array
 ) -> tuple[VariationalState, Info]:
     """A step for all but the components' hyperparameters, given their `natural_parameters`."""
-    capacity, model, factor = len(state.totals), as_fitted(model, state), factor_in(model, state)
+    capacity, model = len(state.totals), as_fitted(model, state)
     age, size = state.sweep - _search_steps(capacity), len(state.first_batch)
     refining = (age >= 0) & (rows.count > size)
     # Each batch takes the next row of every stratum, so that a pass sees all rows about once.
     passes = jnp.where(refining, (age + 1) * (size / rows.count), 0)
     batch = rows.subsample((state.first_batch + passes % 1) % 1)
-    counted = counted_rows(model, batch)
-    shares = (
-        factor.shares(jnp.matmul(natural, counted.T, precision="highest"), batch.x) * batch.mask
-    )
+    counted, factor = counted_rows(model, batch), factor_in(model, state, batch.x)
+    shares = factor.shares(jnp.matmul(natural, counted.T, precision="highest")) * batch.mask
     totals = jnp.matmul(shares, counted, precision="highest")
     bound = _log_marginals(model, totals).sum() + special.entr(shares).sum()
-    bound += factor.bound(shares, batch.x)
+    bound += factor.bound(shares)
 
     may_merge, places = (
         (age < 0) & (state.sweep % MERGE_EVERY == MERGE_EVERY - 1),
         jnp.arange(capacity),
     )
-    targets = when(may_merge, lambda _: _best_merge(model, factor, totals, shares, batch.x), places)
+    targets = when(may_merge, lambda _: _best_merge(model, factor, totals, shares), places)
     merges = real(targets == places[:, None])
     # The rate falls so that the result is about an average over the later batches.
     rate = jnp.where(refining, 4 / (4 + jnp.maximum(age, 0)), 1)
@@ -177,7 +175,7 @@ def refitted(
     totals, moves = totals[order], merges[order]
     shares = jnp.matmul(moves, shares, precision="highest")
     values, statistics = factor.updated(
-        Step(moves, order, shares, batch.x, totals[:, 0], rate, scale, state.sweep, may_merge)
+        Step(moves, order, shares, totals[:, 0], rate, scale, state.sweep, may_merge)
     )
     finite = jnp.stack([jnp.isfinite(each).all() for each in (totals, *statistics.values())])
     state = state.replace(
@@ -224,10 +222,10 @@ def as_fitted(model: Any, state: VariationalState) -> Any:
     return model.replace(components=model.components.given(state.component_values))
 
 
-def factor_in(model: Any, state: VariationalState) -> Factor:
-    """The state's approximation to the weights."""
+def factor_in(model: Any, state: VariationalState, x: Any) -> Factor:
+    """The state's approximation to the weights, for a batch with these covariates."""
     kind = factor_for(model.weights)
-    return kind(model.weights, state.values, state.totals[:, 0], state.weight_statistics)
+    return kind(model.weights, state.values, state.totals[:, 0], state.weight_statistics, x)
 
 
 def natural_parameters(model: Any, state: VariationalState) -> Array:
@@ -260,7 +258,7 @@ def _log_marginals(model: Any, totals: Array) -> Array:
     return jax.vmap(components.log_marginal)(jax.vmap(components.unpack_statistics)(totals))
 
 
-def _best_merge(model: Any, factor: Factor, totals: Array, shares: Array, x: Any) -> Array:
+def _best_merge(model: Any, factor: Factor, totals: Array, shares: Array) -> Array:
     """Where each component's rows go [K], if the pair that most raises the bound is merged.
 
     The merge is Hughes and Sudderth's (2013). Each component's candidates are the four that it
@@ -276,7 +274,7 @@ def _best_merge(model: Any, factor: Factor, totals: Array, shares: Array, x: Any
     second = jnp.concatenate([indices, partners.ravel()])
     terms = _log_marginals(model, pooled(totals, first, second))
     terms += special.entr(pooled(shares, first, second)).sum(1)
-    gains = over_parts(terms, first, second) + factor.merge_gains(shares, x, first, second)
+    gains = over_parts(terms, first, second) + factor.merge_gains(shares, first, second)
     in_use = (first != second) & (jnp.minimum(sizes[first], sizes[second]) > 1e-3)
     gains = jnp.where(in_use, gains, -jnp.inf)
     best = jnp.argmax(gains)

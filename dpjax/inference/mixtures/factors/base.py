@@ -30,7 +30,6 @@ class Step(NamedTuple):
         moves: 1 where an old component's rows go to a new one, shape [K new, K old].
         order: the old component that each new one continues, shape [K].
         shares: the batch's, among the new components, shape [K, N].
-        x: the batch's covariates.
         sizes: the new components' expected rows, shape [K].
         rate: the weight of this batch against all before it.
         scale: how many rows each of the batch's stands for.
@@ -41,7 +40,6 @@ class Step(NamedTuple):
     moves: Array
     order: Array
     shares: Array
-    x: Any
     sizes: Array
     rate: Array
     scale: Array
@@ -51,41 +49,43 @@ class Step(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Factor:
-    """The approximate posterior of some weights.
+    """The approximate posterior of some weights, as one batch of rows sees it.
 
     Attributes:
         weights: the prior, with its hyperparameters' priors.
         values: those hyperparameters, as point estimates.
         sizes: the components' expected rows, shape [K].
         statistics: whatever else this kind keeps between steps.
+        x: the covariates of the batch that the methods are for.
     """
 
     weights: Any
     values: Values
     sizes: Array
     statistics: Statistics
+    x: Any
 
     @property
     def given(self) -> Any:
         return self.weights.given(self.values)
 
-    def start(self, shares: Array, x: Any) -> Statistics:
+    def start(self, shares: Array) -> Statistics:
         """The first statistics, from a first partition as shares [K, N]."""
         return {}
 
-    def log_weights(self, x: Any) -> Array:
-        """The expected log weights at the rows' x, shape [K, N] or [K, 1]."""
+    def log_weights(self) -> Array:
+        """The expected log weights at x, shape [K, N] or [K, 1]."""
         raise NotImplementedError
 
-    def shares(self, log_likelihoods: Array, x: Any) -> Array:
+    def shares(self, log_likelihoods: Array) -> Array:
         """Shape [K, N], from the rows' expected log likelihoods [K, N]."""
-        return jax.nn.softmax(log_likelihoods + self.log_weights(x), axis=0)
+        return jax.nn.softmax(log_likelihoods + self.log_weights(), axis=0)
 
-    def bound(self, shares: Array, x: Any) -> Array:
+    def bound(self, shares: Array) -> Array:
         """A lower bound on the labels' expected log prior, with the weights integrated out."""
         raise NotImplementedError
 
-    def merge_gains(self, shares: Array, x: Any, first: Array, second: Array) -> Array:
+    def merge_gains(self, shares: Array, first: Array, second: Array) -> Array:
         """What merging each pair would add to `bound`, shape [P].
 
         The first K pairs are each component with itself, which stands for no merge.

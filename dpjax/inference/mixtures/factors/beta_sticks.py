@@ -25,13 +25,13 @@ _LEARN_EVERY = 16
 class BetaFactor(Factor):
     """The components' sizes are all that it needs."""
 
-    def log_weights(self, x: Any) -> Array:
+    def log_weights(self) -> Array:
         return expected_log_weights(self.given, self.sizes)[:, None]
 
-    def bound(self, shares: Array, x: Any) -> Array:
+    def bound(self, shares: Array) -> Array:
         return log_label_prior(self.given, shares.sum(1))
 
-    def merge_gains(self, shares: Array, x: Any, first: Array, second: Array) -> Array:
+    def merge_gains(self, shares: Array, first: Array, second: Array) -> Array:
         return stick_gains(
             self.given, pooled(shares.sum(1), first, second), first, second, len(shares)
         )

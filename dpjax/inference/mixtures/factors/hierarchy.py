@@ -4,8 +4,6 @@ A cell is one group's part of one component. Arrays of cells have the shape [K, 
 last column holds the rows of no known group, each of which is a group by itself.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -37,18 +35,18 @@ class HierarchyFactor(Factor):
     each component's expected `tables` [K].
     """
 
-    def start(self, shares: Array, x: Any) -> Statistics:
-        cells = self._cells(shares, x)
+    def start(self, shares: Array) -> Statistics:
+        cells = self._cells(shares)
         return cells | {"tables": _occupancy(cells)[0].sum(1)}
 
-    def shares(self, log_likelihoods: Array, x: Any) -> Array:
+    def shares(self, log_likelihoods: Array) -> Array:
         """In proportion to the likelihood times the prior and the cell's other rows.
 
         That is the zero-order update (Asuncion et al. 2009); the expected log weight would shut a
         small group out of every component that it has not yet used. A row's earlier shares are
         not kept, so the equation is solved with its new ones taken out of the counts.
         """
-        counts = self.statistics["counts"].at[:, -1].set(0)[:, self._groups(x)]
+        counts = self.statistics["counts"].at[:, -1].set(0)[:, self._groups]
         priors = jnp.exp(jnp.maximum(self._log_priors(self.statistics["tables"]), LOG_FLOOR))
         whole = priors[:, None] + counts
         odds = jax.nn.softmax(log_likelihoods + jnp.log(whole), axis=0) / whole
@@ -60,17 +58,17 @@ class HierarchyFactor(Factor):
 
         return lax.fori_loop(0, _NORMALIZINGS, normalize, (jnp.ones_like(odds[0]), odds))[1]
 
-    def bound(self, shares: Array, x: Any) -> Array:
-        cells, tables, given = self._cells(shares, x), self.statistics["tables"], self.given
+    def bound(self, shares: Array) -> Array:
+        cells, tables, given = self._cells(shares), self.statistics["tables"], self.given
         log_top = beta_sticks.expected_log_weights(given._top(), tables)
         divergence = jnp.sum(tables * log_top) - beta_sticks.log_label_prior(given._top(), tables)
         seatings = _log_seatings(self._log_priors(tables), cells)[0].sum()
         return seatings - _log_arrivals(given.concentration, cells["counts"].sum(0)) - divergence
 
-    def merge_gains(self, shares: Array, x: Any, first: Array, second: Array) -> Array:
+    def merge_gains(self, shares: Array, first: Array, second: Array) -> Array:
         own = self._log_priors(self.statistics["tables"])
         log_priors = jnp.where(first == second, own[first], jnp.logaddexp(own[first], own[second]))
-        seatings, tables = _log_seatings(log_priors, self._cells(pooled(shares, first, second), x))
+        seatings, tables = _log_seatings(log_priors, self._cells(pooled(shares, first, second)))
         terms = seatings - tables * (log_priors - jnp.log(self.given.concentration))
         sticks = beta_sticks.stick_gains(self.given._top(), tables, first, second, len(shares))
         return over_parts(terms, first, second) + sticks
@@ -80,7 +78,7 @@ class HierarchyFactor(Factor):
         rate = jnp.minimum(step.rate, 1 / step.scale)
         cells = {
             name: (1 - rate) * self.statistics[name][step.order] + rate * step.scale * new
-            for name, new in self._cells(step.shares, step.x).items()
+            for name, new in self._cells(step.shares).items()
         }
 
         def learn(old: tuple[Values, Array]) -> tuple[Values, Array]:
@@ -103,14 +101,13 @@ class HierarchyFactor(Factor):
 
         return lax.map(draw, keys)
 
-    def _groups(self, x: Any) -> Array:
-        return jax.vmap(self.weights._group)(x)
+    @property
+    def _groups(self) -> Array:
+        return jax.vmap(self.weights._group)(self.x)
 
-    def _cells(self, shares: Array, x: Any) -> Statistics:
+    def _cells(self, shares: Array) -> Statistics:
         each = jnp.stack([shares.T, jnp.log1p(-jnp.minimum(shares.T, 1 - epsilon()))], axis=-1)
-        counts, log_empty = jax.ops.segment_sum(
-            each, self._groups(x), self.weights.num_groups + 1
-        ).T
+        counts, log_empty = jax.ops.segment_sum(each, self._groups, self.weights.num_groups + 1).T
         return {"counts": counts, "log_empty": log_empty}
 
     def _log_priors(self, tables: Array) -> Array:

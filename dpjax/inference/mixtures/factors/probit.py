@@ -5,6 +5,7 @@ has S numbers. A threshold's prior is a unit normal times powers of Phi(b) and P
 as one more row, whose margin is the threshold; arrays of margins have the shape [K, N + 1].
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -38,6 +39,9 @@ from dpjax.weights.sticks import StickState
 _NODES, _MASSES = np.polynomial.hermite_e.hermegauss(4)
 _FIRST_FITS, _SPACING, _TURNS_A_ROUND = 4, 0.3, 4
 
+_MOST_RATE = 0.5
+"""Whole steps swing to and fro where a stick takes all of its rows, or none."""
+
 
 class Margins(NamedTuple):
     """The margins' means, and the means of log Phi(margin) and log Phi(-margin).
@@ -64,32 +68,32 @@ class Sites(NamedTuple):
 class ProbitFactor(Factor):
     """Its statistics are the sticks' `mean` [K, S] and `precision` [K, S, S]."""
 
-    def start(self, shares: Array, x: Any) -> Statistics:
-        design = self._design(self.values, x)
+    def start(self, shares: Array) -> Statistics:
+        design = self._design(self.values)
 
         def refit(_: Array, statistics: Statistics) -> Statistics:
             sites = self._sites(_margins(statistics, design), shares)
             return _refitted(statistics, design, sites, real(1))[0]
 
         mean = jnp.zeros((len(shares), len(design)), float)
-        precision = jnp.tile(len(x) * jnp.eye(len(design), dtype=float), (len(shares), 1, 1))
+        precision = jnp.tile(len(self.x) * jnp.eye(len(design), dtype=float), (len(shares), 1, 1))
         return lax.fori_loop(0, _FIRST_FITS, refit, {"mean": mean, "precision": precision})
 
-    def log_weights(self, x: Any) -> Array:
-        taken, passed = (each[:-1, :-1] for each in self._margins(x).logs)
+    def log_weights(self) -> Array:
+        taken, passed = (each[:-1, :-1] for each in self._margins.logs)
         earlier = jnp.tri(len(taken) + 1, len(taken), -1, dtype=taken.dtype)
         return jnp.pad(taken, ((0, 1), (0, 0))) + jnp.matmul(earlier, passed, precision="highest")
 
-    def bound(self, shares: Array, x: Any) -> Array:
+    def bound(self, shares: Array) -> Array:
         mean, root = self.statistics["mean"][:-1], cholesky(self.statistics["precision"][:-1])
         divergence = (jnp.sum(invert_lower(root) ** 2) + jnp.sum(mean**2) - mean.size) / 2
         divergence += _log_determinants(root).sum()
-        tilts = _log_tilts(self.given._urn, self._margins(x)).sum()
-        return jnp.sum(shares * self.log_weights(x)) + tilts - divergence
+        tilts = _log_tilts(self.given._urn, self._margins).sum()
+        return jnp.sum(shares * self.log_weights()) + tilts - divergence
 
-    def merge_gains(self, shares: Array, x: Any, first: Array, second: Array) -> Array:
+    def merge_gains(self, shares: Array, first: Array, second: Array) -> Array:
         """As if one stick could take just what the two did; to refit them all would be too dear."""
-        own = self.log_weights(x)
+        own = self.log_weights()
         both = jnp.logaddexp(own[first], own[second])
         log_weights = jnp.where((first == second)[:, None], own[first], both)
         return over_parts(
@@ -101,9 +105,7 @@ class ProbitFactor(Factor):
         return jnp.argsort(sizes < 0.5, stable=True)
 
     def updated(self, step: Step) -> tuple[Values, Statistics]:
-        old, margins = jax.tree.map(
-            lambda leaf: leaf[step.order], (self.statistics, self._margins(step.x))
-        )
+        old, margins = jax.tree.map(lambda leaf: leaf[step.order], (self.statistics, self._margins))
         sites = self._sites(margins, step.scale * step.shares)
 
         def learn(values: Values) -> Values:
@@ -117,7 +119,8 @@ class ProbitFactor(Factor):
 
         # Later batches add to the precision, which means nothing under another basis.
         values = when(step.may_merge, learn, self.values)
-        return values, _refitted(old, self._design(values, step.x), sites, step.rate)[0]
+        rate = jnp.minimum(step.rate, _MOST_RATE)
+        return values, _refitted(old, self._design(values), sites, rate)[0]
 
     def draws(self, keys: Array) -> StickState:
         mean, root = self.statistics["mean"][:-1], cholesky(self.statistics["precision"][:-1])
@@ -125,14 +128,15 @@ class ProbitFactor(Factor):
         sticks = mean + jnp.einsum("dki,kij->dkj", noise, invert_lower(root), precision="highest")
         return jax.vmap(lambda each: self.weights._state_of(self.values, each))(sticks)
 
-    def _design(self, values: Values, x: Any) -> Array:
+    def _design(self, values: Values) -> Array:
         """Shape [S, N + 1]."""
         given = self.weights.given(values)
-        design = given._design(given.prepared(), x)
+        design = given._design(given.prepared(), self.x)
         return jnp.pad(design, ((0, 0), (0, 1))).at[0, -1].set(1)
 
-    def _margins(self, x: Any) -> Margins:
-        return _margins(self.statistics, self._design(self.values, x))
+    @functools.cached_property
+    def _margins(self) -> Margins:
+        return _margins(self.statistics, self._design(self.values))
 
     def _sites(self, margins: Margins, shares: Array) -> Sites:
         count = len(shares)
@@ -173,7 +177,7 @@ class ProbitFactor(Factor):
 
         def log_target(free: Array) -> Array:
             values, log_prior = constrained(free)
-            design = self._design(self.values | values, step.x)
+            design = self._design(self.values | values)
             return log_prior + _refitted(old, design, sites, real(1))[1]
 
         count = math.ceil(len(start) / _TURNS_A_ROUND)
@@ -231,10 +235,11 @@ def _refitted(
     fresh = gram + jnp.eye(size, dtype=float) * (1 + 4 * size * epsilon() * jnp.abs(gram))
     precision = (1 - rate) * old["precision"] + rate * fresh
     shifts = mean_margins(old["mean"], design) - sites.means
-    score = jnp.matmul(sites.slopes - sites.bends * shifts, design.T, precision="highest")
+    # A new basis shifts the margins, and that is undone in full.
+    score = jnp.matmul(rate * sites.slopes - sites.bends * shifts, design.T, precision="highest")
     root = cholesky(precision)
-    whitened = solve_lower(root, score - old["mean"])
-    mean = old["mean"] + rate * solve_lower(root, whitened, transposed=True)
+    whitened = solve_lower(root, score - rate * old["mean"])
+    mean = old["mean"] + solve_lower(root, whitened, transposed=True)
     shifts = mean_margins(mean, design) - sites.means
     evidence = jnp.sum(shifts * (sites.slopes - sites.bends * shifts / 2)) - jnp.sum(mean**2) / 2
     return {"mean": mean, "precision": precision}, evidence - _log_determinants(root).sum()
