@@ -61,12 +61,12 @@ METHODS = ["blocked", "collapsed", "slice", "variational"]
 
 def refusal(urn, part, method):
     """The message for a combination that is not supported."""
-    if urn not in URNS and method != "blocked":
+    if urn not in URNS and method != "blocked" and (urn, method) != ("probit", "variational"):
         return 'use method="blocked"'
     if part == "custom" and method in ("collapsed", "variational"):
         return 'Custom components do not allow; use method="blocked"'
     if urn == "normalized" and method == "variational":
-        return 'needs Dirichlet, PitmanYor or BetaSticks weights; use method="blocked"'
+        return 'ProbitSticks weights, not Normalized; use method="blocked"'
     return None
 
 

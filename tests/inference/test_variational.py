@@ -81,3 +81,13 @@ def test_capacity_grows_to_hold_the_clusters():
     fit = dp.infer(KEY, model, y, method=inference.Variational(16), num_draws=10)
     assert fit.method.capacity == 64
     assert fit.num_clusters[0, 0] == 20
+
+
+def test_a_few_more_rows_compile_nothing_new(caplog):
+    (y, _), method = clusters(310), inference.Variational(capacity=8)
+    dp.infer(KEY, MODEL, y[:300], method=method, num_draws=10)
+    with jax.log_compiles():
+        fit = dp.infer(KEY, MODEL, y, method=method, num_draws=10)
+    assert "Compiling" not in caplog.text
+    assert fit.labels.shape == (1, 1, 310)
+    np.testing.assert_allclose(fit.state.totals[:, 0].sum(), 310, rtol=1e-5)

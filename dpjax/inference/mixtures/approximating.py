@@ -115,7 +115,7 @@ def _traced(
     assert method.capacity is not None
 
     def one(index: Array, carry: tuple[VariationalState, Array]) -> tuple[VariationalState, Array]:
-        state, info = method._step(jax.random.fold_in(unrolled(key), index), carry[0], model, rows)
+        state, info = method._step(_key_for(key, index), carry[0], model, rows)
         return state, info.overflow
 
     steps = method._steps_wanted(method.capacity, len(rows))
@@ -123,7 +123,7 @@ def _traced(
     natural = natural_parameters(model, state)
     draws, labels = _summary(key, state, model, rows, natural, overflow, num_draws)
     sample, numbers = atom_sampler(model, state), _FIRST_ATOMS + np.arange(num_draws, dtype="u4")
-    atoms = jax.vmap(lambda number: sample(_keys(key, number)[0]))(numbers)
+    atoms = jax.vmap(lambda number: sample(_key_for(key, number)))(numbers)
     return state, draws.replace(atoms=jax.tree.map(lambda leaf: leaf[None], atoms)), labels
 
 
@@ -144,9 +144,8 @@ def _advance(
     return lax.fori_loop(0, count, one, (state, jnp.zeros_like(state.totals), jnp.int32(0)))
 
 
-def _keys(key: Array, number: Array) -> Array:
-    """For the atoms and for the hyperparameters, as `Variational._step` splits them."""
-    return jax.random.split(jax.random.fold_in(unrolled(key), number))
+def _key_for(key: Array, number: Any) -> Array:
+    return jax.random.fold_in(unrolled(key), number)
 
 
 def _redraw(
@@ -156,17 +155,17 @@ def _redraw(
     sample = jax.jit(atom_sampler(model, state))
 
     def draw(index: Array, atoms: Any) -> Any:
-        new = sample(_keys(key, first + index.astype(jnp.uint32))[0])
+        new = sample(_key_for(key, first + index.astype(jnp.uint32)))
         return jax.tree.map(
-            lambda all, own: lax.dynamic_update_index_in_dim(all, own, index, 0), atoms, new
+            lambda kept, own: lax.dynamic_update_index_in_dim(kept, own, index, 0), atoms, new
         )
 
-    shapes = jax.eval_shape(sample, _keys(key, first)[0])
+    shapes = jax.eval_shape(sample, unrolled(key))
     atoms = jax.tree.map(lambda leaf: jnp.zeros((_ATOM_DRAWS, *leaf.shape), leaf.dtype), shapes)
     atoms = lax.fori_loop(0, count, draw, atoms)
     if state.component_values:
         drawn = jax.tree.map(lambda leaf: leaf[0], atoms)
-        state = with_new_hyperparameters(_keys(key, first)[1], state, model, drawn)
+        state = with_new_hyperparameters(_key_for(key, first), state, model, drawn)
     return state, atoms
 
 
@@ -196,7 +195,7 @@ def _summary(
         lambda leaf: jnp.broadcast_to(leaf, (count, *leaf.shape)),
         (sizes, state.component_values, overflow),
     )
-    keys = jax.random.split(jax.random.fold_in(unrolled(key), _WEIGHTS), count)
+    keys = jax.random.split(_key_for(key, _WEIGHTS), count)
     weights = factor_in(model, state, None).draws(keys)
     draws = jax.tree.map(lambda leaf: leaf[None], Draws(sizes, None, weights, values, overflow))
     return draws, labels.astype(jnp.int16)[None, None]

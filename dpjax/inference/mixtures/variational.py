@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy import special
 
@@ -134,9 +135,7 @@ class Variational(Method):
         state, info = refitted(state, model, rows, natural_parameters(model, state))
 
         def redraw(state: VariationalState) -> VariationalState:
-            atom_key, value_key = jax.random.split(key)
-            atoms = atom_sampler(model, state)(atom_key)
-            return with_new_hyperparameters(value_key, state, model, atoms)
+            return with_new_hyperparameters(key, state, model, atom_sampler(model, state)(key))
 
         if state.component_values:
             state = when(redraws_after(state.sweep, len(state.totals)), redraw, state)
@@ -207,6 +206,8 @@ def atom_sampler(model: Any, state: VariationalState) -> Callable[[Array], Any]:
 def with_new_hyperparameters(
     key: Array, state: VariationalState, model: Any, atoms: Any
 ) -> VariationalState:
+    """The `atoms` may have been drawn with the same key, whose first splits are left to them."""
+    key = jax.random.fold_in(key, np.uint32(2**31))
     components, values, sizes = model.components, state.component_values, state.totals[:, 0]
     statistics = jax.vmap(components.given(values).unpack_statistics)(state.totals)
     values, statistics, _ = update_from_statistics(

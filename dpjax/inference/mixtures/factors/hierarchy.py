@@ -53,8 +53,12 @@ class HierarchyFactor(Factor):
 
         def normalize(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             scaled = carry[0] * odds
-            shares = scaled * jnp.maximum(whole / (1 + scaled), priors[:, None])
-            return carry[0] / shares.sum(0), shares / shares.sum(0)
+            counted, alone = scaled * whole / (1 + scaled), scaled * priors[:, None]
+            shares = jnp.maximum(counted, alone)
+            total, slope = shares.sum(0), jnp.where(counted > alone, counted / (1 + scaled), alone)
+            # Newton's method on the reciprocals, in which one component's share is linear.
+            change = jnp.clip(1 - total * (1 - total) / slope.sum(0), 0.1, 10)
+            return carry[0] / change, shares / total
 
         return lax.fori_loop(0, _NORMALIZINGS, normalize, (jnp.ones_like(odds[0]), odds))[1]
 
