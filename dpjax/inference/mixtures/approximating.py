@@ -40,7 +40,8 @@ def approximate(
 ) -> tuple[Variational, VariationalState, Draws, Array]:
     """The method as used, its final state, draws [1, num_draws, ...] and labels [1, 1, N]."""
     if not is_concrete(key, model, rows):
-        return method, *_traced(method, key, model, rows, num_draws)
+        state, draws, labels = _traced(method, key, model, rows, num_draws)
+        return method, state, draws, labels
     model, padded = jax.device_put((model, _padded(rows)))
     while True:
         assert method.capacity is not None
