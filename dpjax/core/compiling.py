@@ -91,8 +91,9 @@ def compiling() -> Iterator[Callable[..., Any]]:
     with Pool() as pool:
 
         def ahead(function: Any, *args: Any) -> Any:
-            traced = function.trace(*args)
-            pool.submit(traced.lower().compile)
+            with without_collection():
+                traced = function.trace(*args)
+                pool.submit(traced.lower().compile)
             return traced.out_info
 
         yield ahead

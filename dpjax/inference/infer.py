@@ -36,10 +36,12 @@ def infer(
     """The posterior of a model given the rows of `y`, and of `x` if the model has covariates.
 
     Each kind of model has its own methods, default sizes and type of fit. A `Mixture` gets a `Fit`,
-    by default of 4 chains with 500 sweeps of warmup and 1,000 draws each.
+    by default of 4 chains with 500 sweeps of warmup and 1,000 draws each. Unless one of
+    `num_warmup`, `num_draws` and `thin` is given, chains that have not converged go on, within a
+    budget: their past becomes warm-up, and they take 1,000 new draws that are further apart.
 
     A truncation level that binds is raised, and chains that disagree draw a
-    `ConvergenceWarning`. Under `jit`, `vmap` or `replicate` neither is possible: a full buffer sets
+    `ConvergenceWarning`. Under `jit`, `vmap` or `replicate` none of this is possible: a full buffer sets
     a flag for `check`.
 
     Args:

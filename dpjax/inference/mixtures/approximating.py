@@ -16,6 +16,7 @@ from dpjax.core.pytree import is_concrete
 from dpjax.core.threefry import unrolled
 from dpjax.data.rows import Rows, cluster_sizes, in_chunks
 from dpjax.inference.mixtures.method import start
+from dpjax.inference.mixtures.padding import padded_rows
 from dpjax.inference.mixtures.variational import (
     Variational,
     VariationalState,
@@ -42,7 +43,7 @@ def approximate(
     if not is_concrete(key, model, rows):
         state, draws, labels = _traced(method, key, model, rows, num_draws)
         return method, state, draws, labels
-    model, padded = jax.device_put((model, _padded(rows)))
+    model, padded = jax.device_put((model, padded_rows(rows, model, method)))
     while True:
         assert method.capacity is not None
         steps = method._steps_wanted(method.capacity, len(rows))
@@ -50,21 +51,9 @@ def approximate(
         if not overflow or method.capacity >= _MAX_CAPACITY:
             break
         method = method.replace(capacity=2 * method.capacity)
-    draws, labels = _summary_on_host(key, state, model, padded, natural, overflow, num_draws)
+    draws, labels = _on_host(_summary)(key, state, model, padded, natural, overflow, num_draws)
     draws = draws.replace(atoms=_atoms_on_host(key, state, model, num_draws))
     return method, state, draws, jax.device_put(np.asarray(labels)[..., : len(rows)])
-
-
-def _padded(rows: Rows) -> Rows:
-    """With up to a quarter more rows, masked, so that tables of about one size share programs."""
-    count, rows = len(rows), jax.device_get(rows)
-    extra = np.arange(count, count + -count % 2 ** max(count.bit_length() - 3, 4), dtype=np.int32)
-    y, x = jax.tree.map(
-        lambda leaf: np.concatenate([leaf, leaf[np.full(len(extra), rows.real_first[0])]]),
-        (rows.y, rows.x),
-    )
-    mask, real_first = np.pad(rows.mask, (0, len(extra))), np.append(rows.real_first, extra)
-    return rows.replace(y=y, x=x, mask=mask, real_first=real_first)
 
 
 def _fitted(
@@ -81,30 +70,30 @@ def _fitted(
     one = np.int32(1)
     with compiling() as for_later:
         with compiling() as ahead:
-            shapes = _start_on_host.trace(method, key, model, rows).out_info
-            ahead(_redraw_on_host, key, shapes, model, np.uint32(0), one)
-            _, *results = ahead(_advance_on_host, shapes, model, rows, one)
-            ahead(_start_on_host, method, key, model, rows)
-            for_later(_summary_on_host, key, shapes, model, rows, *results, num_draws)
-        state = _start_on_host(method, key, model, rows)
+            shapes = _on_host(_start).trace(method, key, model, rows).out_info
+            ahead(_on_host(_redraw), key, shapes, model, np.uint32(0), one)
+            _, *results = ahead(_on_host(_advance), shapes, model, rows, one)
+            ahead(_on_host(_start), method, key, model, rows)
+            for_later(_on_host(_summary), key, shapes, model, rows, *results, num_draws)
+        state = _on_host(_start)(method, key, model, rows)
         ends = np.arange(1, steps + 1, dtype=np.int32)
         redraws = redraws_after(ends, method.capacity) & bool(state.component_values)
         ends = ends[redraws | (ends % _CHUNK == 0) | (ends == steps)]
         with progress_bar(steps, "steps", progress) as bar:
             for end, count in zip(ends, np.diff(ends, prepend=np.int32(0)), strict=True):
-                state, _, overflow = _advance_on_host(state, model, rows, count)
+                state, _, overflow = _on_host(_advance)(state, model, rows, count)
                 if redraws[end - 1]:
-                    state, _ = _redraw_on_host(key, state, model, np.uint32(end - 1), one)
+                    state, _ = _on_host(_redraw)(key, state, model, np.uint32(end - 1), one)
                 bar.update(jax.block_until_ready((int(count), overflow))[0])
     # A step reports the parameters that it started from, which saves compiling them again.
-    return state, _advance_on_host(state, model, rows, one)[1], overflow
+    return state, _on_host(_advance)(state, model, rows, one)[1], overflow
 
 
 def _atoms_on_host(key: Array, state: VariationalState, model: Any, count: int) -> Any:
     """Shape [1, count, K, ...], from the program that has drawn them for the hyperparameters."""
     firsts = _FIRST_ATOMS + np.arange(0, count, _ATOM_DRAWS, dtype=np.uint32)
     parts = [
-        _redraw_on_host(key, state, model, first, np.int32(_ATOM_DRAWS))[1] for first in firsts
+        _on_host(_redraw)(key, state, model, first, np.int32(_ATOM_DRAWS))[1] for first in firsts
     ]
     return jax.device_put(jax.tree.map(lambda *each: np.concatenate(each)[None, :count], *parts))
 
@@ -202,7 +191,6 @@ def _summary(
     return draws, labels.astype(jnp.int16)[None, None]
 
 
-_start_on_host, _advance_on_host, _redraw_on_host = (
-    hasty_jit(function, True) for function in (_start, _advance, _redraw)
-)
-_summary_on_host = hasty_jit(_summary, True, static_argnums=6)
+def _on_host(function: Any) -> Any:
+    """Not at import, since asking for the kind of machine starts JAX."""
+    return hasty_jit(function, True, static_argnums=6 if function is _summary else ())
