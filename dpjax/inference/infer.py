@@ -41,8 +41,8 @@ def infer(
     budget: their past becomes warm-up, and they take 1,000 new draws that are further apart.
 
     A truncation level that binds is raised, and chains that disagree draw a
-    `ConvergenceWarning`. Under `jit`, `vmap` or `replicate` none of this is possible: a full buffer sets
-    a flag for `check`.
+    `ConvergenceWarning`. Under `jit`, `vmap` or `replicate` none of this is possible: a full
+    buffer sets a flag for `check`.
 
     Args:
         key: a JAX key, or an integer seed.

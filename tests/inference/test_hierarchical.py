@@ -175,7 +175,7 @@ def test_the_sampler_matches_enumeration(weights):
 
 def test_packed_and_held_weights_match_enumeration(monkeypatch):
     monkeypatch.setattr(hierarchical, "_UNPACKED_GROUPS", 1)
-    monkeypatch.setattr(hierarchy, "_REDRAWN_GROUPS", 1)
+    monkeypatch.setattr(hierarchy, "REDRAWN_GROUPS", 1)
     y, x = np.array([-1.0, 0.0, 2.5, 0.4]), np.array([0.0, 0.0, 1.0, 1.0])
     model, exact = Mixture(HierarchicalDirichlet(2, 0.8, 1.0), ATOMS), franchise(x, 0.8, 1.0)
     scores = testing.check_enumeration(KEY, model, Blocked(17), y, x, exact=posterior(exact, y))

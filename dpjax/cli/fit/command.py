@@ -37,7 +37,8 @@ def run(options: Namespace) -> None:
     if options.model == "table" or (not options.is_model_stated and _has_text(table, options)):
         fit_table(table, options)
         return
-    options.warmup = 500 if options.warmup is None else options.warmup
+    if options.warmup is None and options.model == "polya-urn":
+        options.warmup = 500
     data = Columns(options.file, options, table=table)
     test = None if options.test is None else Columns(options.test, options, like=data)
     preset = getattr(presets, options.model.replace("-", "_"))

@@ -36,7 +36,7 @@ def describe(fit: Fit, labels: np.ndarray, data: Columns, options: Namespace) ->
         "num_skipped": data.num_skipped,
         "seed": options.seed,
         "num_chains": num_chains,
-        "num_warmup": options.warmup if sampled else None,
+        "num_warmup": _num_warmup(fit, options) if sampled else None,
         "num_draws": num_draws,
         "thin": fit.thin if sampled else None,
         "conditional": conditional.describe(fit, data) if curves else None,
@@ -143,3 +143,10 @@ def _diagnostic_lines(result: dict[str, Any]) -> list[str]:
         for name, row in result["diagnostics"].items()
     ]
     return aligned(table if result["thin"] else [row[:3] for row in table])
+
+
+def _num_warmup(fit: Fit, options: Namespace) -> int:
+    """Unless it was given, chains that had not converged will have lengthened it."""
+    if options.warmup is not None:
+        return options.warmup
+    return int(fit.state.sweep[0]) - fit.thin * fit.num_clusters.shape[1]
