@@ -10,7 +10,7 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.extend.random import define_prng_impl
 
 from dpjax.core.backend import on_cpu
@@ -27,14 +27,18 @@ def unrolled(key: Array) -> Array:
 
 def _hash(key: Array, counts: Array) -> tuple[Array, Array]:
     """Twenty rounds of Threefry-2x32 (Salmon et al. 2011) on the pairs (0, count)."""
-    schedule = key[0], key[1], key[0] ^ key[1] ^ np.uint32(0x1BD11BDA)
-    first, second = schedule[0], counts + schedule[1]
+    # Primitives trace several times as fast as operators, and each shape is traced anew.
+    low, high = (lax.broadcast(each, counts.shape) for each in jnp.unstack(key))
+    schedule = low, high, lax.bitwise_xor(lax.bitwise_xor(low, high), np.uint32(0x1BD11BDA))
+    first, second = low, lax.add(counts, high)
     for group in range(5):
         for bits in _ROTATIONS[group % 2]:
-            first += second
-            second = first ^ ((second << np.uint32(bits)) | (second >> np.uint32(32 - bits)))
-        first += schedule[(group + 1) % 3]
-        second += schedule[(group + 2) % 3] + np.uint32(group + 1)
+            first = lax.add(first, second)
+            left = lax.shift_left(second, np.uint32(bits))
+            right = lax.shift_right_logical(second, np.uint32(32 - bits))
+            second = lax.bitwise_xor(first, lax.bitwise_or(left, right))
+        first = lax.add(first, schedule[(group + 1) % 3])
+        second = lax.add(second, lax.add(schedule[(group + 2) % 3], np.uint32(group + 1)))
     return first, second
 
 
@@ -44,7 +48,7 @@ def _once(bits: Array) -> Array:
 
 
 def _counts(shape: tuple[int, ...]) -> Array:
-    return jax.lax.iota(np.uint32, math.prod(shape)).reshape(shape)
+    return lax.iota(np.uint32, math.prod(shape)).reshape(shape)
 
 
 @jax.jit

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import ndtri
 
-from dpjax.core.lanes import select
+from dpjax.core.lanes import select, when
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Requirement
 from dpjax.core.variates import open_uniform
@@ -90,11 +90,14 @@ def _move_points(
         log_ratio += log_prior(new_logit) - log_prior(logit) + jnp.log(new / density).sum()
 
         accept = jnp.log(chance) < log_ratio
-        moved = state.moved(index, inside, spot).replace(
-            logits=state.logits.at[index].set(new_logit)
-        )
-        with_it = jnp.where(own, new_reach, without + jnp.where(behind, log_left(new_logit), 0))
-        return select(accept, (moved, jnp.where(own, rank, ranks), with_it, new), carry), accept
+
+        def taken(_: Any) -> Any:
+            logits = state.logits.at[index].set(new_logit)
+            with_it = jnp.where(own, new_reach, without + jnp.where(behind, log_left(new_logit), 0))
+            moved = state.moved(index, inside, spot).replace(logits=logits)
+            return moved, jnp.where(own, rank, ranks), with_it, new
+
+        return when(accept, taken, carry), accept
 
     ranks = weights._all_ranks(state, x)
     log_reach = jax.vmap(lambda ranks: weights._log_reach(state, ranks), 1, 1)(ranks)

@@ -1,6 +1,7 @@
 """Rows' log densities in every draw, a block of rows by a block of draws at a time."""
 
 import functools
+import math
 import os
 from collections.abc import Callable
 from typing import Any
@@ -65,37 +66,70 @@ class InBlocks:
         return jax.device_put(jax.tree.map(lambda *each: np.concatenate(each)[:count], *parts))
 
 
-def over_rows(
-    summarize: Callable[[Array], Any], model: Any, draws: Draws, rows: Any, smooth: bool
-) -> Any:
-    """For each of the rows (y, x), a summary of its log density in every draw.
-
-    With `smooth` the draws come in an order of their own.
-    """
-    pooled, is_plain = draws.pooled(), type(draws) is not Draws
-    order = jnp.arange(len(pooled.overflow))
-    if smooth and not is_plain:
-        # A block takes as long as its draw with the most clusters.
-        order = jnp.argsort(jnp.sum(pooled.sizes > 0, axis=-1))
+def over_rows(summarize: Callable[[Array], Any], model: Any, draws: Draws, rows: Any) -> Any:
+    """For each of the rows (y, x), a summary of its log density under F in every draw."""
 
     def in_block(block: Any) -> Any:
-        def in_draw(place: Array) -> Array:
-            draw = jax.tree.map(lambda leaf: leaf[place], pooled)
-            return (_by_row if is_plain else _by_component)(smooth, model, draw, block)
-
-        # Weights that depend on x make a table of components by rows for each draw.
-        entries = len(jax.tree.leaves(block)[0])
-        entries *= draws.sizes.shape[-1] // 4 + 1 if model.weights.varies_with_x or is_plain else 1
-        values = _in_blocks(jax.vmap(in_draw), order, (2**14 if on_cpu() else 2**22) // entries)
+        score, width = _scorer(model, draws, block, False)
+        values = _in_blocks(score, jnp.arange(draws.overflow.size), width)
         return jax.vmap(summarize, in_axes=1)(values)
 
     return _in_blocks(in_block, rows, BLOCK_ROWS[-1])
 
 
+def log_mean_over_draws(model: Any, draws: Draws, rows: Any) -> Array:
+    """The log predictive density of each of the rows (y, x)."""
+    # A block takes as long as its draw with the most clusters.
+    order, count = jnp.argsort(jnp.sum(draws.sizes > 0, axis=-1).ravel()), draws.overflow.size
+
+    def in_block(block: Any) -> Array:
+        score, width = _scorer(model, draws, block, True)
+        width = -(-count // -(-count // width))
+        places = np.arange(count + -count % width).reshape(-1, width)
+
+        def add(so_far: Any, places: Array) -> tuple[Any, None]:
+            values = jnp.where(
+                places[:, None] < count, score(order[jnp.minimum(places, count - 1)]), -jnp.inf
+            )
+            return _added(so_far, values), None
+
+        nothing = jnp.full((width, len(jax.tree.leaves(block)[0])), -jnp.inf, float)
+        top, total = lax.scan(add, (nothing, jnp.ones_like(nothing)), places)[0]
+        return logsumexp(top + jnp.log(total[..., ::-1]), axis=0) - math.log(count)
+
+    return _in_blocks(in_block, rows, BLOCK_ROWS[-1])
+
+
+def _scorer(model: Any, draws: Draws, block: Any, smooth: bool) -> tuple[Any, int]:
+    """A function from draws' places [B] to the block's log densities [B, rows]; and the best B."""
+    pooled, is_plain = draws.pooled(), type(draws) is not Draws
+
+    def in_draw(place: Array) -> Array:
+        draw = jax.tree.map(lambda leaf: leaf[place], pooled)
+        return (_by_row if is_plain else _by_component)(smooth, model, draw, block)
+
+    # Weights that depend on x make a table of components by rows for each draw.
+    entries = len(jax.tree.leaves(block)[0])
+    entries *= draws.sizes.shape[-1] // 4 + 1 if model.weights.varies_with_x or is_plain else 1
+    return jax.vmap(in_draw), max((2**14 if on_cpu() else 2**22) // entries, 1)
+
+
+def _added(so_far: Any, term: Array) -> tuple[Array, Array]:
+    """A running sum of exponentials [..., N]: its largest exponent, and its multiple of that term.
+
+    The multiples are kept in reverse, since a kernel that wrote over what it reads would not be
+    vectorized on a CPU.
+    """
+    top, total = so_far[0], so_far[1][..., ::-1]
+    ratio = jnp.where(term == top, 1, jnp.exp(-jnp.abs(term - top)))
+    total = jnp.where(term > top, total * ratio + 1, total + ratio)
+    return jnp.where(term > top, term, top), total[..., ::-1]
+
+
 def _in_blocks(function: Callable[[Any], Any], items: Any, most: int) -> Any:
     """`function` of all the items [N, ...], in equal blocks that the last item pads."""
     count = len(jax.tree.leaves(items)[0])
-    if (blocks := -(-count // max(most, 1))) == 1:
+    if (blocks := -(-count // most)) == 1:
         return function(items)
     places = np.minimum(np.arange(blocks * -(-count // blocks)), count - 1).reshape(blocks, -1)
     results = lax.map(function, jax.tree.map(lambda leaf: jnp.asarray(leaf)[places], items))
@@ -123,16 +157,14 @@ def _by_component(smooth: bool, model: Any, draw: Draws, block: Any) -> Array:
     ranks = jnp.where(seen, jnp.cumsum(seen, dtype=jnp.int32) - 1, -1)
 
     def add(rank: Array, so_far: tuple[Array, Array]) -> tuple[Array, Array]:
-        (top, total), place = so_far, jnp.argmax(ranks == rank)
+        place = jnp.argmax(ranks == rank)
         atom = jax.tree.map(lambda leaf: leaf[place][None], draw.atoms)
         term = log_weights[place] + components.log_likelihoods(atom, rows)[0]
-        term = jnp.where(ranks[place] == rank, term, -jnp.inf)
-        ratio = jnp.where(term == top, 1, jnp.exp(-jnp.abs(term - top)))
-        return jnp.maximum(term, top), jnp.where(term > top, total * ratio + 1, total + ratio)
+        return _added(so_far, jnp.where(ranks[place] == rank, term, -jnp.inf))
 
     start = top, jnp.ones_like(top)
     top, total = lax.fori_loop(jnp.int32(0), max_over_lanes(ranks) + 1, add, start)
-    return top + jnp.log(total)
+    return top + jnp.log(total[..., ::-1])
 
 
 @_by_component.defjvp

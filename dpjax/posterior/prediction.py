@@ -1,4 +1,4 @@
-"""Predictions in the model's units. Rows go a few at a time, so memory follows the draws."""
+"""Predictions in the model's units. Rows go in blocks, so memory follows the draws."""
 
 import math
 from typing import Any
@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.scipy.special import logsumexp
 
 from dpjax.core.numerics import first_true
-from dpjax.posterior.blocks import InBlocks, over_rows
+from dpjax.posterior.blocks import InBlocks, log_mean_over_draws, over_rows
 from dpjax.posterior.draws import Draws
 
 
@@ -35,18 +35,18 @@ def _log_probs(model: Any, draws: Draws, row: Any, smooth: bool) -> Array:
 
 @InBlocks
 def log_prob(model: Any, draws: Draws, y: Any, x: Any) -> Array:
-    return over_rows(_log_mean, model, draws, (y, x), True)
+    return log_mean_over_draws(model, draws, (y, x))
 
 
 @InBlocks
 def log_prob_draws(model: Any, draws: Draws, y: Any, x: Any) -> Array:
     """Shape [rows, chains * draws]."""
-    return over_rows(lambda values: values, model, draws, (y, x), False)
+    return over_rows(lambda values: values, model, draws, (y, x))
 
 
 @InBlocks
 def log_prob_interval(model: Any, draws: Draws, y: Any, x: Any, level: Array) -> Array:
-    return over_rows(lambda values: _ends(values, level), model, draws, (y, x), False)
+    return over_rows(lambda values: _ends(values, level), model, draws, (y, x))
 
 
 @InBlocks
@@ -56,7 +56,7 @@ def pointwise_scores(model: Any, draws: Draws, y: Any, x: Any) -> tuple[Array, A
     def scores(values: Array) -> tuple[Array, Array]:
         return _log_mean(values), values.var(ddof=1)
 
-    return over_rows(scores, model, draws, (y, x), False)
+    return over_rows(scores, model, draws, (y, x))
 
 
 @jax.jit

@@ -1,13 +1,10 @@
-"""The presets for density regression: the cost of a sweep from 1e4 to 1e5 rows, or a default fit.
+"""The presets for density regression: the cost of a sweep from 1e4 to 1e5 rows.
 
-Usage: regression_speed.py [FILE] [--models NAME ...]. With a CSV file, whose header is followed by
-covariates and then the response, it times a whole default fit to it, compilation included.
+Usage: regression_speed.py [--models NAME ...]
 """
 
 import argparse
 import functools
-import time
-import warnings
 
 import jax
 import numpy as np
@@ -18,16 +15,6 @@ from dpjax.core.compiling import tuned_jit
 
 MODELS = ["linked_base", "single_p", "kernel_sticks", "local", "order_based", "probit_sticks"]
 CAPACITY, SWEEPS = 32, 2
-
-
-def default_fit(name, table):
-    y, x, start = table[:, -1], table[:, :-1], time.perf_counter()
-    fit = dp.infer(jax.random.key(0), getattr(dp.presets, name)(y, x), y, x)
-    seconds, found = time.perf_counter() - start, fit.diagnostics()
-    worst = max(r for trace, r in found.r_hat.items() if trace.startswith("log_density"))
-    return (
-        f"{seconds:.0f} s, capacity {fit.method.capacity}, worst R-hat of the density {worst:.3f}"
-    )
 
 
 def sweeps(state, model, y, x):
@@ -51,10 +38,7 @@ def growth(name):
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("file", nargs="?")
 parser.add_argument("--models", nargs="+", default=MODELS, choices=MODELS)
 options = parser.parse_args()
-warnings.simplefilter("ignore", dp.ConvergenceWarning)
-table = options.file and np.loadtxt(options.file, delimiter=",", skiprows=1)
 for name in options.models:
-    print(f"{name}: {default_fit(name, table) if options.file else growth(name)}", flush=True)
+    print(f"{name}: {growth(name)}", flush=True)

@@ -31,8 +31,8 @@ def test_a_convergence_note_has_lines_and_the_command_s_remedy():
     with warnings_as_notes():
         warnings.warn(found.trouble, dp.ConvergenceWarning, stacklevel=1)
         assert convergence_notes("raise --draws", lambda row: f"line {row + 2}") == [
-            "the chains have not mixed in log_density[line 3] (R-hat 2.00, effective size 9); "
-            "raise --draws"
+            "the chains have not mixed in log_density[line 3] (R-hat 2.00, effective size 9), so "
+            "predictions and clusters are both in doubt; raise --draws"
         ]
 
 

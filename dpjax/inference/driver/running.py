@@ -92,12 +92,15 @@ class _Runner:
         jit = hasty_jit if kernel.starts_quickly else tuned_jit
         with without_collection():
             traced = jit(_start, True, static_argnums=2).trace(kernel, key, num_chains)
+            if not kernel.sized_by_start:
+                # The loop takes the longest to compile, so it goes first.
+                self._prepare(kernel, *traced.out_info)
             lowered = traced.lower()
             starting = self.pool.submit(lambda: jax.device_get(lowered.compile()(kernel, key)))
-            if not kernel.sized_by_start:
-                self._prepare(kernel, *traced.out_info)
-                if follow_up := kernel.follow_up(self.loop.draw_shapes(num_chains, chains.planned)):
-                    self.pool.submit(follow_up.lower().compile)
+            if not kernel.sized_by_start and (
+                follow_up := kernel.follow_up(self.loop.draw_shapes(num_chains, chains.planned))
+            ):
+                self.pool.submit(follow_up.lower().compile)
         keys, state = result_of(starting)
         chains = chains.replace(keys=keys, state=state)
         if kernel.sized_by_start and (capacity := kernel.capacity_wanted(chains, state, None)):
