@@ -199,7 +199,7 @@ def _move_sticks(
             gain = jnp.where(index == 0, 0, log_priors[1] - log_priors[0]) + log_jacobian
             gain += jnp.log(density(new_share) / density(share)).sum()
             accept = log_chances[index] < gain
-            return select(accept, (new, new_share), (stick, share)), accepted + accept
+            return when(accept, lambda _: (new, new_share), (stick, share)), accepted + accept
 
         proposed = jnp.where(label < _THOROUGH_STICKS, moves, 1)
         (stick, share), accepted = lax.fori_loop(0, proposed, move, ((stick, share), jnp.int32(0)))

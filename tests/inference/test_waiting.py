@@ -41,7 +41,7 @@ def test_round_sizes_are_few_stable_and_tight():
     sizes = np.array([round_size(int(count)) for count in counts])
     assert np.all((counts <= sizes) & ((sizes <= 1.125 * counts) | (counts < 100)))
     assert all(round_size(int(size)) == size for size in set(sizes))
-    assert len(set(sizes[:100_000])) < 140
+    assert len(set(sizes[:100_000])) < 200
     assert [round_size(count) for count in (200, 201, 1000, 1001)] == [200, 225, 1000, 1100]
 
 

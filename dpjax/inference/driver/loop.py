@@ -33,8 +33,8 @@ class Loop:
         self._pool, self._kernel = pool, jax.device_put(kernel)
         self._apart = kernel.layout == "threads"
         chains = shapes((keys, state, blank_reports(kernel, len(keys))), int(self._apart))
-        jit = serial_jit if kernel.has_small_steps else tuned_jit
-        advance = jit(_advance, kernel.tuned, static_argnums=(3, 4))
+        jit, tuned = (serial_jit, True) if kernel.has_small_steps else (tuned_jit, kernel.tuned)
+        advance = jit(_advance, tuned, static_argnums=(3, 4))
         plan = np.zeros(4, np.int32)
         traced = advance.trace(self._kernel, chains, plan, kernel.layout, kernel.block_size)
         self._compiled = pool.submit(traced.lower().compile)

@@ -20,6 +20,8 @@ from dpjax.inference.mixtures.gibbs import grown
 from dpjax.inference.mixtures.method import start
 from dpjax.inference.mixtures.named import MOST_BLOCKED_CAPACITY, Collapsed
 from dpjax.mixture import Mixture
+from dpjax.moves import Hamiltonian
+from dpjax.moves.base import applies
 from dpjax.moves.defaults import collapses
 from dpjax.moves.state import ChainState
 from dpjax.posterior.draws import Draws
@@ -83,8 +85,13 @@ class MixtureKernel(Kernel):
         return "map" if entries > DEVICE_ENTRIES else "vmap"
 
     @property
+    def tuned(self) -> bool:
+        # The quicker compiler can halve the speed of the moves that covariates bring.
+        return self.data.x is None or applies(Hamiltonian(), self.model)
+
+    @property
     def has_small_steps(self) -> bool:
-        return len(self.rows) * self.method.capacity <= 2**20
+        return len(self.rows) * self.method.capacity <= 2 ** (20 if self.tuned else 17)
 
     @property
     def block_size(self) -> int:

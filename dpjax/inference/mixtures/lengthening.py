@@ -25,7 +25,7 @@ def affordable_sweeps(fit: Fit) -> int:
 def next_thin(fit: Fit, num_sweeps: int) -> int:
     """The sweeps a draw for a new set of draws, after so many that become warm-up; 0 to stop.
 
-    The density may use all of the budget, and the other traces half.
+    The density may use all of the budget, and the other traces a quarter.
     """
     budget, num_draws = affordable_sweeps(fit), fit.draws.overflow.shape[1]
     if budget - num_sweeps < 2 * fit.thin * num_draws:
@@ -36,7 +36,7 @@ def next_thin(fit: Fit, num_sweeps: int) -> int:
     ):
         most = (budget - num_sweeps) // num_draws
     else:
-        most = (budget // 2 - num_sweeps) // num_draws * bool(found._unmixed)
+        most = (budget // 4 - num_sweeps) // num_draws * bool(found._unmixed)
     if most < 2 * fit.thin:
         return 0
     thin = fit.thin * (2 if min(found.effective_size.values()) >= _NEARLY_ENOUGH else 4)

@@ -19,8 +19,13 @@ def round_size(count: int) -> int:
     if not 10 < count <= _MOST_PADDED:
         return count
     decade = 10 ** (len(str(count - 1)) - 1)
-    step = decade // (10 if count <= 2 * decade else 4 if count <= 5 * decade else 2)
-    return count + -count % (5 if decade == 10 else step)
+    if count <= 100:
+        step = 5
+    elif count <= 1000:
+        step = 10 if count <= 200 else 25 if count <= 500 else 50
+    else:
+        step = decade // (10 if count <= 5 * decade else 4)
+    return count + -count % step
 
 
 def padded_rows(rows: Rows, model: Mixture, method: Any) -> Rows:

@@ -73,7 +73,9 @@ def _update(
     margin_key, field_key, stick_key, urn_key = jax.random.split(key, 4)
     signs = layer_signs(labels, len(state.sticks))
     means = mean_margins(state.sticks, weights.given(state.values)._design(state.shared, x))
-    margins = signs * positive_normal(open_uniform(margin_key, signs.shape), signs * means)
+    # In reverse, since a kernel that wrote over what it reads would not be vectorized on a CPU.
+    drawn = positive_normal(open_uniform(margin_key, signs.shape), (signs * means)[::-1])
+    margins = signs * drawn[::-1]
     state, fit, scores, walked = _move_fields(weights, field_key, state, margins, signs != 0, x)
     counts = jnp.cumsum(sizes[::-1])[:0:-1]
     sticks, redrawn = _redraw_sticks(weights.given(state.values), stick_key, fit, scores, counts)

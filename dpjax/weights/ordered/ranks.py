@@ -63,10 +63,12 @@ def sum_ahead(ranks: Array, terms: Array, wanted: Any = slice(None)) -> Array:
         return jnp.pad(array, (0, -len(array) % _BLOCK)).reshape(-1, _BLOCK)
 
     # Written out a block at a time this is one vectorized kernel, and never holds K x K x N.
+    # The total is kept in reverse, since a kernel that wrote over what it reads would not be.
     def add(total: Array, block: Any) -> tuple[Array, None]:
+        total = total[::-1]
         for rank, index, term in zip(*block, strict=True):
             total += jnp.where(ahead(rank, index, wanted_ranks, wanted_indices), term, 0)
-        return total, None
+        return total[::-1], None
 
     items = blocks(ranks), blocks(indices), blocks(terms)
-    return lax.scan(add, jnp.zeros_like(wanted_ranks), items)[0]
+    return lax.scan(add, jnp.zeros_like(wanted_ranks), items)[0][::-1]
