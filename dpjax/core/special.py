@@ -31,8 +31,10 @@ def _log_rising(start: Array, steps: Array) -> Array:
     small = jnp.minimum(start, end) < shift
     low, high = (jnp.where(small, each + shift, each) for each in (start, end))
     series = (low - 0.5) * jnp.log1p(steps / low) + steps * (jnp.log(high) - 1)
-    ratios = functools.reduce(operator.mul, ((end + i) / (start + i) for i in range(1, shift)))
-    passed = jnp.log(end) - jnp.log(start) + jnp.log(ratios)
+    ratios = [(end + i) / (start + i) for i in range(1, shift)]
+    # One product of them all could overflow.
+    passed = jnp.log(end) - jnp.log(start) + jnp.log(ratios[0])
+    passed += jnp.log(functools.reduce(operator.mul, ratios[1:]))
     return series + (_correction(high) - _correction(low)) - jnp.where(small, passed, 0)
 
 

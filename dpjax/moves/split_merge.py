@@ -138,7 +138,7 @@ def _anchors(prior: PartitionPrior, components: Any, rows: Rows, uniforms: Array
     one, others = rows.real_first[one], rows.real_first[(one + 1 + gaps) % count]
     near = components.with_origin(components.statistics_origin(rows.at(one)[0]))
     alone = near.posterior(near.statistics(*rows.at(one)))
-    fits = jax.vmap(lambda y, x: components.log_predictive(alone, y, x))(*rows.at(others))
+    fits = jax.vmap(lambda y, x: near.log_predictive(alone, y, x))(*rows.at(others))
     if (affinities := prior.log_affinity(rows.at(one)[1], rows.at(others)[1])) is not None:
         fits += affinities
     looked_at = jnp.arange(_CANDIDATES) < uniforms[1] * _CANDIDATES

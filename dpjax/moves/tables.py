@@ -22,6 +22,7 @@ from dpjax.moves.split_merge import SplitMerge
 from dpjax.moves.state import ChainState
 from dpjax.moves.weight_update import WeightUpdate
 from dpjax.weights.base import UrnState
+from dpjax.weights.hierarchical.base import descending
 from dpjax.weights.hierarchical.dirichlet import HierarchicalDirichlet
 
 
@@ -77,9 +78,12 @@ class TableMoves(Move):
             split_key, above, top, units, data
         )
         above, _ = WeightUpdate().step(top_key, above, top, units)
+        # Moves that pick components by their place must learn from it nothing but the top weights.
+        ranked = descending(above.weights.log_weights)
+        dishes = jnp.argsort(ranked).astype(jnp.int32)[above.labels]
         return state.replace(
-            labels=jnp.where(data.mask, above.labels[tables], -1),
-            weights=state.weights.replace(log_top=above.weights.log_weights),
+            labels=jnp.where(data.mask, dishes[tables], -1),
+            weights=state.weights.replace(log_top=above.weights.log_weights[ranked]),
         ), info
 
     def requirements_on(self, model: Mixture) -> Iterable[Requirement]:

@@ -44,6 +44,10 @@ def test_squared_length(size):
     assert squared_length(lower, vector) == pytest.approx(np.sum((lower @ vector) ** 2), rel=1e-5)
 
 
+def test_log_rising_by_a_huge_step():
+    assert log_rising(1.0, 1e18) == pytest.approx(special.gammaln(1e18), rel=1e-5)
+
+
 def test_log_rising_by_part_of_a_step():
     starts = np.array([1.0, 12.0, 1e6])
     expected = np.log(special.poch(starts, -0.25))

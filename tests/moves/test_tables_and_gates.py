@@ -7,7 +7,7 @@ from scipy import stats
 
 from dpjax import Mixture, moves, testing, weights
 from dpjax.distributions import Uniform
-from dpjax.inference import Sweep
+from dpjax.inference import Blocked, Sweep
 from dpjax.moves.tables import seated
 from tests.inference.test_hierarchical import ATOMS, franchise, posterior, urn_chance
 
@@ -84,3 +84,20 @@ def test_the_joint_test_fails_a_planted_bug(prior, x, capacity, move):
         testing.check_joint(
             KEY, Mixture(prior, ATOMS), Sweep([move], capacity), 4, x, num_sweeps=20
         )
+
+
+@pytest.mark.long
+def test_scans_that_follow_the_tables_learn_nothing_from_the_components_order(monkeypatch):
+    """It shows only with more clusters than a scan takes, and with no update in between."""
+
+    class Afresh(weights.HierarchicalDirichlet):
+        """A new class, so that the patch is not hidden by compiled code."""
+
+    def check(kind):
+        model = Mixture(kind(4, 5.0, 3.0), ATOMS)
+        testing.check_joint(KEY, model, Blocked(48), 20, np.arange(20.0) % 4, num_sweeps=10)
+
+    check(weights.HierarchicalDirichlet)
+    monkeypatch.setattr(moves.tables, "descending", lambda logs: np.arange(len(logs)))
+    with pytest.raises(AssertionError):
+        check(Afresh)

@@ -57,8 +57,11 @@ def _fit_mixture(model: Mixture, key: Array, y: Any, x: Any, options: Options) -
     assert isinstance(chosen, Gibbs)
     kernel = MixtureKernel(chosen, bare, padded, method is None, num_warmup)
     data = rows if subjects is None else (rows, subjects)
-    called: dict[str, Any] = {"model": model, "data": data, "method": (chosen, kernel.automatic)}
-    called["lengthening"] = options.leave_length_open
+    called: dict[str, Any] = {
+        "model": model,
+        "data": data,
+        "method": (chosen, kernel.automatic, options.leave_length_open),
+    }
 
     def verdict(chains: Chains) -> int:
         if (
