@@ -85,7 +85,7 @@ def log_mean_over_draws(model: Any, draws: Draws, rows: Any) -> Array:
     def in_block(block: Any) -> Array:
         score, width = _scorer(model, draws, block, True)
         width = -(-count // -(-count // width))
-        places = np.arange(count + -count % width).reshape(-1, width)
+        places = jnp.arange(count + -count % width).reshape(-1, width)
 
         def add(so_far: Any, places: Array) -> tuple[Any, None]:
             values = jnp.where(
