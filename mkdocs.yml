@@ -97,6 +97,7 @@ nav:
       - Language models: language.md
       - Segmentation: segmentation.md
   - In practice:
+      - How long a fit takes: waiting.md
       - Precision and capacity: precision-and-capacity.md
       - Bad input and failure flags: bad-input.md
       - Studies at scale: studies.md

@@ -62,23 +62,26 @@ def compare():
     if has_bnpmix():
         samplers["BNPmix"] = bnpmix
     first, _ = ours(three_clusters(10_000), 0)
+    compiling = first - ours(three_clusters(10_000), 0)[0]
+    print(f"dpjax's compilation: {compiling:.0f} s")
     figures = {name: [] for name in samplers}
     for seed in range(ROUNDS):
         for name, sampler in samplers.items():
             seconds, densities = sampler(three_clusters(10_000, seed=seed), seed)
             sweep = 1e3 * seconds / (CHAINS * (WARMUP + DRAWS))
-            figures[name].append((sweep, min(map(effective_size, densities)) / seconds))
+            size, wait = min(map(effective_size, densities)), compiling * (name == "dpjax")
+            figures[name].append((sweep, size / seconds, size / (seconds + wait)))
             print(
                 "{}: {:.2f} ms a sweep, {:.1f} effective draws a second".format(
                     name, *figures[name][-1]
                 ),
                 flush=True,
             )
-    print(f"dpjax's compilation: {first - ours(three_clusters(10_000), 0)[0]:.0f} s")
     if "BNPmix" in figures:
-        sweeps, draws = np.median(np.divide(figures["dpjax"], figures["BNPmix"]), axis=0)
+        sweeps, draws, cold = np.median(np.divide(figures["dpjax"], figures["BNPmix"]), axis=0)
         print(
-            f"Medians: sweeps {1 / sweeps:.1f} times as fast, {draws:.1f} times the effective draws"
+            f"Medians: sweeps {1 / sweeps:.1f} times as fast, {draws:.1f} times the effective "
+            f"draws, and {cold:.1f} times with the compilation"
         )
 
 
