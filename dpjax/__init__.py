@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from dpjax.data.frames import read_table
     from dpjax.data.units import Units
     from dpjax.families.language.model import NGram, SequenceMemoizer
+    from dpjax.families.online.model import OnlineMixture
     from dpjax.families.segmentation.model import Segmentation
     from dpjax.families.segmentation.scene import Scene
     from dpjax.families.tables.fitting import fit
@@ -53,6 +54,7 @@ __all__ = [
     "Learner",
     "Mixture",
     "NGram",
+    "OnlineMixture",
     "PolyaUrn",
     "Scene",
     "Segmentation",
@@ -102,6 +104,7 @@ _HOMES = {
     "inference.infer": ("extend", "infer"),
     "families.topics.corpus": ("Corpus",),
     "families.language.model": ("NGram", "SequenceMemoizer"),
+    "families.online.model": ("OnlineMixture",),
     "families.tables.fitting": ("fit",),
     "mixture": ("Mixture",),
     "families.urn.model": ("PolyaUrn",),

@@ -11,6 +11,7 @@ from dpjax.plot.simulation import narrowing, transient
 from dpjax.plot.timeline import cluster_weights
 
 if TYPE_CHECKING:
+    from dpjax.families.online.plot import stream
     from dpjax.families.segmentation.plot import segments, uncertainty
     from dpjax.families.tables.plot import densities, effect, profiles, survival
     from dpjax.families.topics.plot import topics_over_time
@@ -19,6 +20,7 @@ else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
+            "families.online.plot": ("stream",),
             "families.urn.plot": ("lives",),
             "families.segmentation.plot": ("segments", "uncertainty"),
             "families.tables.plot": ("densities", "effect", "profiles", "survival"),
@@ -42,6 +44,7 @@ __all__ = [
     "narrowing",
     "profiles",
     "segments",
+    "stream",
     "survival",
     "topics_over_time",
     "trace",

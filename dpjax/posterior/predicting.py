@@ -61,7 +61,7 @@ class Predicting(Pytree):
         Returns:
             Shape [rows], or [] if y and x are single rows.
         """
-        return jax.device_put(self._on_rows(prediction.log_prob, y, x, mask))
+        return jax.device_put(self._on_rows(self._log_predictive, y, x, mask))
 
     def density(self, y: Any, x: Any = None) -> Any:
         """The predictive density or mass [rows], with `y` and `x` as for `log_prob`."""
@@ -69,12 +69,17 @@ class Predicting(Pytree):
 
     @over_replications
     def _log_density(self, y: Any, x: Any) -> Array:
-        return jax.device_put(self._on_rows(prediction.log_prob, y, x, NO_MASK))
+        return jax.device_put(self._on_rows(self._log_predictive, y, x, NO_MASK))
 
     @over_replications
     def density_interval(self, y: Any, x: Any = None, level: ArrayLike = 0.95) -> tuple[Any, Any]:
         """(low, high), each shaped as `density`, that hold F's density with probability `level`."""
-        ends = _exp(self._on_rows(prediction.log_prob_interval, y, x, NO_MASK, read_level(level)))
+        given, level = (self._bare, self._predictive_draws), read_level(level)
+        ends = _exp(
+            self._on_rows(
+                lambda *row: prediction.log_prob_interval(*given, *row, level), y, x, NO_MASK
+            )
+        )
         return ends[..., 0], ends[..., 1]
 
     @over_replications
@@ -207,11 +212,13 @@ class Predicting(Pytree):
             raise ValueError(f"the arrays of a row must have the shapes {fitted}; got {given}")
         return rows, status, single
 
-    def _on_rows(
-        self, log_density: Callable[..., Array], y: Any, x: Any, mask: Any, *extra: Any
-    ) -> Array:
+    def _log_predictive(self, y: Any, x: Any) -> Array:
+        """Of rows in the model's units."""
+        return prediction.log_prob(self._bare, self._predictive_draws, y, x)
+
+    def _on_rows(self, log_density: Callable[..., Array], y: Any, x: Any, mask: Any) -> Array:
         rows, status, single = self._new_rows(y, x, mask)
-        values = log_density(self._bare, self._predictive_draws, rows.y, rows.x, *extra)
+        values = log_density(rows.y, rows.x)
         xp: Any = np if is_concrete(values, self.model) else jnp
         values = xp.asarray(values).T
         if self.model.units is not None:

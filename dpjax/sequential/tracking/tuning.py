@@ -1,6 +1,7 @@
 """Choose a tracker's hyperparameters by gradient descent on its predictive score."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -24,9 +25,9 @@ _HYPERPARAMETERS = "forgetting", "concentration", "base"
 
 
 class Tuned(Pytree):
-    """The best `tracker` met, its mean CRPS `score`, and the `history` of scores on the way."""
+    """The best `tracker` met, its mean `score`, and the `history` of scores on the way."""
 
-    tracker: Tracker
+    tracker: Any
     score: Array
     history: Array
     status: Array
@@ -34,24 +35,27 @@ class Tuned(Pytree):
 
 @promoting
 def tune(
-    tracker: Tracker,
+    tracker: Any,
     batches: Any,
     lengths: ArrayLike | None = None,
     *,
     over: str | Sequence[str] = "forgetting",
     skip: int = 1,
-    num_steps: int = 80,
+    num_steps: int | None = None,
     optimizer: optax.GradientTransformation | None = None,
 ) -> Tuned:
     """Minimize `tracker.score(batches, lengths).mean(skip)`, from the tracker's own values.
 
+    For an `OnlineMixture` the score is minus the mean of `track_from(0, batches).log_prob`.
+
     Args:
-        tracker: where the search starts.
+        tracker: where the search starts; a `Tracker` or an `OnlineMixture`.
         batches: shape [intervals, samples], or as for `Tracker.track_from`.
         lengths: how many in each batch are real, shape [intervals].
         over: any of "forgetting", "concentration" and "base" (one of the built-in families).
+            An `OnlineMixture` learns all but the first as it goes.
         skip: how many intervals to learn from before scoring begins.
-        num_steps: of the optimizer.
+        num_steps: of the optimizer; by default 80, or 20 for an `OnlineMixture`.
         optimizer: acts on the factor's logit, the logs of positive parameters, and the others in
             units of the base's spread. The default is Adam with a decaying rate.
 
@@ -66,9 +70,28 @@ def tune(
         >>> float(dp.tune(tracker, drifting, num_steps=10).tracker.forgetting) < 0.9
         True
     """
-    if not isinstance(tracker, Tracker):
-        raise TypeError("tune starts from a tracker, such as dpjax.Tracker(learner, 0.9)")
     over = (over,) if isinstance(over, str) else tuple(over)
+    steps = None if num_steps is None else require_size("num_steps", num_steps)
+    skip = require_size("skip", skip, low=0)
+    return tuned(tracker, batches, lengths, over, skip, steps, optimizer)
+
+
+@functools.singledispatch
+def tuned(tracker: Any, *arguments: Any) -> Tuned:
+    """`tune` for each kind of tracker, with its arguments in order."""
+    raise TypeError("tune starts from a tracker, such as dpjax.Tracker(learner, 0.9)")
+
+
+@tuned.register(Tracker)
+def _tuned_tracker(
+    tracker: Tracker,
+    batches: Any,
+    lengths: Any,
+    over: tuple[str, ...],
+    skip: int,
+    num_steps: int | None,
+    optimizer: optax.GradientTransformation | None,
+) -> Tuned:
     prior = tracker.learner.prior
     if not over or set(over) - set(_HYPERPARAMETERS):
         raise ValueError(f"over must name some of {_HYPERPARAMETERS}; got {over}")
@@ -81,10 +104,37 @@ def tune(
     if over != ("forgetting",):
         require([(prior.prior_concentration > 0, "start from a concentration above 0")])
     batches, lengths = read_batches(batches, lengths, ())
-    skip = require_size("skip", skip, low=0)
+    require_scored(lengths, skip)
+    return checked(_descend(tracker, batches, lengths, over, skip, num_steps or 80, optimizer))
+
+
+def require_scored(lengths: Any, skip: int) -> None:
     require([(lengths[skip:].sum() > 0, f"there are no samples after the first {skip} intervals")])
-    steps = require_size("num_steps", num_steps)
-    return checked(_descend(tracker, batches, lengths, over, skip, steps, optimizer))
+
+
+def descended(
+    value_and_grad: Callable[[Any], tuple[Array, Any]],
+    moves: Any,
+    num_steps: int,
+    optimizer: optax.GradientTransformation | None,
+) -> tuple[Array, Any, Array]:
+    """The lowest loss met from the first `moves`, the moves that gave it, and each step's loss."""
+    optimizer = optimizer or optax.adam(optax.cosine_decay_schedule(0.4, num_steps), 0.7, 0.9)
+
+    def step(carry: Any, _: None) -> tuple[Any, Array]:
+        moves, state, best = carry
+        value, gradient = value_and_grad(moves)
+        updates, state = optimizer.update(gradient, state, moves)
+        best = select(value < best[0], (value, moves), best)
+        return (optax.apply_updates(moves, updates), state, best), value
+
+    carry = moves, optimizer.init(moves), (real(jnp.inf), moves)
+    (_, _, (lowest, best)), history = jax.lax.scan(step, carry, length=num_steps)
+    return lowest, best, history
+
+
+def moved_factor(factor: Array, move: Array) -> Array:
+    return jax.nn.sigmoid(jax.scipy.special.logit(jnp.clip(factor, 0.01, 0.999)) + move)
 
 
 @jax.jit(static_argnums=(3, 4, 5, 6))
@@ -97,7 +147,6 @@ def _descend(
     num_steps: int,
     optimizer: optax.GradientTransformation | None,
 ) -> Tuned:
-    optimizer = optimizer or optax.adam(optax.cosine_decay_schedule(0.4, num_steps), 0.7, 0.9)
     start = tracker.score(batches, lengths)
     # Adam's epsilon is absolute, so the loss must not carry the samples' units.
     unit = jnp.where(start.mean(skip) > 0, start.mean(skip), 1)
@@ -106,26 +155,17 @@ def _descend(
         score = _moved(tracker, moves).score(batches, lengths)
         return jnp.where(score.status == 0, score.mean(skip) / unit, jnp.inf)
 
-    def step(carry: Any, _: None) -> tuple[Any, Array]:
-        moves, state, best = carry
-        value, gradient = jax.value_and_grad(loss)(moves)
-        updates, state = optimizer.update(gradient, state, moves)
-        best = select(value < best[0], (value, moves), best)
-        return (optax.apply_updates(moves, updates), state, best), value * unit
-
     names = [name for name in over if name != "base"]
     names += [f"base.{name}" for name in tracker.learner.prior.base._children if "base" in over]
     moves = dict.fromkeys(names, real(0))
-    carry = moves, optimizer.init(moves), (real(jnp.inf), moves)
-    (_, _, (lowest, best)), history = jax.lax.scan(step, carry, length=num_steps)
-    return Tuned(_moved(tracker, best), lowest * unit, history, start.status)
+    lowest, best, history = descended(jax.value_and_grad(loss), moves, num_steps, optimizer)
+    return Tuned(_moved(tracker, best), lowest * unit, history * unit, start.status)
 
 
 def _moved(tracker: Tracker, moves: dict[str, Array]) -> Tracker:
     """The tracker with each named hyperparameter moved on a scale that has no constraints."""
     if "forgetting" in moves:
-        logit = jax.scipy.special.logit(jnp.clip(tracker.forgetting, 0.01, 0.999))
-        tracker = tracker.replace(forgetting=jax.nn.sigmoid(logit + moves["forgetting"]))
+        tracker = tracker.replace(forgetting=moved_factor(tracker.forgetting, moves["forgetting"]))
     if moves.keys() == {"forgetting"}:
         return tracker
     prior = tracker.learner.prior
