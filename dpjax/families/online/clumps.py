@@ -14,7 +14,7 @@ from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree
 from dpjax.data.rows import Rows
 
-_APART = 1e12
+_APART, _FARTHEST, _LEAST_EMPHASIS = 1e12, 1e8, 0.1
 
 
 def matmul(first: Array, second: Array) -> Array:
@@ -100,13 +100,31 @@ def regrouped(key: Array, units: Clumps, shares: Array, room: int) -> Array:
     return _merged(jax.ops.segment_sum(weighted, places, len(labels)), labels, room)[places]
 
 
+def telling_scales(units: Clumps, members: Array, offsets: Array) -> Array:
+    """Factors [..., F] under which a cluster spreads most in the columns that look bimodal.
+
+    Else columns of mere noise would hide two clusters that differ in one. The measure is Sarle's
+    coefficient, which is 1/3 for a normal and 1 for two points. Raw rows show it best.
+
+    Args:
+        members: each clump's share in the cluster or clusters, shape [..., U].
+        offsets: the clumps' from their cluster's centre, shape [U, F].
+    """
+    weights = members * units.sizes / jnp.maximum(units.sizes, 1) ** 2
+    weights = ratio(weights, weights.sum(-1, keepdims=True))
+    bounded = jnp.clip(offsets, -_FARTHEST, _FARTHEST)
+    second, third, fourth = (matmul(weights, bounded**power) for power in (2, 3, 4))
+    bimodality = ratio(ratio(third, second) * third + second**2, fourth)
+    emphasis = jnp.clip(bimodality - 1 / 3, _LEAST_EMPHASIS, 1)
+    return ratio(emphasis, jnp.sqrt(second * jnp.sum(emphasis**2, -1, keepdims=True)))
+
+
 def _coordinates(units: Clumps, shares: Array, labels: Array) -> Array:
     """Where each lies within its own cluster, whose spread is then 1; and how it is shared."""
     members = real(labels == jnp.arange(len(shares))[:, None])
     offsets = units.offsets(units.centres(members)[labels])
-    variances = ratio(matmul(members * units.sizes, offsets**2), matmul(members, units.present))
-    standard = ratio(offsets, jnp.sqrt(offsets.shape[1] * variances)[labels])
-    return jnp.concatenate([standard, jnp.sqrt(shares.T)], axis=1)
+    standard = offsets * telling_scales(units, members, offsets)[labels]
+    return jnp.concatenate([jnp.clip(standard, -1e3, 1e3), jnp.sqrt(shares.T)], axis=1)
 
 
 def _distances(points: Array, labels: Array, others: Array, other_labels: Array) -> Array:

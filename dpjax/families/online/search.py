@@ -7,13 +7,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import entr
 
-from dpjax.core.lanes import select
+from dpjax.core.lanes import select, when
 from dpjax.core.numerics import epsilon, real
 from dpjax.core.status import Status, flag
-from dpjax.families.online.clumps import Clumps, matmul, ratio
+from dpjax.data.rows import Rows
+from dpjax.families.online.clumps import Clumps, matmul, ratio, telling_scales
 from dpjax.families.online.evidence import Climb, Evidence
+from dpjax.moves.seeding import seed_labels
 
-_MOST_ROUNDS, _STEPS, _THOROUGH_STEPS, _AFRESH_EVERY = 16, 3, 16, 32
+_MOST_ROUNDS, _STEPS, _THOROUGH_STEPS = 16, 3, 8
+_EARLY_RESTARTS, _RESTART_EVERY, _GAIN_A_ROW = (1, 3, 8, 24), 64, 0.02
 _PROPOSALS, _SPLIT_STEPS, _LEAST_SIZE = 8, 8, 0.01
 _LEAST_GAIN, _STRONG_GAIN = 2.0, 10.0
 """In nats: what a split must bring, and what it takes to claim the last room."""
@@ -47,23 +50,30 @@ class _Clusters(NamedTuple):
 def searched(
     key: Array, model: Any, origin: Array, units: Clumps, start: Found, num_updates: Array
 ) -> Found:
-    """The better of a search from `start` and, now and then, one from a single cluster.
+    """The search from `start`; or now and then a better one, from many clusters or from one.
 
-    Merging two at a time cannot undo several components that together fit one cluster well.
+    Going two at a time, it cannot divide a row of clusters, nor join several that fit one well.
     """
+    capacity, is_present, is_first = len(start.shares), units.sizes > 0, num_updates == 0
+
+    def seeded(labels: Array) -> Array:
+        points = Rows(ratio(units.sums, units.present), None, is_present, labels)
+        return seed_labels(jax.random.uniform(key, (capacity - 2,)), points)
 
     def attempt(index: Array, best: tuple[Found, Array]) -> tuple[Found, Array]:
         found, bound = best
-        as_one = jnp.zeros_like(found.shares).at[0].set(units.sizes > 0)
-        own = Found(jnp.where(index == 0, found.shares, as_one), found.climb, start.status)
-        steps = jnp.where((index == 0) & (num_updates > 0), _STEPS, _THOROUGH_STEPS)
+        labels = when(index == 1, seeded, jnp.zeros(len(is_present), jnp.int32))
+        shares = real((labels == jnp.arange(capacity)[:, None]) & is_present)
+        own = select(index == 0, start, start._replace(shares=shares, climb=found.climb))
+        steps = jnp.where(index == 0, _STEPS, _THOROUGH_STEPS)
         new, new_bound = _climbed(jax.random.fold_in(key, index), model, origin, units, own, steps)
-        # More clusters come by splits alone, which leave the others' members as they are.
-        is_simpler = (_count(new) < _count(found)) | (num_updates == 0)
-        return select((index == 0) | (is_simpler & (new_bound > bound)), (new, new_bound), best)
+        # Another partition changes many labels, which a slight gain is not worth.
+        is_free = is_first | (_count(new) < _count(found))
+        margin = jnp.where(is_free, 0, _STRONG_GAIN + _GAIN_A_ROW * units.sizes.sum())
+        return select((index == 0) | (new_bound > bound + margin), (new, new_bound), best)
 
-    starts_afresh = (num_updates & (num_updates - 1) == 0) | (num_updates % _AFRESH_EVERY == 0)
-    return lax.fori_loop(0, 1 + starts_afresh.astype(jnp.int32), attempt, (start, real(0)))[0]
+    is_due = jnp.isin(num_updates, jnp.array(_EARLY_RESTARTS)) | (num_updates % _RESTART_EVERY == 0)
+    return lax.fori_loop(0, jnp.where(is_due, 3, 1), attempt, (start, real(0)))[0]
 
 
 def _count(found: Found) -> Array:
@@ -197,10 +207,10 @@ def _first_sides(key: Array, clusters: _Clusters, parents: Array) -> Array:
     units, shares = clusters.units, clusters.shares[parents]
     fits = matmul(clusters.natural[parents], ratio(units.totals, units.sizes[:, None]).T)
 
-    def one(key: Array, kind: Array, weights: Array, centre: Array, fits: Array) -> Array:
+    def one(key: Array, kind: Array, shares: Array, centre: Array, fits: Array) -> Array:
+        weights = ratio(shares * units.sizes, matmul(shares, units.sizes))
         points = jnp.where(weights[:, None] > 0, units.offsets(centre), 0)
-        spread = jnp.sqrt(matmul(weights, points**2))
-        points = ratio(points, jnp.where(kind == 1, spread, spread.max()))
+        points *= jnp.where(kind == 2, 1, telling_scales(units, shares, points))
         uniforms = jax.random.uniform(key, (len(weights) + 2,))
         chances = jnp.cumsum(weights * jnp.where(kind == 3, 1, (points**2).sum(1)))
         anchor = points[jnp.argmax(chances > uniforms[0] * chances[-1])]
@@ -214,8 +224,7 @@ def _first_sides(key: Array, clusters: _Clusters, parents: Array) -> Array:
         )
 
     kinds = jax.random.permutation(keys[0], jnp.arange(len(parents)) % 4)
-    weights = ratio(shares * units.sizes, clusters.sizes[parents, None])
-    return real(jax.vmap(one)(keys[1:], kinds, weights, units.centres(shares), fits))
+    return real(jax.vmap(one)(keys[1:], kinds, shares, units.centres(shares), fits))
 
 
 def _worst_fitting(fits: Array, weights: Array, uniform: Array) -> Array:

@@ -16,9 +16,8 @@ from dpjax.data.rows import Rows, in_chunks
 from dpjax.families.online.clumps import Clumps, matmul, ratio, regrouped
 from dpjax.families.online.evidence import Climb, Evidence
 from dpjax.families.online.search import Found, searched
-from dpjax.moves.seeding import seed_labels
 
-_CLUMPS_A_COMPONENT, _CHUNK_ROWS, _ROWS_A_SEED = 8, 4096, 8
+_CLUMPS_A_COMPONENT, _CHUNK_ROWS = 8, 4096
 _RETIRED_BELOW, _STALE_BELOW = 0.05, 1 / 30
 
 COARSE = Status.BUFFER_FULL | Status.SPREAD_LOST
@@ -149,7 +148,7 @@ def forgotten(state: OnlineState, factor: Array) -> OnlineState:
 
 def _absorbed(key: Array, model: Any, state: OnlineState, rows: Rows) -> OnlineState:
     """Gradients pass through the sums alone: the clusters' members count as given."""
-    start_key, search_key, group_key = jax.random.split(key, 3)
+    search_key, group_key = jax.random.split(key)
     is_first, room = state.sizes.max() == 0, len(state._clumps.recent)
     origin = when(is_first, lambda _: _origin_of(model, state, rows), state._origin)
     state = state.replace(_origin=lax.stop_gradient(origin))
@@ -158,7 +157,7 @@ def _absorbed(key: Array, model: Any, state: OnlineState, rows: Rows) -> OnlineS
     units = jax.tree.map(lambda *both: jnp.concatenate(both), state._clumps, fresh)
     fixed_units = lax.stop_gradient(units)
 
-    shares = _first_shares(start_key, fixed_model, fixed, fixed_rows, is_first)
+    shares = _first_shares(fixed_model, fixed, fixed_rows)
     start = Found(jnp.hstack([fixed._shares, shares]), fixed._climb, state.status)
     num_updates = jnp.where(is_first, 0, state._num_updates)
     shares, climb, status = searched(
@@ -193,17 +192,12 @@ def _origin_of(model: Any, state: OnlineState, rows: Rows) -> Array:
     return real(state._evidence(model).components.statistics_origin(jax.tree.map(median, rows.y)))
 
 
-def _first_shares(key: Array, model: Any, state: OnlineState, rows: Rows, is_first: Array) -> Array:
+def _first_shares(model: Any, state: OnlineState, rows: Rows) -> Array:
     """Shape [K, N]. Rows that no cluster suits go to an empty component, to be split there."""
     capacity = len(state.numbers)
-
-    def seeded(_: Array) -> Array:
-        uniforms = jax.random.uniform(key, (max(min(capacity // 2, len(rows) // _ROWS_A_SEED), 1),))
-        return seed_labels(uniforms, rows)
-
     best = state._evidence(model).log_terms(state._totals, rows.y, rows.x).argmax(0)
-    labels = jnp.where(best == capacity, state.sizes.argmin(), best).astype(jnp.int32)
-    return real((when(is_first, seeded, labels) == jnp.arange(capacity)[:, None]) & rows.mask)
+    labels = jnp.where(best == capacity, state.sizes.argmin(), best)
+    return real((labels == jnp.arange(capacity)[:, None]) & rows.mask)
 
 
 def _numbered(old: OnlineState, shares: Array, sizes: Array) -> tuple[Array, Array]:
