@@ -10,6 +10,7 @@ from dpjax.components.custom import Custom
 from dpjax.components.functions import Anova, GaussianProcess
 from dpjax.components.incomplete import Incomplete
 from dpjax.components.linked import LinkedNormal
+from dpjax.components.linked_vectors import LinkedMultivariateNormal
 from dpjax.components.multivariate import MultivariateNormal
 from dpjax.components.normal import Normal
 from dpjax.components.product import Product
@@ -36,6 +37,7 @@ __all__ = [
     "GaussianProcess",
     "Incomplete",
     "LinearRegression",
+    "LinkedMultivariateNormal",
     "LinkedNormal",
     "MovingNormal",
     "Multinomial",

@@ -155,9 +155,7 @@ class LinkedNormal(Components):
         offset_key, variance_key = jax.random.split(key)
         cells, counts = self._cells(rows, labels, len(sizes))
         residuals, variances = rows.y - jax.vmap(self._base_mean)(rows.x), atoms["variance"].ravel()
-        precisions = counts / variances + 1 / self.spread**2
-        offsets = jax.ops.segment_sum(residuals, cells, len(counts)) / variances / precisions
-        offsets += jax.random.normal(offset_key, counts.shape) * jax.lax.rsqrt(precisions)
+        offsets = self._draw_offsets(offset_key, residuals, cells, counts, variances)
         squares = jax.ops.segment_sum((residuals - offsets[cells]) ** 2, cells, len(counts))
         variances = sample_inverse_gamma(
             variance_key, self.shape + counts / 2, self._rate + squares / 2
@@ -169,11 +167,17 @@ class LinkedNormal(Components):
             "variance": variances.reshape(len(sizes), -1),
         }
 
+    def _draw_offsets(
+        self, key: Array, residuals: Array, cells: Array, counts: Array, variances: Array
+    ) -> Array:
+        """For the flattened atoms, given the rows' `residuals` [N] about mu."""
+        precisions = counts / variances + 1 / self.spread**2
+        offsets = jax.ops.segment_sum(residuals, cells, len(counts)) / variances / precisions
+        return offsets + jax.random.normal(key, counts.shape) * jax.lax.rsqrt(precisions)
+
     @property
     def _rate(self) -> Array:
-        # An atom on m equal values has a variance near rate / (shape + m / 2).
-        floor = self.resolution**2 * (2 * self.shape + self.ties - 1) / 12
-        return real(self.shape * self.variance + floor)
+        return real(self.shape * self.variance + rate_floor(self.shape, self.resolution, self.ties))
 
     @property
     def _line_scales(self) -> Array:
@@ -206,3 +210,9 @@ class LinkedNormal(Components):
         banks = self.groups.count + 1
         cells = jnp.where(labels < 0, -1, labels * banks + jax.vmap(self.groups.index)(rows.x))
         return cells, jax.ops.segment_sum(jnp.ones(len(cells), float), cells, capacity * banks)
+
+
+def rate_floor(shape: Any, resolution: Any, ties: Any) -> Any:
+    """What recording y in steps adds to the rate of the prior on an atom's precision."""
+    # An atom on m equal values has a variance near rate / (shape + m / 2).
+    return resolution**2 * (2 * shape + ties - 1) / 12

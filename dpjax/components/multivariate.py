@@ -163,11 +163,7 @@ class MultivariateNormal(Pivoted):
     def sample_posterior(self, key: Array, posterior: dict[str, Array]) -> Atom:
         (size,), (diagonal_key, normal_key) = self.row_shape, jax.random.split(key)
         noise = jax.random.normal(normal_key, (size + 1, size))
-        log_squares = log_gamma(diagonal_key, self._half_dfs(posterior["df"])) + math.log(2)
-        # Bartlett's factor, in the order that keeps the product lower triangular.
-        diagonal = jnp.exp(jnp.maximum(log_squares, math.log(epsilon() ** 4)) / 2)
-        bartlett = jnp.tril(noise[1:], -1) + jnp.diag(diagonal)
-        whitener = jnp.matmul(bartlett, posterior["whitener"], precision="highest")
+        whitener = wishart_whitener(diagonal_key, noise[1:], posterior["df"], posterior["whitener"])
         shift = solve_lower(whitener, noise[0])
         return {
             "mean": posterior["mean"] + shift / jnp.sqrt(posterior["weight"]),
@@ -220,6 +216,14 @@ class MultivariateNormal(Pivoted):
         pull = jnp.outer(self.mean_count / weight * gap, count * gap / 2 - total)
         scatter = squares - jnp.outer(total, total / weight) + (pull + pull.T)
         return cholesky(self._scale_matrix + scatter + rounding_floor(squares + 2 * jnp.abs(pull)))
+
+
+def wishart_whitener(key: Array, normals: Array, df: Array, whitener: Array) -> Array:
+    """That of an inverse Wishart draw, from its scale matrix's and standard `normals` [D, D]."""
+    log_squares = log_gamma(key, (df - jnp.arange(len(normals))[::-1]) / 2) + math.log(2)
+    # Bartlett's factor, in the order that keeps the product lower triangular.
+    diagonal = jnp.exp(jnp.maximum(log_squares, math.log(epsilon() ** 4)) / 2)
+    return jnp.matmul(jnp.tril(normals, -1) + jnp.diag(diagonal), whitener, precision="highest")
 
 
 def read_definite(matrix: Any, size: int, name: str) -> Any:

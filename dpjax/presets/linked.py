@@ -6,18 +6,19 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from dpjax.components import Components
 from dpjax.components.linked import LinkedNormal
+from dpjax.components.linked_vectors import MOST_COLUMNS, LinkedMultivariateNormal
 from dpjax.core.fields import spread_points
 from dpjax.core.groups import MOST_GROUPS, Groups
-from dpjax.core.pytree import as_real, require_size
-from dpjax.data.reading import as_column
+from dpjax.core.pytree import require_size
 from dpjax.distributions import Gamma, LogNormal, Normal
 from dpjax.mixture import Mixture
 from dpjax.presets.base_measures import scale_prior
 from dpjax.presets.conditional import Scaled
 from dpjax.presets.labelling import labelled
-from dpjax.presets.scaling import require_known
-from dpjax.presets.selections import distinct, either, lower_quantile, namespace, size_of
+from dpjax.presets.scaling import has_gaps, require_known
+from dpjax.presets.selections import by_column, distinct, either, lower_quantile, namespace, size_of
 from dpjax.weights.grouped import GroupedDirichlet
 
 _FINEST_RESOLUTION = 0.03
@@ -39,8 +40,8 @@ def linked_base(
     This is Cifarelli and Regazzini's (1978) model, with normal kernels.
 
     Args:
-        y: shape [rows], in any units.
-        x: shape [rows] or [rows, D], in any units.
+        y: shape [rows], or [rows, D] for up to 8 columns with full covariances; in any units.
+        x: shape [rows] or [rows, P], in any units.
         mean: "linear", or "gp" to add a Gaussian process to the line.
         concentration: a number or a prior, for all x; "log-linear" to learn a level and slopes; or
             a function of one row of x, in its own units and written with `jax.numpy`.
@@ -55,8 +56,11 @@ def linked_base(
         raise ValueError(f'mean must be "linear" or "gp"; got {mean!r}')
     require_known("the groups", x=x, mask=mask)
     most, scaled = require_size("max_groups", max_groups, high=MOST_GROUPS), Scaled.of(y, x, mask)
-    if (y := as_column(as_real(y, "y"))).ndim != 1:
-        raise ValueError(f"y must have one value a row, shape [rows]; got {list(np.shape(y))}")
+    y = scaled.responses
+    if y[0].size > MOST_COLUMNS:
+        raise ValueError(f"y may have at most {MOST_COLUMNS} columns; got {y[0].size}")
+    if has_gaps(mask):
+        raise ValueError("this model needs whole rows of y; mask or drop those with gaps")
     points, dimension = np.unique(scaled.points, axis=0), scaled.dimension
     if len(points) <= most:
         design = Groups(points)
@@ -71,16 +75,21 @@ def linked_base(
         # Distances between standardized points grow as the root of their dimension.
         "length_scale": LogNormal(np.full(dimension, math.log(dimension) / 2).squeeze(), 1.0),
     }
-    present = slice(None) if mask is None else np.asarray(mask)
-    atoms = LinkedNormal(
+    nearest = np.argmin([np.linalg.norm(scaled.points - each, axis=1) for each in design.points], 0)
+    steps = by_column(lambda column: _ties(column, nearest), y.reshape(len(y), -1))
+    resolution, ties = steps.T.reshape(2, *y.shape[1:])
+    coordinate = LinkedNormal(
         design,
         spread=scale_prior(1e-5, 2.0, 0.4),
         shape=LogNormal(math.log(2), 1.0),
         variance=scale_prior(1e-8, 2.0),
         slope_scale=LogNormal(math.log(0.5 * dimension**-0.5), 1.5),
-        **_ties(scaled.units.inward(y)[present], scaled.points, design),
+        **({} if y.ndim > 1 else {"resolution": resolution, "ties": ties}),
         **(process if mean == "gp" else {}),
     )
+    atoms: Components = coordinate
+    if y.ndim > 1:
+        atoms = LinkedMultivariateNormal(coordinate, _mixing(y, nearest), resolution, ties)
     prior = _weights(design, concentration, scaled)
     return Mixture(prior, atoms, scaled.units, scaled.covariate_units)
 
@@ -100,13 +109,37 @@ def _weights(design: Groups, concentration: Any, scaled: Scaled) -> GroupedDiric
     return GroupedDirichlet(design, concentration)
 
 
-def _ties(y: Any, x: np.ndarray, design: Groups) -> dict[str, Any]:
+def _ties(y: Any, nearest: np.ndarray) -> tuple[Any, Any]:
     """The step in which y is recorded, and the most equal values that any group has."""
     xp = namespace(y)
     steps = xp.diff(distinct(y)[0])
     step = either(size_of(steps) > 0, lambda: lower_quantile(steps, 0.5), lambda: 0.0)
-    nearest = np.argmin([np.linalg.norm(x - point, axis=1) for point in design.points], axis=0)
     order = xp.lexsort((y, nearest))
     is_first = (xp.diff(y[order]) != 0) | (xp.diff(xp.asarray(nearest)[order]) != 0)
     ties = xp.nanmax(distinct(xp.append(0.0, xp.cumsum(is_first)))[1])
-    return {"resolution": xp.maximum(step, xp.where(ties > 2, _FINEST_RESOLUTION, 0)), "ties": ties}
+    return xp.maximum(step, xp.where(ties > 2, _FINEST_RESOLUTION, 0)), ties
+
+
+def _mixing(y: Any, nearest: np.ndarray) -> Any:
+    """Directions [D, D] in which y [N, D] is uncorrelated within groups; the axes, if it is so.
+
+    They are the columns of a pivoted Cholesky factor, each with 1 at its pivot. Taking the widest
+    column first keeps every entry within 1, so the priors suit all the coordinates alike.
+    """
+    xp, size = namespace(y), y.shape[1]
+    # Differences between a group's rows leave its mean out, and an outlier touches only two.
+    order = np.argsort(nearest, kind="stable")
+    steps = xp.diff(y[order], axis=0)[np.diff(nearest[order]) == 0]
+    if len(steps) <= 2 * size:
+        return np.eye(size)
+    lengths = xp.sqrt((steps**2).sum(1))
+    steps = steps / xp.maximum(lengths, lower_quantile(lengths, 0.9) + 1e-6)[:, None]
+    left, mixing = (steps[:, None] * steps[..., None]).mean(0), xp.zeros((size, size))
+    # Without this, columns that are sums of others would leave a pivot of 0.
+    left = left + 1e-5 * np.eye(size)
+    for _ in range(size):
+        pivot = xp.argmax(xp.diag(left))
+        direction = left[pivot] / left[pivot, pivot]
+        mixing = mixing + xp.outer(direction, xp.arange(size) == pivot)
+        left = left - xp.outer(direction, left[pivot])
+    return mixing

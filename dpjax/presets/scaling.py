@@ -72,8 +72,10 @@ def require_known(what: str, **data: Any) -> None:
             )
 
 
-def present_values(y: Any, x: Any, mask: Any, noun: str) -> np.ndarray:
+def present_values(y: Any, x: Any, mask: Any, noun: str, width: int = 1) -> np.ndarray:
     """From one number a row, such as its group or time, those of the rows that are present.
+
+    With a `width` above 1 a row has so many numbers, as a place has, and the result is a table.
 
     Under a traced mask any row may be, so they are all the finite ones.
     """
@@ -81,20 +83,22 @@ def present_values(y: Any, x: Any, mask: Any, noun: str) -> np.ndarray:
         raise ValueError(f"this model needs each row's {noun}; pass x")
     require_known(f"the set of {noun}s", x=x)
     values = np.asarray(as_real(x, "x"), np.float64)
-    if not values.ndim or not values.size or values.shape[1:] not in ((), (1,)):
-        raise ValueError(f"x must hold one {noun} a row, shape [rows]; got {list(values.shape)}")
+    if not values.ndim or not values.size or (values.shape[1:] or (1,)) != (width,):
+        shape = "[rows]" if width == 1 else f"[rows, {width}]"
+        raise ValueError(f"x must hold one {noun} a row, shape {shape}; got {list(values.shape)}")
     if not isinstance(y, dict | tuple) and np.shape(y)[:1] != values.shape[:1]:
         raise ValueError(
             f"y and x need as many rows; their shapes are {np.shape(y)} and {values.shape}"
         )
-    present = read_mask(mask, len(values)) if is_concrete(mask) else np.isfinite(values)
+    is_finite = np.isfinite(values).reshape(len(values), -1).all(1)
+    present = read_mask(mask, len(values)) if is_concrete(mask) else is_finite
     if present.dtype != bool or present.shape[:1] != values.shape[:1] or not present.any():
         raise ValueError("mask must be Boolean, with an entry for each row, and not all False")
-    kept, values = present.reshape(len(values), -1).any(1), values.ravel()
-    if (bad := kept & ~np.isfinite(values)).any():
+    kept = present.reshape(len(values), -1).any(1)
+    if (bad := kept & ~is_finite).any():
         cause = Phrase(Row(np.argmax(bad)), f" of x is NaN or infinite, so its {noun} is missing")
         raise ValueError(Problem(cause, "drop it, or pass mask="))
-    return values[kept]
+    return values[kept].ravel() if width == 1 else values[kept]
 
 
 def distinct_times(y: Any, x: Any, mask: Any) -> tuple[np.ndarray, type[Units]]:

@@ -20,6 +20,7 @@ from dpjax.weights.ordered.process import OrderBased
 from dpjax.weights.pitman_yor import Dirichlet, PitmanYor
 from dpjax.weights.probit import ProbitSticks
 from dpjax.weights.spatial.layouts import Cover, Lifetimes, Windows
+from dpjax.weights.spatial.plane import Hexagons
 from dpjax.weights.spatial.process import SpatialGamma
 from dpjax.weights.sticks import Sticks
 from dpjax.weights.urn import Urn
@@ -39,6 +40,7 @@ __all__ = [
     "GeneralizedGamma",
     "GroupedDirichlet",
     "Groups",
+    "Hexagons",
     "HierarchicalDirichlet",
     "HierarchicalPitmanYor",
     "KernelSticks",

@@ -75,7 +75,7 @@ class GroupedDirichlet(Dependent):
     def model_requirements(self, model: Any) -> Iterable[Requirement]:
         components = model.components
         # Atoms that groups shared would give the components an identity, which `update` ignores.
-        ours, theirs = jax.tree.leaves(self.groups), jax.tree.leaves(vars(components).get("groups"))
+        ours, theirs = map(jax.tree.leaves, (self.groups, getattr(components, "groups", None)))
         mismatch = "GroupedDirichlet weights need LinkedNormal components with the same groups"
         yield list(map(np.shape, ours)) == list(map(np.shape, theirs)), mismatch
         for own, other in zip(ours, theirs, strict=True):

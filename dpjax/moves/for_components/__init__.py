@@ -5,6 +5,7 @@ from dpjax.moves.for_components import (  # noqa: F401
     fields,
     functions,
     linked,
+    linked_vectors,
     multivariate,
     normal,
     product,

@@ -39,7 +39,7 @@ def _update(
     cells, counts = components._cells(rows, labels, len(sizes))
     offsets, variances = atoms["offset"].ravel(), atoms["variance"].ravel()
     values = _update_base(components, base_key, values, offsets, variances, counts > 0)
-    values, info = _update_mean(components, mean_key, values, rows, cells, counts, variances)
+    values, info = update_mean(components, mean_key, values, rows, cells, counts, variances)
     return values, components.given(values).update(atom_key, atoms, rows, labels, sizes), info
 
 
@@ -88,7 +88,7 @@ def _regress(
     return -(misfit + jnp.log(noise).sum()) / 2 - log_determinant(root), (basis, centre, root)
 
 
-def _update_mean(
+def update_mean(
     components: LinkedNormal,
     key: Array,
     values: Values,

@@ -60,7 +60,7 @@ class SpatialPartition(Restaurant):
         )
 
     def row_statistics(self, x: Array) -> Array:
-        return real(self.layout.index(x.reshape(())) == jnp.arange(self.layout.count))
+        return real(self.weights._index(x)[0] == jnp.arange(self.layout.count))
 
     def describe(self, counts: Array) -> Array:
         log_terms = self._log_terms(counts)
@@ -74,28 +74,28 @@ class SpatialPartition(Restaurant):
 
     def log_priors(self, sizes: Array, descriptions: Array, x: Any) -> tuple[Array, Array]:
         log_priors, crowded = super().log_priors(sizes, descriptions, x)
-        return log_priors + descriptions[:, self.layout.index(x.reshape(()))], crowded
+        return log_priors + descriptions[:, self.weights._index(x)[0]], crowded
 
     def log_split(
         self, key: Array, merged: Array, pair: Array, sides: Array, x: Any
     ) -> tuple[Array, Array]:
         ratio, vacant = super().log_split(key, merged, pair, sides, x)
         labels = jnp.where(sides.any(0), sides[1].astype(jnp.int32), -1)
-        counts = count_table(labels, self.layout.index(x.ravel()), 2, self.layout.count)
+        counts = count_table(labels, self.weights._index(x), 2, self.layout.count)
         counts = jnp.concatenate([counts, counts.sum(0, keepdims=True)])
         first, second, both = logsumexp(jax.vmap(self._log_terms)(counts), axis=1)
         return ratio + first + second - both, vacant
 
     def log_affinity(self, x: Array, others: Array) -> Array:
         """The log of the mass that they share, kept finite."""
-        covering = self.regions.covering(self.layout.index(x.reshape(())))
+        covering = self.regions.covering(self.weights._index(x)[0])
         log_masses = jnp.where(covering, jnp.log(self.regions.masses), -jnp.inf)
         log_shared = jnp.maximum(self.regions.log_sum_by_index(log_masses), -50)
-        return log_shared[self.layout.index(others.ravel())]
+        return log_shared[self.weights._index(others)]
 
     def settled(self, key: Array, labels: Array, x: Array, changed: Array) -> SpatialState:
         """With those clusters' regions drawn afresh."""
-        state, index = self.state, self.layout.index(x.ravel())
+        state, index = self.state, self.weights._index(x)
         counts = count_table(labels, index, len(state.regions), self.layout.count)[changed]
         drawn = lax.map(
             lambda each: choose(each[0], self._log_terms(each[1])),

@@ -39,7 +39,7 @@ def update_hyperparameters(
     walk_key, region_key = jax.random.split(key)
     uniforms, sizes = open_uniform(region_key, (len(table) + 1,)), real(table.sum(1))
     before = weights.given(state.values)._regions()
-    rivals = weights.layout._rivals(before, state.regions, uniforms[-1] < 0.5)
+    rivals = weights.layout._rivals(before, state.regions, table > 0, uniforms[-1] < 0.5)
     # The walk needs a prior for the factor. Taking its density off again leaves a flat one.
     stand_in = Normal(0.0, 2.0)
     old_sums, own = before.log_sum_by_region(state.log_latents), state.regions[:, None]

@@ -27,6 +27,9 @@ class Layout(Pytree):
     _reshapes: ClassVar[bool] = False
     """Whether the window changes which indices a region covers, and not just its mass."""
 
+    _point_shape: ClassVar[tuple[int, ...]] = ()
+    _noun: ClassVar[str] = "times"
+
     @property
     def count(self) -> int:
         raise NotImplementedError
@@ -45,10 +48,10 @@ class Layout(Pytree):
         """Labels [T] from 0 up, for a few groups of indices that one region can cover."""
         raise NotImplementedError
 
-    def _rivals(self, regions: Regions, current: Array, coin: Array) -> Array:
+    def _rivals(self, regions: Regions, current: Array, used: Array, coin: Array) -> Array:
         """Sets of regions [K, C] or [1, C] around `current` [K]; any member gives the same set.
 
-        A number of -1 is padding.
+        They may depend on the indices that the clusters have `used` [K, T]. -1 is padding.
         """
         return jnp.arange(len(regions.masses), dtype=jnp.int32)[None]
 
@@ -265,7 +268,7 @@ class Lifetimes(Timeline):
     def _shared(self, apart: Array) -> Array:
         return jnp.exp(-apart)
 
-    def _rivals(self, regions: Any, current: Array, coin: Array) -> Array:
+    def _rivals(self, regions: Any, current: Array, used: Array, coin: Array) -> Array:
         """All the runs, at any scale, that share the first time or else the last."""
         times = jnp.arange(self.count, dtype=jnp.int32)
         first = jnp.where(coin, times, regions.first[current][:, None])

@@ -31,11 +31,11 @@ class SpatialGamma(Weights):
 
     At any one x they are `Normalized` weights, or without a discount a Dirichlet process's, whose
     mass is the total over the scales. Rows to be fitted or simulated must be at the layout's
-    indices; a fit predicts at any time. Nothing is truncated: the last component holds the mass of
+    indices; a fit predicts at any x. Nothing is truncated: the last component holds the mass of
     the jumps that have none of their own, and never any rows.
 
     Args:
-        layout: `Lifetimes(times)`, `Windows(times)` or `Cover(matrix)`.
+        layout: `Lifetimes(times)`, `Windows(times)`, `Hexagons(places)` or `Cover(matrix)`.
         mass, window: each a number or a prior; as vectors, one for each of up to 8 time scales.
             A `Cover` has no window.
     """
@@ -51,7 +51,9 @@ class SpatialGamma(Weights):
 
     def __post_init__(self) -> None:
         if not isinstance(self.layout, Layout):
-            raise TypeError("layout must be Lifetimes(times), Windows(times) or Cover(matrix)")
+            raise TypeError(
+                "layout must be Lifetimes(times), Windows(times), Hexagons(places) or Cover(matrix)"
+            )
         super().__post_init__()
         shapes = {self._shape_of("mass"), self._shape_of("window")} - {()}
         if len(shapes) > 1 or shapes - {(count + 1,) for count in range(MOST_SCALES)}:
@@ -64,7 +66,7 @@ class SpatialGamma(Weights):
             raise ValueError("a Cover takes one mass and no window; give its regions `masses`")
 
     def covariate_requirements(self, x: Any) -> Iterable[Requirement]:
-        yield from needs_points(self, x, 1)
+        yield from needs_points(self, x, math.prod(self.layout._point_shape))
         if isinstance(self.layout, Cover) and is_concrete(x):
             known, count = np.nan_to_num(x), self.layout.count
             yield (
@@ -75,7 +77,8 @@ class SpatialGamma(Weights):
     def fit_requirements(self, x: Any) -> Iterable[Requirement]:
         yield (
             _all_indices(self.layout, x),
-            "some rows of x are not among the layout's times; build the model from this x",
+            f"some rows of x are not among the layout's {self.layout._noun}; "
+            "build the model from this x",
         )
 
     def simulation_requirements(self, x: Any) -> Iterable[Requirement]:
@@ -101,9 +104,9 @@ class SpatialGamma(Weights):
         return labels, self._drawn(jump_key, values, log_latents, log_sums, current, sizes)
 
     def log_weights(self, state: SpatialState, x: Any) -> Array:
-        part = self.given(state.values)
+        part, point = self.given(state.values), real(x).reshape(self.layout._point_shape)
         alive, log_rest, unseen = self.layout._seen_from(
-            real(x).reshape(()), state.lives, state.log_rest, *by_scale(part.window, part.mass)
+            point, state.lives, state.log_rest, *by_scale(part.window, part.mass)
         )
         log_fresh, log_beyond = measure.log_fresh_jumps(state.fresh, unseen, real(part.discount))
         log_held = jnp.where(alive, state.log_jumps, -jnp.inf)[FRESH_COMPONENTS:-1]
@@ -152,7 +155,7 @@ class SpatialGamma(Weights):
         return by_scale(self.window, self.mass)[0]
 
     def _index(self, x: Array) -> Array:
-        return self.layout.index(x.ravel())
+        return self.layout.index(x.reshape(-1, *self.layout._point_shape))
 
     def _drawn(
         self,
