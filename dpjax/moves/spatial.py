@@ -18,7 +18,8 @@ from dpjax.core.pytree import Requirement, static
 from dpjax.core.variates import log_gamma, open_uniform
 from dpjax.data.rows import Rows, cluster_sizes
 from dpjax.mixture import Mixture
-from dpjax.moves.base import Move, MoveInfo, needs
+from dpjax.moves.base import Move, MoveInfo, needs, pooled
+from dpjax.moves.spatial_stretch import stretch_jumps
 from dpjax.moves.state import ChainState
 from dpjax.weights.spatial.layouts import Layout
 from dpjax.weights.spatial.measure import (
@@ -29,7 +30,7 @@ from dpjax.weights.spatial.measure import (
 from dpjax.weights.spatial.process import SpatialGamma
 from dpjax.weights.spatial.regions import Regions
 
-_PASSES, _ANCHORS_AN_INDEX, _FEWEST_ANCHORS, _MOST_ANCHORED = 12, 1.5, 16, 0.25
+_ANCHORS_AN_INDEX, _FEWEST_ANCHORS, _MOST_ANCHORED = 1.5, 16, 0.25
 
 
 LogFit = Callable[[Array], Array]
@@ -66,7 +67,12 @@ class SpatialAssignment(Move):
         measure, labels, info = _shift_jumps(
             shift_key, part.layout, regions, part.discount, state.weights, labels, index, log_fit
         )
-        measure = with_new_latents(latent_key, part, measure, index_counts(part, labels, data.x))
+        counts = index_counts(part, labels, data.x)
+        measure = with_new_latents(latent_key, part, measure, counts)
+        if (steps := part.layout._effort.stretches) and "mass" in measure.values:
+            key, sizes = jax.random.fold_in(key, 2**31), cluster_sizes(labels, state.capacity)
+            measure, stretched = stretch_jumps(key, model.weights, measure, sizes, counts, steps)
+            info = pooled(info, stretched)
         return state.replace(labels=labels, weights=measure), info._replace(overflow=inexact)
 
     def requirements_on(self, model: Mixture) -> Iterable[Requirement]:
@@ -141,16 +147,17 @@ def _shift_jumps(
     indices are independent, so a pass tries many at once.
     """
     anchor_key, pass_key, label_key = jax.random.split(key, 3)
-    capacity, count = len(state.regions), layout.count
+    capacity, count, effort = len(state.regions), layout.count, layout._effort
     counts = cluster_sizes(jnp.where(labels >= 0, index, -1), count)
     shares = jnp.maximum(_ANCHORS_AN_INDEX / counts, _FEWEST_ANCHORS / counts.sum())
     uniforms = open_uniform(anchor_key, (len(labels) + capacity,))
-    anchored = uniforms[capacity:] < jnp.minimum(shares, _MOST_ANCHORED)[index]
+    thinning = effort.thinning ** open_uniform(jax.random.fold_in(anchor_key, 1), ())
+    anchored = uniforms[capacity:] * thinning < jnp.minimum(shares, _MOST_ANCHORED)[index]
     pinned = count_table(jnp.where(anchored, labels, -1), index, capacity, count)
     anchors = pinned.sum(1)
     free = (labels >= 0) & ~anchored & (anchors[labels] > 0)
     queue = jnp.argsort(jnp.where(anchors > 0, uniforms[:capacity], 2))
-    waiting, places = jnp.sum(anchors > 0), jnp.arange(min(1 + count // 4, capacity))
+    waiting, places = jnp.sum(anchors > 0), jnp.arange(min(effort.width, capacity))
 
     def assign(current: Array, log_jumps: Array) -> tuple[Array, Array]:
         alive = regions.covers(current) & (anchors > 0)[:, None]
@@ -198,7 +205,7 @@ def _shift_jumps(
 
     start = state.regions, state.log_jumps
     carry = (*start, state.log_totals(regions), assign(*start)[1], jnp.zeros(2, jnp.int32))
-    current, log_jumps, _, _, counted = lax.fori_loop(0, _PASSES, one_pass, carry)
+    current, log_jumps, _, _, counted = lax.fori_loop(0, effort.passes, one_pass, carry)
     drawn, _ = assign(current, log_jumps)
     labels = jnp.where(free & (drawn >= 0), drawn, labels)
     return state.replace(regions=current, log_jumps=log_jumps), labels, MoveInfo(*counted)

@@ -16,8 +16,6 @@ from dpjax.distributions.base import Distribution
 from dpjax.distributions.learnable import Values, constrain, unconstrain
 from dpjax.moves.base import NO_PROPOSALS, MoveInfo
 
-_LONGEST_STEP = 2.0
-
 
 def walk(
     key: Array,
@@ -27,6 +25,7 @@ def walk(
     ridges: Sequence[Mapping[str, float]],
     shortest: float,
     least_steps: int = 1,
+    longest: float = 2.0,
 ) -> tuple[Values, Any, MoveInfo]:
     """Steps of random length along single coordinates or ridges, half as many as there are of both.
 
@@ -53,7 +52,7 @@ def walk(
         key, (3, 1 + max(math.ceil(len(directions) / 2), least_steps))
     )
     chances = open_uniform(jax.random.fold_in(key, 1), pick.shape)
-    lengths = jnp.where(sign < 0.5, -shortest, shortest) * (_LONGEST_STEP / shortest) ** length
+    lengths = jnp.where(sign < 0.5, -shortest, shortest) * (longest / shortest) ** length
     steps = lengths[:, None] * directions[(pick * len(directions)).astype(int)]
 
     def visit(point: Array) -> Any:

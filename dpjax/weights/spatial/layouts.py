@@ -6,7 +6,7 @@ regions. It also knows which regions are neighbours, and what an index outside i
 
 import math
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,6 +19,23 @@ from dpjax.weights.spatial import regions as shapes
 from dpjax.weights.spatial.regions import Regions, Runs
 
 MOST_INDICES, MOST_SUBSETS = 1024, 4096
+
+
+class Effort(NamedTuple):
+    """How many proposals of each kind a sweep makes.
+
+    Attributes:
+        passes, width: so many times, it tries to move or resize so many clusters at once.
+        thinning: the rows that keep their labels meanwhile are fewer by a random factor up to this.
+        stretches: of all the jumps at once, together with a learned mass.
+        walks: a factor on the steps of the hyperparameters' walk.
+    """
+
+    passes: int
+    width: int
+    thinning: float = 1.0
+    stretches: int = 0
+    walks: int = 1
 
 
 class Layout(Pytree):
@@ -58,6 +75,10 @@ class Layout(Pytree):
     def _nearby(self, regions: Regions, current: Array, uniforms: Array) -> Array:
         """A symmetric proposal for each of `current` [K], from open `uniforms` [2, K]."""
         return jnp.floor(uniforms[0] * len(regions.masses)).astype(jnp.int32)
+
+    @property
+    def _effort(self) -> Effort:
+        return Effort(12, 1 + self.count // 4)
 
     def _lives(self, regions: Any, current: Array, window: Array, uniforms: Array) -> Any:
         """Exact places for jumps in the regions `current` [K], as `seen_from` needs them."""

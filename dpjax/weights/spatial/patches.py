@@ -31,6 +31,7 @@ class Patches(Regions):
         cells: their strips, shape [3, T].
         low, high: each hexagon's first strips, and those just beyond its last, shape [3, R].
         sides: the S sizes of hexagon, ascending, in sides of a cell.
+        levels: the level of each size [S].
         depths: how many hexagons of each size [S] lie over any one point of the plane.
         kinds: each hexagon's place among the sizes, shape [R].
         parents: at each of L levels, which of M triangles holds each cell, shape [L, T].
@@ -42,6 +43,7 @@ class Patches(Regions):
     low: Array
     high: Array
     sides: Array
+    levels: Array
     depths: Array
     kinds: Array
     parents: Array
@@ -73,7 +75,8 @@ class Patches(Regions):
             wanted = _codes(sides[other], *(centres[:2] + shift))
             place = np.searchsorted(codes, wanted).clip(max=len(codes) - 1)
             neighbours.append(np.where(codes[place] == wanted, place, np.arange(len(codes))))
-        geometry = cells, centres - side, centres + side, sides, 3 * count[example] ** 2, kinds
+        by_size = sides, np.log2(strides).round(), 3 * count[example] ** 2
+        geometry = cells, centres - side, centres + side, *by_size, kinds
         tables: Any = (
             np.array(each, np.int32)
             for each in (*geometry, parents, over, np.transpose(neighbours))

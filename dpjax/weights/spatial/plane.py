@@ -11,7 +11,7 @@ from jax import Array
 
 from dpjax.core.numerics import epsilon, real
 from dpjax.core.pytree import as_real, is_concrete
-from dpjax.weights.spatial.layouts import MOST_INDICES, Layout
+from dpjax.weights.spatial.layouts import MOST_INDICES, Layout, Effort
 from dpjax.weights.spatial.patches import Patches
 
 _USUAL_CELLS, _MOST_SIDES, _LARGEST_SPANS = 512, 4096, 8
@@ -114,13 +114,22 @@ class Hexagons(Layout):
         return blocks.astype(jnp.int32)
 
     def _rivals(self, regions: Any, current: Array, used: Array, coin: Array) -> Array:
-        """All the hexagons over a cluster's first cell."""
-        triangles = regions.parents[:, jnp.argmax(used, axis=1)]
-        return regions.over[triangles.T].reshape(len(used), -1)
+        """The hexagons over a cluster's first cell, on its own level and the next up or down."""
+        levels = regions.levels[regions.kinds[current]][:, None]
+        levels = levels - (levels + coin) % 2 + jnp.arange(2)
+        highest, first = len(regions.parents) - 1, jnp.argmax(used, axis=1, keepdims=True)
+        rivals = regions.over[regions.parents[levels.clip(0, highest), first]]
+        exists = (levels >= 0) & (levels <= highest)
+        return jnp.where(exists[..., None], rivals, -1).reshape(len(used), -1)
 
     def _nearby(self, regions: Any, current: Array, uniforms: Array) -> Array:
         steps = (uniforms[0] * regions.neighbours.shape[1]).astype(jnp.int32)
         return regions.neighbours[current, steps]
+
+    @property
+    def _effort(self) -> Effort:
+        # Hexagons overlap too much for many to move at once, and large ones have rows on all edges.
+        return Effort(min(4 + self.count // 8, 32), 8, thinning=16.0, stretches=3, walks=4)
 
     def _seen_from(
         self, x: Array, lives: Any, log_totals: Array, window: Array, mass: Array
