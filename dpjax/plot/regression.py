@@ -38,6 +38,7 @@ def conditional(
     at: ArrayLike | None = None,
     probabilities: ArrayLike = (0.1, 0.9),
     *,
+    coordinate: int | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """The predictive density of scalar y over one covariate, with its mean and quantiles.
@@ -49,9 +50,10 @@ def conditional(
         covariate: the column of x that runs across.
         at: a row of x that gives the other columns' values; by default their medians.
         probabilities: of the quantile curves, which end where they leave the picture.
+        coordinate: if the rows of y are vectors, the column to draw.
         ax: to draw on, and return; by default a new figure's.
     """
-    values, points = _rows(fit)
+    values, points = _rows(fit, coordinate)
     held = _held(points, covariate, _row(fit.model, at))
     levels = np.ravel(probabilities).astype(float)
     if not np.all((levels > 0) & (levels < 1)):
@@ -63,7 +65,7 @@ def conditional(
     grid = np.where(np.arange(len(held)) == covariate, across[:, None], held)
     # Each of a program's atoms may cost an integral over a new subject's parameters.
     budget = 0 if isinstance(fit._bare.components, Marginal) else _MOST_ATOMS
-    below, means = _predict(thinned(fit, budget), edges, grid)
+    below, means = _predict(thinned(fit, budget), edges, grid, coordinate)
     quantiles = np.array([np.interp(levels, each, edges, np.nan, np.nan) for each in below])
     if discrete:
         quantiles = np.ceil(quantiles - 0.5)
@@ -107,13 +109,21 @@ def thinned(fit: Fit, num_atoms: int) -> Fit:
     return fit.replace(draws=jax.tree.map(lambda leaf: np.asarray(leaf)[:, picks], fit.draws))
 
 
-def _rows(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+def _rows(fit: Fit, coordinate: int | None) -> tuple[np.ndarray, np.ndarray]:
     """The real rows' y [N] and x [N, D], in the user's units."""
     (values, present), x, units = fitted_values(fit), fit.rows.x, fit.model.covariate_units
     if x is None:
         raise ValueError("conditional draws a fit with covariates; without them, see density")
+    if coordinate is not None:
+        size = values.shape[1] if values.ndim == 2 else 0
+        if not isinstance(coordinate, int | np.integer) or not 0 <= coordinate < size:
+            raise ValueError(f"coordinate must be a column of y [rows, D]; got {coordinate!r}")
+        values = values[:, coordinate]
     if not all(hasattr(each, "ndim") for each in (fit.rows.y, x)) or values.ndim > 1 or x.ndim > 2:
-        raise ValueError("conditional draws y of shape [rows] against x of [rows] or [rows, D]")
+        raise ValueError(
+            "conditional draws y of shape [rows] against x of [rows] or [rows, D]; for vectors, "
+            "pass coordinate="
+        )
     points = np.asarray(x, float) if units is None else units.outward(x)
     return values[present], points.reshape(len(points), -1)[present]
 
@@ -158,15 +168,22 @@ def _edges(values: np.ndarray, discrete: bool) -> np.ndarray:
     return np.linspace(low - margin, high + margin, _CELLS_UP + 1)
 
 
-def _predict(fit: Fit, edges: np.ndarray, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _predict(
+    fit: Fit, edges: np.ndarray, grid: np.ndarray, coordinate: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """The CDF [C, edges] and the mean [C] at the rows of `grid`, all in the user's units."""
     model, units = fit.model, fit.model.units
     x = read_covariates(model, grid.reshape(len(grid), *fit.rows.x.shape[1:]))
+    if coordinate is not None:
+        edges = np.repeat(edges[:, None], fit.rows.y.shape[1], axis=1)
     y = real(edges if units is None else units.inward(edges))
     below, means = jax.device_get(_on_grid(fit._bare, fit._predictive_draws, y, x))
     # Rounding can make a CDF dip.
     below = np.maximum.accumulate(below.astype(float), axis=1)
-    return below, means if units is None else units.outward(means)
+    means = means if units is None else units.outward(means)
+    return (
+        (below, means) if coordinate is None else (below[..., coordinate], means[..., coordinate])
+    )
 
 
 @jax.jit

@@ -53,7 +53,7 @@ def spatial_gamma(
     """
     if lifetime not in _LAYOUTS:
         raise ValueError(f'lifetime must be "exponential" or "fixed"; got {lifetime!r}')
-    layout, units, log_gap = (_plane if np.shape(x)[1:] > (1,) else _line)(y, x, mask, lifetime)
+    layout, units, log_gap = (_plane if np.shape(x)[1:2] > (1,) else _line)(y, x, mask, lifetime)
     mass = Gamma(2.0, 2.0)
     if window is None:
         # Its median lies halfway, in logs, between the mean gap and the span.

@@ -101,3 +101,39 @@ def test_clusters_live_and_die(cli, write, tmp_path, model):
     assert (result["log_evidence"] is None) == ("particle" not in model)
     assert "2024-06-01" in cli.text(*command, *SHORT, "--plot", tmp_path / "fit.svg")
     assert "Feb" in (tmp_path / "fit.svg").read_text()
+
+
+def test_places_are_two_columns_of_numbers(cli, write):
+    file = write("y,a,b,day\n1,0,0,2024-01-01\n2,1,1,2024-01-02\n")
+    command = "fit", file, "--y", "y", "--model", "spatial-gamma", "--x", "a"
+    assert "or two of coordinates" in cli.error(*command, "b", "day")
+    assert "one holds dates" in cli.error(*command, "day")
+
+
+@pytest.fixture
+def field(write):
+    """Two values that jump, one up and one down, halfway across a field."""
+    east, north = np.arange(60) // 5, np.arange(60) % 5
+    rows = zip(Y, -Y + np.sin(np.arange(60) ** 2), east, north, strict=True)
+    return write("y,z,east,north\n" + "".join(",".join(map(str, row)) + "\n" for row in rows))
+
+
+@pytest.mark.long
+def test_clusters_have_places(cli, field, tmp_path):
+    command = "fit", field, "--y", "y", "--x", "east", "north", "--model", "spatial-gamma", *SHORT
+    result = cli.json(*command, "--test", field, "--chains", 1)
+    for cluster in result["clusters"]:
+        assert (cluster["place"][0] > 6.5) == (cluster["centre"][0] > 15)
+    # The truth scores -1.4, and the best density that ignores the place -2.1.
+    assert result["test"]["mean_log_density"] > -1.9
+    assert "east  north" in cli.text(*command, "--chains", 1, "--plot", tmp_path / "fit.png")
+
+
+@pytest.mark.long
+def test_a_linked_base_describes_each_column(cli, field, tmp_path):
+    command = "fit", field, "--y", "y", "z", "--x", "east", "--model", "linked-base", *SHORT
+    rows = cli.json(*command, "--chains", 1)["conditional"]
+    last = {row["column"]: row["quantiles"]["0.5"] for row in rows}
+    assert last == pytest.approx({"y": 30, "z": -30}, abs=3)
+    text = cli.text(*command, "--chains", 1, "--plot", tmp_path / "fit.png")
+    assert "quantiles of z as east changes" in text

@@ -174,7 +174,6 @@ def test_bad_input():
     y, x = np.arange(6.0), np.repeat([0.0, 1.0], 3)
     for message, build in {
         "as many rows": lambda: linked_base(y, x[:5]),
-        "one value a row": lambda: linked_base(np.column_stack([y, y]), x),
         '"linear" or "gp"': lambda: linked_base(y, x, mean="cubic"),
         "from 1 to 128": lambda: linked_base(y, x, max_groups=129),
         "one positive number": lambda: linked_base(y, x, concentration=lambda x: x - 0.5),

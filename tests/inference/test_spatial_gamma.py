@@ -71,10 +71,10 @@ def plain_regions(weights, places):
     return table[first, last], (first[:, None] <= order) & (order <= last[:, None])
 
 
-def joint_densities(weights, y, x):
+def joint_densities(weights, y, x, regions=plain_regions):
     """p(partition, y) for N(theta, 1) rows, by quadrature over log u at up to three indices."""
     places, index, counts = np.unique(x, return_inverse=True, return_counts=True)
-    (masses, cover), discount, step = plain_regions(weights, places), weights.discount, 0.75
+    (masses, cover), discount, step = regions(weights, places), weights.discount, 0.75
     grid = np.array(list(itertools.product(np.arange(-12, 18, step), repeat=len(places))))
     tilts = 1 + np.exp(grid) @ cover.T
     exponents = (tilts**discount - 1) / discount if discount else np.log(tilts)

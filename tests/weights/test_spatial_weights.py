@@ -151,7 +151,7 @@ def test_the_preset_is_the_same_in_any_units_and_ignores_masked_rows():
         (lambda: SpatialGamma(Windows([0]), discount=1), "discount must lie"),
         (lambda: spatial_gamma(np.zeros(1025), np.arange(1025)), "at most 1,024 distinct times"),
         (lambda: spatial_gamma([1, 2], [0, np.inf]), "row 1 of x"),
-        (lambda: spatial_gamma([1, 2], np.eye(2)), "one time a row"),
+        (lambda: spatial_gamma([1, 2], np.ones((2, 1, 1))), "a row, shape"),
         (lambda: spatial_gamma([1, 2], None), "pass x"),
         (lambda: spatial_gamma([1, 2], [0, 1], lifetime="long"), "exponential"),
         (lambda: fitted(Cover([[1, 1]]), [0, 2]), "from 0 to 1"),

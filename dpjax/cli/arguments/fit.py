@@ -88,7 +88,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="table, which takes text and gaps, and is the default without --y or with a column "
         f"of text; {', '.join(MODELS)}; with --x, {', '.join(CONDITIONAL_MODELS)} "
         f"(by default the first of these); for groups, {', '.join(GROUP_MODELS)}; "
-        f"for clusters over time, {', '.join(TIME_MODELS)}",
+        f"for clusters over time, {', '.join(TIME_MODELS)}, and over places the first",
     )
     group.add_argument("--method", choices=_METHODS, help="(by default chosen from the data)")
     group.add_argument("--chains", type=count(1, _MOST_CHAINS), metavar="N", help="(default 4)")
@@ -150,8 +150,16 @@ def _choose_model(options: argparse.Namespace) -> None:
 
 def _check_columns(options: argparse.Namespace) -> None:
     if options.model in CONDITIONAL_MODELS:
-        if len(options.y) > 1:
-            raise InputError(f"with --model {options.model}, --y takes one column; fit each alone")
+        if len(options.y) > 1 and options.model != "linked-base":
+            raise InputError(
+                f"with --model {options.model}, --y takes one column; fit each alone, or use "
+                "--model linked-base"
+            )
+    elif options.model == "spatial-gamma":
+        if len(options.x) > 2:
+            raise InputError(
+                "with --model spatial-gamma, --x takes one column of times, or two of coordinates"
+            )
     elif len(options.x) > 1:
         kind = "group" if options.model in GROUP_MODELS else "time"
         raise InputError(f"with --model {options.model}, --x takes one column: each row's {kind}")

@@ -27,6 +27,7 @@ class Columns:
         values, points: their cells for `--y` and for `--x`, each of shape [rows, columns].
         frames: y, and any x, with the names that a saved fit should know.
         y, x: the same as arrays; x is None if there are no covariates.
+        has_places: whether `points` are places in a plane.
         groups: for a model of groups, their names; `points` holds places in this list.
     """
 
@@ -49,6 +50,12 @@ class Columns:
             for place, name in enumerate(self.covariates)
         ]
         self._refuse_unused(calendar)
+        self.has_places = options.model == "spatial-gamma" and len(self.covariates) == 2
+        if self.has_places and any(column.is_dated for column in self.x_columns):
+            raise InputError(
+                f"{file}: with --model spatial-gamma, two --x columns are a place's coordinates, "
+                "but one holds dates; pass that one alone"
+            )
         self._columns = y_columns + self.x_columns
         self.rows = complete_rows(self._columns)
         if not len(self.rows):

@@ -12,7 +12,7 @@ from dpjax.cli import report
 from dpjax.cli.arguments.fit import TIME_MODELS
 from dpjax.cli.errors import InputError
 from dpjax.cli.feeds import table_of
-from dpjax.cli.fit import conditional, groups, summary
+from dpjax.cli.fit import conditional, groups, places, summary
 from dpjax.cli.fit.columns import Columns
 from dpjax.cli.fit.table import run as fit_table
 from dpjax.cli.notes import convergence_notes, take_warnings
@@ -133,6 +133,8 @@ def _draw(fit: Fit, labels: np.ndarray, data: Columns, options: Namespace) -> No
             right.set_title(report.counted(len(fit.num_clusters), "chain"), loc="left")
         if data.groups:
             groups.draw(fit, labels, data, left)
+        elif data.has_places:
+            places.draw(labels, data, left)
         elif options.model in TIME_MODELS:
             picture = plot.lives if options.model == "polya-urn" else plot.cluster_weights
             conditional.label_axis(data, picture(fit, partition=labels, ax=left))

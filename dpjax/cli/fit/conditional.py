@@ -23,21 +23,28 @@ _QUANTILE_ATOMS = 2**16
 
 
 def describe(fit: Fit, data: Columns) -> list[dict[str, Any]]:
-    """The predictive at a few values of the first covariate, with the others at their medians."""
+    """The predictive at a few values of the first covariate, with the others at their medians.
+
+    Each column of y has its rows in turn.
+    """
     places = _places(data.points[:, 0])
     points = np.tile(medians(data.points), (len(places), 1))
     points[:, 0] = places
     x = points[:, 0] if len(data.covariates) == 1 else points
     means, (lows, highs) = fit.mean(x), fit.mean_interval(x, _LEVEL)
     quantiles = thinned(fit, _QUANTILE_ATOMS).quantile(np.array(_PROBABILITIES), x)
+    means, lows, highs = (np.reshape(each, (len(x), -1)) for each in (means, lows, highs))
+    quantiles = np.reshape(quantiles, (len(x), len(_PROBABILITIES), -1))
     shown = [column.shown(cells) for column, cells in zip(data.x_columns, points.T, strict=True)]
     return [
         {
             "x": [column[row] for column in shown],
-            "mean": finite(means[row]),
-            "mean_interval": [finite(lows[row]), finite(highs[row])],
-            "quantiles": by_probability(_PROBABILITIES, map(finite, quantiles[row])),
+            "column": name,
+            "mean": finite(means[row, index]),
+            "mean_interval": [finite(lows[row, index]), finite(highs[row, index])],
+            "quantiles": by_probability(_PROBABILITIES, map(finite, quantiles[row, :, index])),
         }
+        for index, name in enumerate(data.names)
         for row in range(len(points))
     ]
 
@@ -54,7 +61,13 @@ def _places(values: np.ndarray) -> np.ndarray:
 
 
 def lines(result: dict[str, Any]) -> Iterator[str]:
-    rows, (first, *others) = result["conditional"], map(plain, result["covariates"])
+    for index, name in enumerate(result["columns"]):
+        yield from [""] * (index > 0)
+        rows = [row for row in result["conditional"] if row["column"] == name]
+        yield from _table(name, rows, *map(plain, result["covariates"]))
+
+
+def _table(name: str, rows: list[dict[str, Any]], first: str, *others: str) -> Iterator[str]:
     figures = [[row["mean"], *row["mean_interval"], *row["quantiles"].values()] for row in rows]
     widths = [high - low for _, low, high, *_ in figures if None not in (low, high)]
     show = number_format([value for row in figures for value in row], min(widths, default=0))
@@ -62,7 +75,7 @@ def lines(result: dict[str, Any]) -> Iterator[str]:
     for row, values in zip(rows, figures, strict=True):
         mean, low, high, *quantiles = map(show, values)
         table.append([as_text(row["x"][0]), mean, f"{low} to {high}", *quantiles])
-    yield f"The mean and quantiles of {plain(result['columns'][0])} as {first} changes:"
+    yield f"The mean and quantiles of {plain(name)} as {first} changes:"
     yield from aligned(table)
     if others:
         held = map("{} = {}".format, others, map(as_text, rows[0]["x"][1:]))
@@ -74,7 +87,7 @@ def as_text(value: float | str) -> str:
 
 
 def draw(fit: Fit, data: Columns, ax: "Axes") -> None:
-    plot.conditional(fit, ax=ax)
+    plot.conditional(fit, coordinate=0 if len(data.names) > 1 else None, ax=ax)
     held = ", with the others at their medians" if len(data.covariates) > 1 else ""
     ax.set_ylabel(plain(data.names[0]), parse_math=False)
     label_axis(data, ax, held)

@@ -23,8 +23,8 @@ def describe(fit: Fit, labels: np.ndarray, data: Columns, options: Namespace) ->
     counts, times = np.unique(fit.num_clusters, return_counts=True)
     by_row = np.full(len(data.table), None)
     by_row[data.rows] = labels.tolist()
-    found, timed = fit.diagnostics(), options.model in TIME_MODELS
-    curves = data.covariates and not data.groups and len(data.names) == 1
+    found, timed = fit.diagnostics(), options.model in TIME_MODELS and not data.has_places
+    curves = options.model in CONDITIONAL_MODELS or (timed and len(data.names) == 1)
     method = type(fit.method).__name__.lower()
     filtered = getattr(fit, "filtered", None)
     return {
@@ -71,6 +71,7 @@ def _cluster(label: int, rows: np.ndarray, data: Columns, timed: bool) -> dict[s
         "centre": centre,
         "spread": spread,
         "life": life,
+        "place": data.points[rows].mean(0).tolist() if data.has_places else None,
     }
 
 
@@ -120,6 +121,13 @@ def _cluster_lines(result: dict[str, Any]) -> Iterator[str]:
     if clusters[0]["life"]:
         for end, name in enumerate(["first", "last"]):
             columns.append([name, *(conditional.as_text(c["life"][end]) for c in clusters)])
+    if clusters[0]["place"]:
+        for name, values in zip(
+            result["covariates"], zip(*(c["place"] for c in clusters), strict=True), strict=True
+        ):
+            columns.append(
+                [plain(name, 20), *map(number_format(values, np.ptp(values) / 10), values)]
+            )
     yield f"The best single partition has {counted(len(result['clusters']), 'cluster')}:"
     yield from aligned(list(zip(*columns, strict=True)))
     if hidden := result["clusters"][_CLUSTERS_SHOWN:]:

@@ -128,6 +128,10 @@ def read_times(weights: TopLevel, x: Any, num_rows: int, fitted: bool) -> Any:
         if x is not None:
             raise ValueError("this model takes no x; for topics over time use SpatialGamma weights")
         return None
+    if weights.layout._point_shape:
+        raise ValueError(
+            "a topic model's x holds times or a Cover's indices, not places in a plane"
+        )
     x = None if x is None else as_real(x, "x")
     if np.shape(x) not in ((num_rows,), (num_rows, 1)):
         kind = "time" if isinstance(weights.layout, Timeline) else "index"

@@ -70,7 +70,6 @@ def update_hyperparameters(
 
     priors, start = weights.priors | {"shift": stand_in}, state.values | {"shift": real(0)}
     steps = min(1 + 2 * sum(value.size for value in state.values.values()), 12)
-    steps *= weights.layout._effort.walks
     values, _, info = walk(walk_key, priors, start, evaluate, _RIDGES, 0.05, steps)
     log_terms, _, log_sums = terms(values, rivals)
     picks = _pick(uniforms[:-1], log_terms)

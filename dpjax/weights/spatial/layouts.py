@@ -28,14 +28,12 @@ class Effort(NamedTuple):
         passes, width: so many times, it tries to move or resize so many clusters at once.
         thinning: the rows that keep their labels meanwhile are fewer by a random factor up to this.
         stretches: of all the jumps at once, together with a learned mass.
-        walks: a factor on the steps of the hyperparameters' walk.
     """
 
     passes: int
     width: int
     thinning: float = 1.0
     stretches: int = 0
-    walks: int = 1
 
 
 class Layout(Pytree):

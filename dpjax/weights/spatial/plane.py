@@ -11,7 +11,7 @@ from jax import Array
 
 from dpjax.core.numerics import epsilon, real
 from dpjax.core.pytree import as_real, is_concrete
-from dpjax.weights.spatial.layouts import MOST_INDICES, Layout, Effort
+from dpjax.weights.spatial.layouts import MOST_INDICES, Effort, Layout
 from dpjax.weights.spatial.patches import Patches
 
 _USUAL_CELLS, _MOST_SIDES, _LARGEST_SPANS = 512, 4096, 8
@@ -129,7 +129,7 @@ class Hexagons(Layout):
     @property
     def _effort(self) -> Effort:
         # Hexagons overlap too much for many to move at once, and large ones have rows on all edges.
-        return Effort(min(4 + self.count // 8, 32), 8, thinning=16.0, stretches=3, walks=4)
+        return Effort(min(4 + self.count // 8, 32), 8, thinning=16.0, stretches=3)
 
     def _seen_from(
         self, x: Array, lives: Any, log_totals: Array, window: Array, mass: Array
