@@ -28,7 +28,7 @@ from dpjax.core.triangles import (
 )
 from dpjax.data.rows import Rows
 from dpjax.distributions import Distribution
-from dpjax.distributions.learnable import Values
+from dpjax.distributions.learnable import Values, constrain, unconstrain
 
 MOST_COLUMNS = 8
 """Every draw holds a matrix for each component of each group."""
@@ -112,7 +112,14 @@ class LinkedMultivariateNormal(Components):
         return _joined(jax.vmap(self.coordinate.draw_values)(jax.random.split(key, self._size)))
 
     def central_values(self) -> Values:
-        return _joined(jax.vmap(lambda _: self.coordinate.central_values())(jnp.zeros(self._size)))
+        """With a wide `spread`, so that the offsets start at their rows while mu is still 0.
+
+        Covariances that stretched to reach them would hold mu back in every coordinate.
+        """
+        values = self.coordinate.central_values()
+        if (prior := self.priors.get("spread")) is not None:
+            values["spread"] = constrain(prior, unconstrain(prior, values["spread"]) + 3)[0]
+        return _joined({name: jnp.stack([value] * self._size) for name, value in values.items()})
 
     def sample_atom(self, key: Array) -> Atom:
         offset_key, whitener_key = jax.random.split(key)

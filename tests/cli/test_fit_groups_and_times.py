@@ -133,6 +133,7 @@ def test_clusters_have_places(cli, field, tmp_path):
 def test_a_linked_base_describes_each_column(cli, field, tmp_path):
     command = "fit", field, "--y", "y", "z", "--x", "east", "--model", "linked-base", *SHORT
     rows = cli.json(*command, "--chains", 1)["conditional"]
+    # Chains that start with narrow offsets take the jump for noise, and stay near 0.
     last = {row["column"]: row["quantiles"]["0.5"] for row in rows}
     assert last == pytest.approx({"y": 30, "z": -30}, abs=3)
     text = cli.text(*command, "--chains", 1, "--plot", tmp_path / "fit.png")
