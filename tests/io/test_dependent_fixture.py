@@ -82,6 +82,24 @@ def test_format_1_models_still_read_names_and_dates():
     np.testing.assert_array_equal(read_covariates(framed, FRAME[["b", "a"]]), FRAME)
 
 
+WIDE = {"spatial_gamma": (Y, np.column_stack([X, X % 2])), "linked_base": (Y.reshape(6, 2), X[::2])}
+
+
+def wide_fits():
+    """What `format_2_plane.npz` holds: fits to places and to vectors, each with its scores."""
+    with warnings.catch_warnings(action="ignore", category=dp.ConvergenceWarning):
+        fits = {
+            n: dp.infer(0, getattr(presets, n)(*data), *data, 1, 60, 4) for n, data in WIDE.items()
+        }
+    return {name: (fit, fit.log_prob(*WIDE[name])) for name, fit in fits.items()}
+
+
+@pytest.mark.parametrize("name", WIDE)
+def test_format_2_places_and_vectors_give_their_saved_scores(name):
+    fit, scores = dp.load(FIXTURE.with_name("format_2_plane.npz"))[name]
+    np.testing.assert_allclose(fit.log_prob(*WIDE[name]), scores, 1e-3, 1e-3)
+
+
 @pytest.fixture(scope="module")
 def saved():
     return dp.load(FIXTURE)

@@ -137,6 +137,10 @@ def test_the_preset_is_the_same_in_any_units_and_ignores_masked_rows():
     moved = spatial_gamma(y, frame, window=[2000, 10_000], mask=y < 12)
     for ours, theirs in zip(*map(jax.tree.leaves, (plain.weights, moved.weights)), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-9)
+    traced = jax.jit(lambda y: spatial_gamma(y, PLACES))(y[:-1])
+    np.testing.assert_array_equal(
+        traced.weights.layout._patches.low, plain.weights.layout._patches.low
+    )
 
 
 @pytest.mark.parametrize(
