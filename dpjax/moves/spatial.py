@@ -40,6 +40,7 @@ LogFit = Callable[[Array], Array]
 class SpatialAssignment(Move):
     """Draw the labels under `SpatialGamma` weights, and then move and resize some clusters.
 
+    In a plane it also walks on a learned mass, and stretches the clusters' log jumps to match.
     Nothing is truncated: `overflow` is 1 if a jump that the move needed had no component.
 
     Args:

@@ -33,7 +33,7 @@ class SpatialState(Pytree):
     Attributes:
         log_latents: of u, shape [T]; -inf at an index with no rows.
         regions, log_jumps, log_scaled: of each component's jump, shape [K].
-        lives: on a line, the jumps' births and deaths [2, K].
+        lives: on a line, the jumps' births and deaths [2, K]; otherwise their regions.
         log_rest: the total [T] of the jumps that have no component.
         log_bound: no scaled jump without a component is above this.
         fresh: arrival times and log gamma variates [2, 32], for the jumps that no index sees.

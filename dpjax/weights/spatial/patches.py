@@ -53,10 +53,12 @@ class Patches(Regions):
     @classmethod
     def of(cls, cells: np.ndarray, largest: float) -> Self:
         """With sides from 1 to at least `largest`, and no mass yet. It is built on the host."""
-        steps, parents, found = _covering_steps(), [], []
+        steps, parents = _covering_steps(), []
+        # By level and triangle: each hexagon's side, its centre, and its side in its own lattice.
+        found: list[np.ndarray] = []
         for level in range(1 + max(int(np.ceil(np.log2(largest / _MOST_STEPS))), 0)):
             (i, j, k), parent = np.unique(cells >> level, axis=1, return_inverse=True)
-            parents.append(parent.ravel() + sum(map(len, found)))
+            parents.append(parent.ravel() + sum(len(each) for each in found))
             own = steps[k - i - j] + np.column_stack([0 * i, i, j])[:, None]
             is_new = (level == 0) | (2 * own[..., :1] > _MOST_STEPS)
             found.append(np.where(is_new, np.dstack([own << level, own[..., 0]]), 0))

@@ -102,7 +102,7 @@ class Hexagons(Layout):
         # Without this floor every mass but the smallest hexagons' could round to 0.
         chords = _MEAN_CHORD * real(self._patches.sides) / jnp.maximum(window / self.side, 1 / 8)
         # A place sees widths in proportion to their area, and the sizes are spaced in logs.
-        log_shares = 3 * log_sides - 2 * chords + jnp.log(jnp.gradient(log_sides))
+        log_shares = 3 * log_sides - 2 * chords + jnp.log(jnp.asarray(jnp.gradient(log_sides)))
         return (mass * jax.nn.softmax(log_shares, axis=1)).sum(0)
 
     def _blocks(self, window: Array) -> Array:

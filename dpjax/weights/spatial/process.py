@@ -36,7 +36,7 @@ class SpatialGamma(Weights):
 
     Args:
         layout: `Lifetimes(times)`, `Windows(times)`, `Hexagons(places)` or `Cover(matrix)`.
-        mass, window: each a number or a prior; as vectors, one for each of up to 8 time scales.
+        mass, window: each a number or a prior; as vectors, one for each of up to 8 scales.
             A `Cover` has no window.
     """
 
