@@ -6,7 +6,7 @@ regions. It also knows which regions are neighbours, and what an index outside i
 
 import math
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,11 +21,29 @@ from dpjax.weights.spatial.regions import Regions, Runs
 MOST_INDICES, MOST_SUBSETS = 1024, 4096
 
 
+class Effort(NamedTuple):
+    """How many proposals of each kind a sweep makes.
+
+    Attributes:
+        passes, width: so many times, it tries to move or resize so many clusters at once.
+        thinning: the rows that keep their labels meanwhile are fewer by a random factor up to this.
+        stretches: of all the jumps at once, together with a learned mass.
+    """
+
+    passes: int
+    width: int
+    thinning: float = 1.0
+    stretches: int = 0
+
+
 class Layout(Pytree):
     """T indices, and the regions that they share."""
 
     _reshapes: ClassVar[bool] = False
     """Whether the window changes which indices a region covers, and not just its mass."""
+
+    _point_shape: ClassVar[tuple[int, ...]] = ()
+    _noun: ClassVar[str] = "times"
 
     @property
     def count(self) -> int:
@@ -45,16 +63,20 @@ class Layout(Pytree):
         """Labels [T] from 0 up, for a few groups of indices that one region can cover."""
         raise NotImplementedError
 
-    def _rivals(self, regions: Regions, current: Array, coin: Array) -> Array:
+    def _rivals(self, regions: Regions, current: Array, used: Array, coin: Array) -> Array:
         """Sets of regions [K, C] or [1, C] around `current` [K]; any member gives the same set.
 
-        A number of -1 is padding.
+        They may depend on the indices that the clusters have `used` [K, T]. -1 is padding.
         """
         return jnp.arange(len(regions.masses), dtype=jnp.int32)[None]
 
     def _nearby(self, regions: Regions, current: Array, uniforms: Array) -> Array:
         """A symmetric proposal for each of `current` [K], from open `uniforms` [2, K]."""
         return jnp.floor(uniforms[0] * len(regions.masses)).astype(jnp.int32)
+
+    @property
+    def _effort(self) -> Effort:
+        return Effort(12, 1 + self.count // 4)
 
     def _lives(self, regions: Any, current: Array, window: Array, uniforms: Array) -> Any:
         """Exact places for jumps in the regions `current` [K], as `seen_from` needs them."""
@@ -265,7 +287,7 @@ class Lifetimes(Timeline):
     def _shared(self, apart: Array) -> Array:
         return jnp.exp(-apart)
 
-    def _rivals(self, regions: Any, current: Array, coin: Array) -> Array:
+    def _rivals(self, regions: Any, current: Array, used: Array, coin: Array) -> Array:
         """All the runs, at any scale, that share the first time or else the last."""
         times = jnp.arange(self.count, dtype=jnp.int32)
         first = jnp.where(coin, times, regions.first[current][:, None])
