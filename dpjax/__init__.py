@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from dpjax.mixture import Mixture
     from dpjax.posterior.diagnostics import ConvergenceWarning
     from dpjax.posterior.kriging import krige
+    from dpjax.sequential.changes.points import change_points
     from dpjax.sequential.learner import Learner
     from dpjax.sequential.process import DirichletProcess
     from dpjax.sequential.simulator import Simulator
@@ -63,6 +64,7 @@ __all__ = [
     "TopicModel",
     "Tracker",
     "Units",
+    "change_points",
     "check",
     "components",
     "distributions",
@@ -94,6 +96,7 @@ _HOMES = {
     "core.caching": ("use_compilation_cache",),
     "core.pytree": ("static",),
     "core.status": ("Status", "StatusError", "check"),
+    "sequential.changes.points": ("change_points",),
     "sequential.learner": ("Learner",),
     "sequential.process": ("DirichletProcess",),
     "sequential.simulator": ("Simulator",),

@@ -22,7 +22,7 @@ def is_data(value: Any) -> bool:
     """Whether `value` holds samples. Those of pandas have a `sample` method, as sources do."""
     # A named tuple may be a user's distribution.
     plain = type(value) in (list, tuple) or isinstance(value, Iterator)
-    return plain or hasattr(value, "__array__") or _is_grouped(value)
+    return plain or hasattr(value, "__array__") or is_grouped(value)
 
 
 def names_in(output: Any) -> tuple[str, ...]:
@@ -54,7 +54,7 @@ def as_samples(samples: Any, shape: tuple[int, ...] | None, names: tuple[str, ..
         if sorted(samples, key=str) != sorted(names):
             raise ValueError(f"the samples' names are {list(samples)}; expected {list(names)}")
         return as_vectors({name: samples[name] for name in names})
-    if _is_grouped(samples):
+    if is_grouped(samples):
         raise TypeError("these samples are grouped; pass one group, or all to Tracker.track_from")
     if isinstance(samples, Iterator):
         raise TypeError("an iterator may never end; pass list(samples), or use an _online method")
@@ -66,7 +66,7 @@ def as_samples(samples: Any, shape: tuple[int, ...] | None, names: tuple[str, ..
 
 def each_sample(samples: Any, shape: tuple[int, ...]) -> Iterable[Any]:
     """`samples` one by one, where a table would give the names of its columns."""
-    if is_table(samples) or _is_grouped(samples):
+    if is_table(samples) or is_grouped(samples):
         return as_samples(samples, shape)
     if not np.iterable(samples):
         raise TypeError(f"expected an iterable of samples; got {samples!r}. To track, {_SPLIT}")
@@ -75,7 +75,7 @@ def each_sample(samples: Any, shape: tuple[int, ...]) -> Iterable[Any]:
 
 def each_batch(batches: Any) -> Iterable[Any]:
     """The groups of a `groupby`, the values of a mapping, the rows of a table, or the items."""
-    if _is_grouped(batches):
+    if is_grouped(batches):
         return (group for _, group in batches)
     if isinstance(batches, Mapping):
         return batches.values()
@@ -84,7 +84,7 @@ def each_batch(batches: Any) -> Iterable[Any]:
 
 def read_batches(batches: Any, lengths: Any, shape: tuple[int, ...]) -> tuple[Any, Any]:
     """As `read_samples` for [intervals, samples, ...], padding batches that come one by one."""
-    if _is_grouped(batches) or isinstance(batches, Mapping) or _is_nested(batches):
+    if is_grouped(batches) or isinstance(batches, Mapping) or is_nested(batches):
         rows = [as_samples(batch, shape) for batch in each_batch(batches)]
         batches = rows
         if is_concrete(rows) and rows and all(map(np.ndim, rows)):
@@ -124,7 +124,7 @@ def read_samples(
     return samples, lengths.astype(np.int32)
 
 
-def _is_grouped(value: Any) -> bool:
+def is_grouped(value: Any) -> bool:
     return hasattr(type(value), "ngroups")
 
 
@@ -132,7 +132,7 @@ def is_table(value: Any) -> bool:
     return hasattr(value, "columns") and hasattr(value, "items")
 
 
-def _is_nested(value: Any) -> bool:
+def is_nested(value: Any) -> bool:
     """Whether this is a sequence of separate objects, which may differ in length."""
     holds_objects = getattr(getattr(value, "dtype", None), "kind", None) == "O"
     return holds_objects or isinstance(value, list | tuple)

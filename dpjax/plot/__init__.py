@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from dpjax.core.exports import lazy_exports
+from dpjax.plot.changes import change_points
 from dpjax.plot.groups import clusters_by_group
 from dpjax.plot.mixtures import chains, clusters, co_clustering, density
 from dpjax.plot.regression import conditional
@@ -29,6 +30,7 @@ else:
 __all__ = [
     "cdf",
     "chains",
+    "change_points",
     "cluster_weights",
     "clusters",
     "clusters_by_group",

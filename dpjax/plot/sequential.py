@@ -105,7 +105,7 @@ def fan(
         if entries is not None and len(entries) != len(values):
             raise ValueError(f"{name} has {len(entries)} entries for {len(values)} intervals")
     ax = styled_axes(ax)
-    places = _time_axis(ax, range(len(values)) if times is None else times)
+    places = time_axis(ax, range(len(values)) if times is None else times)
     across, rows = places, values
     if len(places) == 1:
         across, rows = places + np.array([-0.5, 0.5]), values.repeat(2, axis=0)
@@ -127,7 +127,7 @@ def fan(
     return ax
 
 
-def require_one(result: DirichletProcess | Run) -> None:
+def require_one(result: Any) -> None:
     if np.ndim(result.status):
         raise ValueError(
             "these are several replications; choose one with jax.tree.map(lambda x: x[0], results)"
@@ -149,7 +149,7 @@ def _drawable(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return places + 1, values[places]
 
 
-def _time_axis(ax: "Axes", times: Any) -> np.ndarray:
+def time_axis(ax: "Axes", times: Any) -> np.ndarray:
     """Label the axis, and return each interval's place on it."""
     from matplotlib import dates
 

@@ -1,0 +1,1 @@
+"""Where a series changes its distribution. A tracker weighs the same evidence online."""
