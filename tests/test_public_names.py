@@ -26,6 +26,7 @@ RESULTS = {
     "families.segmentation.fit": ["SegmentationFit"],
     "families.tables.fit": ["TableFit"],
     "families.topics.fit": ["TopicFit"],
+    "sequential.changes.points": ["ChangePoints"],
     "sequential.interval": ["LearnerState"],
     "sequential.run": ["Run"],
     "sequential.tracking.path": ["Path"],

@@ -35,13 +35,15 @@ def _with_variation(name: str, fields: Fields) -> tuple[str, Fields]:
 
 
 def _with_sizes(name: str, fields: Fields) -> tuple[str, Fields]:
-    """Every sample counted in full, and none was tested for autocorrelation."""
+    """Every sample counted in full, and none was tested for autocorrelation or for changes."""
     count = jnp.asarray(fields["num_samples"])
     none, size = jnp.zeros_like(count), count.astype(float)
     new: Fields = {"effective_size": size, "num_discarded": none, "autocorrelated": none != 0}
     if name == "Run":
         unmet = jnp.where(fields["stopped"], none, 1)
         new |= {"pareto_shape": None, "best": None, "_obstacle": unmet}
+    else:
+        new |= {"change_probability": None, "change_location": None}
     return name, {"interval": None} | new | fields
 
 

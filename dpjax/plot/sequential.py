@@ -121,10 +121,14 @@ def fan(
     if samples is not None:
         _dots(ax, places, samples, values)
     ax.margins(x=0)
+    legend_below(ax)
+    return ax
+
+
+def legend_below(ax: "Axes") -> None:
     ax.legend(
         frameon=False, ncols=5, markerscale=3, loc="upper center", bbox_to_anchor=(0.5, -0.12)
     )
-    return ax
 
 
 def require_one(result: Any) -> None:

@@ -51,6 +51,4 @@ def test_the_adaptive_factor_drops_at_a_jump(cli, write):
     jump = cli.json(*arguments)["intervals"][30]
     assert jump["forgetting"] < 0.01
     assert jump["mean"] == pytest.approx(10, abs=4 / np.sqrt(20))
-    assert "601-620" in next(line for line in cli.text(*arguments).split("\n") if "Changes" in line)
-    cli.json("track", write(NOISE[:40]), "--batch", 1, "--change-probability", 0.01)
-    assert "one sample cannot show a change" in cli.err
+    assert "from 601-620, seen in 601-620" in cli.text(*arguments)

@@ -159,6 +159,8 @@ def test_a_file_of_the_first_format_continues(cli, day, state):
     result = cli.json(*day(FIXTURE_VALUES[130:]))
     for interval, expected in zip(result["intervals"], joined["intervals"][2:], strict=True):
         assert interval.pop("quantiles") == pytest.approx(expected.pop("quantiles"))
+        # The file holds no window of past intervals, so the evidence of a change starts afresh.
+        del interval["change_probability"], expected["change_probability"]
         assert interval == pytest.approx(expected)
     with jax.enable_x64(True):
-        assert dp.load(state).keys() == dp.load(FIXTURE).keys()
+        assert dp.load(state).keys() == {*dp.load(FIXTURE), "closed"}

@@ -98,24 +98,3 @@ def test_bad_requests():
             call()
     statuses = jax.vmap(lambda factor: tracker(factor).score(BATCHES).status)(jnp.array([0.5, 2]))
     np.testing.assert_array_equal(statuses, [0, dp.Status.INVALID_SETTING])
-
-
-def test_the_adaptive_factor_is_a_posterior_probability(float64):
-    batches = np.random.default_rng(2).normal(np.repeat([0.0, 4.0], 20)[:, None], 1.0, (40, 16))
-    batches[10, :6] += 2
-    adaptive = tracker(1.0, 0.0, change_probability=0.01, capacity=1024)
-    path = adaptive.track_from(batches)
-    assert path.forgetting[20] < 1e-3 < 0.9 < np.median(path.forgetting)
-    assert abs(path.mean[20] - batches[20].mean()) < 0.1
-
-    before = adaptive.track_from(batches, np.where(np.arange(40) < 10, 16, 0)).posterior
-    edges = before.quantile(np.arange(1, 8) / 8)
-    masses = np.diff([0, *before.cdf(edges), 1])
-    counts = np.bincount(np.searchsorted(edges, batches[10]), minlength=8)
-
-    def log_evidence(weight):
-        prior = weight * masses + 0.5
-        return np.log(special.poch(prior, counts).prod() / special.poch(prior.sum(), 16))
-
-    log_odds = log_evidence(float(before.concentration)) - log_evidence(4) + np.log(99)
-    np.testing.assert_allclose(path.forgetting[10], special.expit(log_odds))

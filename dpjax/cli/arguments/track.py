@@ -38,10 +38,10 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--change-probability",
-        type=number("a probability between 0 and 1, such as 0.01", lambda value: 0 < value < 1),
+        type=number("a probability between 0 and 1, such as 0.01", lambda value: 0 <= value < 1),
         metavar="P",
-        help="forget more when an interval contradicts the past; P is the prior chance of an "
-        "abrupt change in an interval, such as 0.01",
+        help="forget the past once a change is found, as well as reporting it; P is the prior "
+        "chance of an abrupt change in an interval, such as 0.01; 0 looks for none",
     )
     group.add_argument(
         "--threshold",

@@ -15,6 +15,7 @@ from dpjax.cli.feeds import Column
 from dpjax.cli.outputs import check_outputs, saved_figure
 from dpjax.cli.priors import Prior, choose_base, opening_length
 from dpjax.cli.report import counted, finite, percent
+from dpjax.cli.track import changes
 from dpjax.cli.track.factor import choose_factor
 from dpjax.cli.track.following import FIELDS, TARGET_CDF_ERROR, follow, start
 from dpjax.cli.track.intervals import Batch, require_within_limit, split
@@ -50,11 +51,14 @@ def _track(file: StateFile | None, options: Namespace) -> None:
     tracker, state = start(prior, factor, lengths, saved, options)
     # The next file may add to the last interval with samples, or help to choose the prior.
     bookmark = int(np.flatnonzero(lengths)[-1]) if settled else 0
-    summaries, state = follow(tracker, state, values, options.probabilities, bookmark)
+    summaries, locations, state = follow(tracker, state, values, options.probabilities, bookmark)
 
     reported = set(map(id, saved.pending))
     first = next(index for index, batch in enumerate(batches) if id(batch) not in reported)
     result = _result(summaries[first:], batches[first:], tracker, prior, column, options)
+    closed = saved.num_intervals - len(saved.pending)
+    names = saved.closed | changes.names_of(batches, closed)
+    result["changes"] = changes.listed(result["intervals"], locations[first:], names)
     result["notes"] += column.table.notes + notes + doubts + remarks
     if saved.num_samples + len(column.values) == 1:
         result["notes"].append("one sample says nothing of the spread, so nor do its quantiles")
@@ -64,8 +68,9 @@ def _track(file: StateFile | None, options: Namespace) -> None:
         state if settled else None,
         batches[bookmark:],
         saved.num_samples + len(column.values),
-        saved.num_intervals - len(saved.pending) + len(batches),
+        closed + len(batches),
         seen,
+        changes.still_needed(names, closed + bookmark),
     )
     if file:
         result["state"] = {
@@ -74,7 +79,7 @@ def _track(file: StateFile | None, options: Namespace) -> None:
             "num_carried": sum(lengths[first:]) - len(column.values),
         }
     if options.plot:
-        _draw(result, batches[first:], following.num_samples, options)
+        _draw(result, batches[first:], following, options)
     readable = _readable(result, prior, options)
     with file.advancing(following) if file else nullcontext():
         report.emit(result, readable, options.json)
@@ -142,8 +147,6 @@ def _result(
 def _notes(result: dict[str, Any]) -> Iterator[str]:
     if empty := sum(not entry["num_available"] for entry in result["intervals"]):
         yield f"{counted(empty, 'interval')} had no samples, and only forgot"
-    if result["change_probability"] and all(e["num_samples"] < 2 for e in result["intervals"]):
-        yield "--change-probability weighs each interval alone, and one sample cannot show a change"
     if result["cdf_error"] > 5 * TARGET_CDF_ERROR:
         yield (
             f"merging atoms may have moved the CDF by {result['cdf_error']:.2g}; "
@@ -183,7 +186,7 @@ def _readable(result: dict[str, Any], prior: Prior, options: Namespace) -> str:
         f"{entries[-1]['concentration']:,.1f} samples",
         f"Prior:      {prior}",
         f"CDF error:  at most {result['cdf_error']:.2g}, from merging atoms",
-        *_optional_lines(result, options),
+        *_optional_lines(result, bool(dated), options),
         "",
         *report.aligned(table),
     ]
@@ -192,12 +195,9 @@ def _readable(result: dict[str, Any], prior: Prior, options: Namespace) -> str:
     return "\n".join(lines)
 
 
-def _optional_lines(result: dict[str, Any], options: Namespace) -> Iterator[str]:
-    if options.change_probability:
-        entries, half = result["intervals"], result["forgetting"] / 2
-        labels = [report.plain(entry["label"]) for entry in entries if entry["forgetting"] < half]
-        latest = f", most recently {', '.join(labels[-3:])}" if labels else ""
-        yield f"Changes:    more likely than not in {counted(len(labels), 'interval')}{latest}"
+def _optional_lines(result: dict[str, Any], dated: bool, options: Namespace) -> Iterator[str]:
+    if options.change_probability != 0:
+        yield from changes.lines(result["changes"], dated)
     if state := result["state"]:
         carried = state["num_carried"]
         yield (
@@ -208,7 +208,7 @@ def _optional_lines(result: dict[str, Any], options: Namespace) -> Iterator[str]
         )
 
 
-def _draw(result: dict[str, Any], batches: list[Batch], total: int, options: Namespace) -> None:
+def _draw(result: dict[str, Any], batches: list[Batch], saved: Saved, options: Namespace) -> None:
     entries, name = result["intervals"], report.plain(result["column"])
     quantiles = np.array([list(entry["quantiles"].values()) for entry in entries], float)
     used = [
@@ -221,12 +221,13 @@ def _draw(result: dict[str, Any], batches: list[Batch], total: int, options: Nam
         times, axis = [batch.date for batch in batches], ""
     elif options.batch:
         ends = np.cumsum([len(batch.values) for batch in batches])
-        times, axis = total - ends[-1] + ends, "sample"
+        times, axis = saved.num_samples - ends[-1] + ends, "sample"
     else:
         times, axis = [report.plain(each.label, 16) for each in batches], report.plain(options.by)
     step = counted(options.batch, "sample") if options.batch else options.period or "interval"
     with saved_figure(options.plot) as figure:
         ax = plot.fan(quantiles, options.probabilities, times, samples=dots, ax=figure.subplots())
+        changes.draw(ax, result["changes"], times, saved.num_intervals - len(batches))
         ax.set_xlabel(axis, parse_math=False)
         ax.set_ylabel(name, parse_math=False)
         title = f"Predictive quantiles of {name}, forgetting {result['forgetting']:g} every {step}"

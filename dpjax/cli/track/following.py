@@ -18,7 +18,10 @@ from dpjax.cli.track.state import Saved
 from dpjax.core.progress import progress_bar
 from dpjax.sequential.interval import LearnerState
 from dpjax.sequential.stopping.divergence_rules import Evidence
+from dpjax.sequential.tracking.change import weigh
 from dpjax.sequential.tracking.merging import fitted
+from dpjax.sequential.tracking.path import Path
+from dpjax.sequential.tracking.window import Window, window_of, with_window
 
 TARGET_CDF_ERROR = 0.002
 FIELDS: dict[str, Callable[[float], Any]] = {
@@ -29,7 +32,11 @@ FIELDS: dict[str, Callable[[float], Any]] = {
     "concentration": float,
     "cdf_error": float,
     "forgetting": float,
+    "change_probability": finite,
 }
+_CHANCE_A_SAMPLE, _CHANCE_AN_INTERVAL = 0.0005, 0.01
+"""Without --change-probability, the prior chance of a change is the smaller of these."""
+
 _NARROWEST_BATCH = 512
 _CAPACITIES = (1024, 4096, 16384, 65536)
 
@@ -52,10 +59,16 @@ def start(
         factor,
         capacity=options.capacity or max(_capacity(peak_weight, memory), earlier),
         max_vertices=padded_size(max(factor * peak_weight, carried) + 1, 4096) if rule else None,
-        change_probability=options.change_probability,
+        change_probability=options.change_probability or None,
     )
     fresh = tracker.init()._resized(0)
-    return tracker, fresh if state is None else _moved_into(fresh, state)
+    state = fresh if state is None else _moved_into(fresh, state)
+    if options.change_probability == 0:
+        return tracker, state
+    return tracker, with_window(state, window_of(state) or _window_after(state.prior))
+
+
+_window_after = jax.jit(Window.of)
 
 
 def _capacity(weight: float, memory: float) -> int:
@@ -89,12 +102,14 @@ def follow(
     batches: list[np.ndarray],
     probabilities: list[float],
     bookmark: int,
-) -> tuple[np.ndarray, LearnerState]:
-    """A row of `FIELDS` and then quantiles for each batch, and the state before batch `bookmark`.
+) -> tuple[np.ndarray, np.ndarray, LearnerState]:
+    """Track the batches. One call each lets it be padded to its own size, however uneven they are.
 
-    One call a batch lets each be padded to its own size, however uneven they are.
+    Returns:
+        For each batch a row of `FIELDS` and then quantiles; where the change that it declared
+        began, or -1; and the state before batch `bookmark`.
     """
-    summaries = np.zeros((len(batches), len(FIELDS) + len(probabilities)))
+    summaries = np.zeros((len(batches), len(FIELDS) + len(probabilities) + 1))
     tracker, state, levels = jax.device_put((tracker, state, np.array(probabilities)))
     with progress_bar(len(batches), "intervals") as bar:
         for index, batch in enumerate(batches):
@@ -104,7 +119,7 @@ def follow(
             state, summaries[index] = _step(tracker, state, buffer, np.int32(len(batch)), levels)
             bar.update()
     check(state)
-    return summaries, marked
+    return summaries[:, :-1], summaries[:, -1], marked
 
 
 @jax.jit
@@ -117,5 +132,21 @@ def _step(
         state=state,
         record=lambda posterior: posterior.quantile(probabilities),
     )
-    fields = [getattr(path, name).astype(float) for name in FIELDS]
-    return path.state, jnp.concatenate([*fields, path.recorded[0]])
+    if tracker.change_probability is None:
+        path = _with_changes(path, state, batch)
+    *fields, location = (getattr(path, name).astype(float) for name in (*FIELDS, "change_location"))
+    return path.state, jnp.concatenate([*fields, path.recorded[0], location])
+
+
+def _with_changes(path: Path, state: LearnerState, batch: Array) -> Path:
+    """The path of one `batch` after `state`, with changes that its tracker does not act on."""
+    window, count = window_of(state), path.num_samples[0]
+    if window is None:
+        return path.replace(change_probability=jnp.full(1, jnp.nan), change_location=-jnp.ones(1))
+    chance = jnp.minimum(_CHANCE_A_SAMPLE * count, _CHANCE_AN_INTERVAL)
+    window, verdict = weigh(window, batch, count, state.interval, chance)
+    return path.replace(
+        state=with_window(path.state, window),
+        change_probability=verdict.probability[None],
+        change_location=verdict.location[None],
+    )

@@ -15,6 +15,7 @@ from dpjax.cli import interrupts
 from dpjax.cli.errors import InputError
 from dpjax.cli.outputs import require_replaceable
 from dpjax.cli.priors import Prior, parse_base
+from dpjax.cli.track.changes import Names
 from dpjax.cli.track.intervals import Batch
 from dpjax.io.archive import remove_unfinished, replacing
 from dpjax.sequential.interval import LearnerState
@@ -52,6 +53,7 @@ class Saved:
     Attributes:
         learner: the state before them; None while too few samples have come to choose the prior.
         num_samples, num_intervals: the totals of all files, `pending` included.
+        closed: the names of the last intervals before them, where a change may yet be placed.
     """
 
     settings: dict[str, Any] = field(default_factory=dict)
@@ -61,6 +63,7 @@ class Saved:
     num_samples: int = 0
     num_intervals: int = 0
     seen: Seen = field(default_factory=Seen)
+    closed: Names = field(default_factory=dict)
 
 
 class StateFile:
@@ -218,4 +221,5 @@ def _decoded(value: dict[str, Any]) -> Saved:
         int(value["num_samples"]),
         int(value["num_intervals"]),
         Seen(**value["seen"]),
+        dict(value.get("closed", {})),
     )

@@ -25,18 +25,20 @@ class Base(NamedTuple):
     Attributes:
         shares: each cell's probability.
         offsets: its term in the likelihood of an empty stretch.
+        concentration: the process's, one number.
     """
 
     shares: Array
     offsets: Array
+    concentration: Array
 
     @classmethod
-    def of(cls, counts: Array) -> Self:
+    def of(cls, counts: Array, concentration: Array | float = CONCENTRATION) -> Self:
         """From the whole series' counts [..., 2, NUM_CELLS]."""
         counts = _every_round(real(counts)[..., None])
         shares = counts / jnp.maximum(counts[..., :1, :], 1)
-        prior = CONCENTRATION * jnp.where(shares > 0, shares, 1)
-        return cls(shares, _log_term(prior, prior))
+        prior = concentration * jnp.where(shares > 0, shares, 1)
+        return cls(shares, _log_term(prior, prior), real(concentration))
 
 
 def log_evidence(counts: Array, base: Base) -> Array:
@@ -47,8 +49,8 @@ def log_evidence(counts: Array, base: Base) -> Array:
             goes by either view with probability 1/2.
     """
     counts, shares = _every_round(counts), jnp.where(base.shares > 0, base.shares, 1)
-    expected = (CONCENTRATION + counts[..., :1, :]) * shares
-    terms = _log_term(CONCENTRATION * shares + counts, expected) - base.offsets
+    expected = (base.concentration + counts[..., :1, :]) * shares
+    terms = _log_term(base.concentration * shares + counts, expected) - base.offsets
     terms = jnp.where(base.shares > 0, terms, 0)
     mixed = terms[..., NUM_CELLS - 1 :, :]
     for level in reversed(range(DEPTH)):

@@ -17,10 +17,11 @@ from dpjax.sequential.process import DirichletProcess
 from dpjax.sequential.simulator import Simulator
 from dpjax.sequential.stopping.rule import Block
 from dpjax.sequential.storing import Buffer
-from dpjax.sequential.tracking.change import chance_of_no_change
+from dpjax.sequential.tracking.change import faded, weigh
 from dpjax.sequential.tracking.merging import fitted
 from dpjax.sequential.tracking.path import Path, Summary, path_of, summary_of
 from dpjax.sequential.tracking.schedule import Schedule
+from dpjax.sequential.tracking.window import Window, window_of, with_window
 
 Record = Callable[[DirichletProcess], Any] | None
 Searched = tuple[LearnerState, Trace | None]
@@ -80,14 +81,12 @@ def resume(tracker: Schedule, state: LearnerState | None) -> LearnerState:
     """A state with no samples pending and no buffer: the first, or the one after `state`."""
     room = tracker.max_vertices or max(8192, 4 * (tracker.learner.max_samples or 0))
     first = tracker.learner._opening(fitted(tracker._first_prior(), tracker.capacity), room)
-    if state is None:
-        state = first
-    else:
-        state = state.replace(_rule=first._rule)
-        _require_match(state._resized(0).replace(_simulated=None), first)
-        if len(state.samples):
-            closed, _, _ = close(tracker, state, record=None)
-            state = select(state.num_samples > 0, closed, state._resized(0))
+    state = first if state is None else state.replace(_rule=first._rule)
+    _require_match(with_window(state._resized(0), None).replace(_simulated=None), first)
+    state = _watching(tracker, state)
+    if len(state.samples):
+        closed, _, _ = close(tracker, state, record=None)
+        state = select(state.num_samples > 0, closed, state._resized(0))
     return state._flagged(flag_invalid(tracker))
 
 
@@ -98,9 +97,13 @@ def close(
     factor, targets = tracker._after(state.interval)
     interval = lax.stop_gradient((state.prior, state.samples))
     whole = Block(*interval, jnp.int32(0), len(state.samples), state.num_samples)
-    in_all = factor
-    if tracker.change_probability is not None:
-        kept = chance_of_no_change(whole, tracker.change_probability)
+    in_all, verdict, window = factor, None, window_of(_watching(tracker, state))
+    if window is not None:
+        window, verdict = weigh(
+            window, whole.samples, state.num_samples, state.interval, tracker.change_probability
+        )
+        kept = verdict.discount(whole.prior.moments.weight)
+        window = faded(window, kept, factor)
         state, in_all = state.replace(prior=state.prior._discounted(kept, targets)), factor * kept
 
     prior, buffer = state.prior.replace(status=state.status), Buffer(state.samples)
@@ -117,13 +120,17 @@ def close(
     lasting = following.status & Status.INVALID_SETTING.value
     opening = LearnerState._opening(following, tracker.learner.rule, rule_state, lasting)
     summary = summary_of(
-        state.progress, ending._replace(posterior=posterior), in_all, trace, record
+        state.progress, ending._replace(posterior=posterior), in_all, verdict, trace, record
     )
-    return (
-        opening.replace(interval=state.interval + 1, _simulated=state._simulated),
-        posterior,
-        summary,
-    )
+    opening = opening.replace(interval=state.interval + 1, _simulated=state._simulated)
+    return with_window(opening, window), posterior, summary
+
+
+def _watching(tracker: Schedule, state: LearnerState) -> LearnerState:
+    """`state` with a window if, and only if, the tracker watches for changes."""
+    if tracker.change_probability is None:
+        return with_window(state, None)
+    return with_window(state, window_of(state) or Window.of(state.prior))
 
 
 def _scan(

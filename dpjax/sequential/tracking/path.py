@@ -10,6 +10,7 @@ from dpjax.core.pytree import Pytree
 from dpjax.sequential.ending import Ending
 from dpjax.sequential.interval import LearnerState, Progress, Trace
 from dpjax.sequential.process import DirichletProcess
+from dpjax.sequential.tracking.change import Verdict
 
 
 class Summary(Pytree):
@@ -21,6 +22,11 @@ class Summary(Pytree):
         concentration: the posterior's total weight.
         cdf_error: a bound on what merging atoms has changed in the CDF.
         forgetting: the factor applied afterwards, times any discount for an abrupt change.
+        change_probability: the posterior probability of a change in the last 32 intervals, other
+            than those already declared. Above 1/2 it is declared. None unless the tracker has a
+            `change_probability`.
+        change_location: where one is declared, the index of the new stretch's first interval;
+            elsewhere -1.
         recorded: what `record` returned for the posterior.
         status: the failure flags so far.
     """
@@ -40,6 +46,8 @@ class Summary(Pytree):
     effective_size: Array
     num_discarded: Array
     autocorrelated: Array
+    change_probability: Array | None
+    change_location: Array | None
 
     @property
     def mean(self) -> Array:
@@ -73,6 +81,7 @@ def summary_of(
     progress: Progress,
     ending: Ending,
     factor: Array,
+    verdict: Verdict | None,
     trace: Trace | None,
     record: Callable[[DirichletProcess], Any] | None,
 ) -> Summary:
@@ -93,4 +102,6 @@ def summary_of(
         effective_size=ending.effective_size,
         num_discarded=ending.num_discarded,
         autocorrelated=ending.autocorrelated,
+        change_probability=None if verdict is None else verdict.probability,
+        change_location=None if verdict is None else verdict.location,
     )

@@ -38,7 +38,7 @@ class Tracker(Schedule):
         capacity: the posterior's atoms. When they run out, neighbours are merged; see `cdf_error`.
         max_vertices: room for the vertices that a KL rule carries over; more than that is an error.
         change_probability: the prior chance of an abrupt change in an interval, such as 0.01. If
-            given, earlier belief is also discounted by the posterior chance that there was none.
+            given, a path reports changes, and earlier belief is discounted when one is declared.
 
     Example:
         >>> import dpjax as dp
