@@ -68,7 +68,7 @@ def test_a_jump_is_declared_once_and_the_past_forgotten(precision):
 def test_evidence_accumulates_over_batches_of_one_and_empty_ones():
     lengths = np.where(TIMES[:, 0] == 41, 0, 1)
     path = track(NOISE + 10 * (TIMES >= 40), lengths)
-    ((seen, location),) = declared(path).items()
+    seen, location = min(declared(path).items())
     assert location == 40 < seen <= 47
     assert path.change_probability[41] == 0
     fresh, total = (

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from scipy import signal, special
 
 import dpjax as dp
-from dpjax.sequential.changes import evidence, points, search
+from dpjax.sequential.changes import evidence, points, recursions, search
 from tests.sequential import plain_changes as plain
 
 T = 250
@@ -56,6 +56,24 @@ def test_the_posterior_is_that_of_enumeration(precision, width):
     found = dp.change_points(series, batches=True, change_probability=chance, correlated=False)
     np.testing.assert_allclose(found.probabilities, special.softmax(logs) @ masks, atol=1e-4)
     assert found.locations.tolist() == np.flatnonzero(masks[np.argmax(logs)]).tolist() != []
+
+
+def test_the_best_segmentation_has_a_credible_number_of_changes():
+    size, last = 64, 10
+    table = np.where(
+        np.tri(size, k=-1), np.random.default_rng(0).normal(0, 0.1, (size,) * 2), -np.inf
+    )
+    log_odds = np.full(size, -0.3)
+    cuts = [np.flatnonzero([1, *mask, 1]) for mask in itertools.product((0, 1), repeat=last - 1)]
+    logs = np.array([table[ends[1:], ends[:-1]].sum() - 0.3 * (len(ends) - 2) for ends in cuts])
+    counts, chances = np.array([len(ends) - 1 for ends in cuts]), special.softmax(logs)
+    mean = chances @ counts
+    fewest = round(mean - 1.645 * np.sqrt(chances @ (counts - mean) ** 2))
+    best = np.flatnonzero(jax.jit(recursions.best_cuts)(table, log_odds, last))
+    assert counts[logs.argmax()] < fewest <= len(best)
+    assert (
+        best.tolist() == cuts[np.where(counts == len(best), logs, -np.inf).argmax()][:-1].tolist()
+    )
 
 
 @pytest.mark.parametrize(("size", "tolerance"), [(10, 1e-3), (10**5, 0.02), (2**21, 0.5)])

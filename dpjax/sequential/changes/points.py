@@ -26,7 +26,8 @@ class ChangePoints(Pytree):
     Attributes:
         probabilities: the posterior probability that a new stretch opens at each position, shape
             [T]. Their sum over some positions is the expected number of changes there.
-        is_change: whether one does in the most probable segmentation, shape [T].
+        is_change: whether one does in the best segmentation, shape [T]. That is the most probable
+            one, with the prior odds raised if it has fewer changes than are credible.
         inflation: how many samples were counted as one, for their autocorrelation; the largest
             of any coordinate.
         drifts: whether the stretches found are more autocorrelated than was allowed for, so that
@@ -42,7 +43,7 @@ class ChangePoints(Pytree):
 
     @property
     def locations(self) -> np.ndarray:
-        """The first index of each new stretch, in the most probable segmentation."""
+        """The first index of each new stretch, in the best segmentation."""
         if not is_concrete(self.is_change) or np.ndim(self.is_change) > 1:
             raise ValueError(
                 "the number of locations varies, so under jit, or for several series, use the "

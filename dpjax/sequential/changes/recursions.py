@@ -14,6 +14,8 @@ Evidence = Callable[[Array], Array]
 
 CHUNK = 64
 
+_RAISE, _MOST_RAISES = 0.25, 16
+
 
 def evidence_table(evidence: Evidence, before: Array, last: Array) -> Array:
     """Entry [t, s] is for the stretch from boundary s to t; -inf unless s < t <= `last`.
@@ -52,7 +54,38 @@ def chances(table: Array, log_odds: Array, last: Array) -> Array:
 
 
 def best_cuts(table: Array, log_odds: Array, last: Array) -> Array:
-    """Whether each boundary [B] opens a stretch of the most probable segmentation."""
+    """Whether each boundary [B] opens a stretch of the best segmentation.
+
+    That is the most probable one, unless it has fewer changes than are credible: a faint change's
+    probability is spread over many places, so the single likeliest segmentation leaves it out.
+    Then the prior odds are raised until there are enough.
+    """
+    fewest = _fewest_credible(table, log_odds, last)
+
+    def too_few(carry: tuple[Array, Array]) -> Array:
+        return (carry[1].sum() < fewest) & (carry[0] <= _MOST_RAISES)
+
+    def again(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        return carry[0] + 1, _most_probable(table, log_odds + _RAISE * carry[0], last)
+
+    return lax.while_loop(too_few, again, (jnp.int32(0), jnp.zeros(len(table), bool)))[1]
+
+
+def _fewest_credible(table: Array, log_odds: Array, last: Array) -> Array:
+    """The posterior's 5% quantile of the number of stretches, from its mean and variance."""
+    sums = _forward(logsumexp, table, log_odds, last)
+
+    def extend(end: Array, moments: tuple[Array, Array]) -> tuple[Array, Array]:
+        (means, variances), starts = moments, jax.nn.softmax(sums + table[end])
+        mean = (starts * means).sum()
+        variance = (starts * (variances + (means - mean) ** 2)).sum()
+        return means.at[end].set(mean + 1), variances.at[end].set(variance)
+
+    means, variances = lax.fori_loop(1, last + 1, extend, (jnp.zeros_like(sums),) * 2)
+    return jnp.maximum(jnp.round(means[last] - 1.645 * jnp.sqrt(variances[last])), 1)
+
+
+def _most_probable(table: Array, log_odds: Array, last: Array) -> Array:
     bests = _forward(jnp.max, table, log_odds, last)
 
     def step_back(carry: tuple[Array, Array]) -> tuple[Array, Array]:
