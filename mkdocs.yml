@@ -66,6 +66,7 @@ nav:
       - MCMC and the posterior bootstrap: mcmc.md
       - Tracking: tracking.md
       - Choosing the forgetting factor: choosing-the-factor.md
+      - Change points: change-points.md
       - The paper and the code: paper.md
   - Tables:
       - Fitting a table: tables.md

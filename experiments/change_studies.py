@@ -1,4 +1,4 @@
-"""Change points in the Nile and in simulated series, and a tracker's alarms on simulated streams."""
+"""Change points in the Nile and in simulated series, and a tracker's alarms on streams."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""A stretch's marginal likelihood, slowly: a Dirichlet-multinomial for each pruning of the cells."""
+"""A stretch's marginal likelihood, slowly: a Dirichlet-multinomial for each pruning."""
 
 import jax
 import numpy as np

@@ -21,7 +21,7 @@ _CHANGES_SHOWN = 5
 def names_of(batches: list[Batch], start: int) -> Names:
     """Those of the batches that have samples, the first batch being interval `start`."""
     return {
-        index: {"label": batch.label, "date": batch.date and batch.date.isoformat()}
+        index: {"label": batch.label, "date": batch.date.isoformat() if batch.date else None}
         for index, batch in enumerate(batches, start)
         if len(batch.values)
     }

@@ -58,8 +58,8 @@ def search(samples: Array, change_probability: Array, correlated: Array) -> tupl
     the passes start from independence, and end when the allowance stops growing.
 
     Args:
-        samples: shape [T, n, D], with NaN for gaps. T is a multiple of `recursions.CHUNK`, and
-            the last two positions are empty.
+        samples: shape [T, n, D], with NaN for gaps. T is a multiple of 64, or beyond
+            `MOST_BOUNDARIES` of 256, and the last two positions are empty.
     """
     length, width, _ = samples.shape
     positions = jnp.repeat(jnp.arange(length, dtype=jnp.int32), width)
