@@ -105,7 +105,7 @@ def fan(
         if entries is not None and len(entries) != len(values):
             raise ValueError(f"{name} has {len(entries)} entries for {len(values)} intervals")
     ax = styled_axes(ax)
-    places = _time_axis(ax, range(len(values)) if times is None else times)
+    places = time_axis(ax, range(len(values)) if times is None else times)
     across, rows = places, values
     if len(places) == 1:
         across, rows = places + np.array([-0.5, 0.5]), values.repeat(2, axis=0)
@@ -121,13 +121,17 @@ def fan(
     if samples is not None:
         _dots(ax, places, samples, values)
     ax.margins(x=0)
-    ax.legend(
-        frameon=False, ncols=5, markerscale=3, loc="upper center", bbox_to_anchor=(0.5, -0.12)
-    )
+    legend_below(ax)
     return ax
 
 
-def require_one(result: DirichletProcess | Run) -> None:
+def legend_below(ax: "Axes") -> None:
+    ax.legend(
+        frameon=False, ncols=5, markerscale=3, loc="upper center", bbox_to_anchor=(0.5, -0.12)
+    )
+
+
+def require_one(result: Any) -> None:
     if np.ndim(result.status):
         raise ValueError(
             "these are several replications; choose one with jax.tree.map(lambda x: x[0], results)"
@@ -149,7 +153,7 @@ def _drawable(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return places + 1, values[places]
 
 
-def _time_axis(ax: "Axes", times: Any) -> np.ndarray:
+def time_axis(ax: "Axes", times: Any) -> np.ndarray:
     """Label the axis, and return each interval's place on it."""
     from matplotlib import dates
 
