@@ -133,7 +133,7 @@ def compare(name, batches):
     (own, seconds), (other, slower) = timed(ours, factor), timed(refitted, batches, window, times)
     print(
         f"{name}: factor {factor} gives {np.mean(own):.3f} (median {np.median(own):.3f}) in "
-        f"{seconds:.2f} s, after {compiling - seconds:.0f} s to compile; a window of {window} gives "
+        f"{seconds:.2f} s, after {compiling - seconds:.0f} s to compile; window {window} gives "
         f"{other.mean():.3f} ({np.median(other):.3f}), {slower / seconds:.0f} times as slowly",
         flush=True,
     )
@@ -174,7 +174,7 @@ def stopping():
                 runs.append((run.num_samples, error / threshold, run.stopped))
             counts, errors, stopped = np.transpose(runs)
             print(
-                f"{size} columns, {threshold}: {np.median(counts):.0f} samples; error over threshold "
+                f"{size} columns, {threshold}: {np.median(counts):.0f} samples; error / threshold "
                 f"{np.median(errors):.2f}, at most {errors.max():.2f}, under 1 in "
                 f"{np.mean(errors < 1):.0%}; {stopped.mean():.0%} stopped",
                 flush=True,

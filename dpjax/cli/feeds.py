@@ -43,37 +43,52 @@ class Column:
         )
         known = options.column is None and usual in self.table.columns
         self.name = self.table.column_name(usual if known else options.column)
-        self.cells = Numbers(self.table, self.name).cells
+        self.names, self.cells = [self.name], Numbers(self.table, self.name).cells
         self.rows = np.flatnonzero(~np.isnan(self.cells))
         self.values = self.cells[self.rows]
+
+
+class Vectors(Column):
+    """Several columns, with `cells` and `values` [rows, D]. Only whole rows count.
+
+    Attributes:
+        name: the first column's, by which a message finds a row.
+    """
+
+    def __init__(self, options: Namespace, requested: Sequence[str | None]) -> None:
+        self.table = table_of(options.file, options, [*requested, vars(options).get("by")])
+        self.names = [self.table.column_name(name) for name in requested]
+        if len(set(self.names)) < len(self.names):
+            raise InputError("--column names one column twice; give each once")
+        self.cells = np.stack([Numbers(self.table, name).cells for name in self.names], axis=1)
+        self.name, self.rows = self.names[0], np.flatnonzero(~np.isnan(self.cells).any(1))
+        if not len(self.rows):
+            raise InputError("no row has a number in every --column; run them one at a time")
+        self.values = self.cells[self.rows]
+
+    @property
+    def notes(self) -> list[str]:
+        partial = int(np.sum(~np.isnan(self.cells).all(1))) - len(self.rows)
+        note = f"left out {counted(partial, 'row')} with a number in only some of the columns"
+        return [*self.table.notes, *[note] * bool(partial)]
 
 
 class Columns:
     """The rows that have a number in every chosen column: shape [N] for one, else [N, D]."""
 
     def __init__(self, options: Namespace) -> None:
-        requested = options.column or [None]
-        self._table = table_of(options.file, options, requested)
-        self.names = [self._table.column_name(name) for name in requested]
-        if len(set(self.names)) < len(self.names):
-            raise InputError("--column names one column twice; give each once")
-        cells = np.stack([Numbers(self._table, name).cells for name in self.names], axis=1)
-        self._empty = np.isnan(cells)
-        complete = cells[~self._empty.any(1)]
-        if not len(complete):
-            raise InputError("no row has a number in every --column; run them one at a time")
-        self._values = complete if len(self.names) > 1 else complete[:, 0]
+        self._read = Vectors(options, options.column or [None])
+        self.names = self._read.names
+        self._values = self._read.values if len(self.names) > 1 else self._read.values[:, 0]
 
     def more(self, seen: int, most: int, seconds: float = 0) -> np.ndarray:
         return self._values[:most]
 
     def num_skipped(self, used: int | None) -> int:
-        return int(self._empty.sum())
+        return int(np.isnan(self._read.cells).sum())
 
     def review(self, used: int | None) -> list[str]:
-        partial = int(np.sum(self._empty.any(1) & ~self._empty.all(1)))
-        note = f"left out {counted(partial, 'row')} with a number in only some of the columns"
-        return [*self._table.notes, *[note] * bool(partial)]
+        return self._read.notes
 
 
 def feed_of(options: Namespace) -> Feed:

@@ -71,6 +71,18 @@ def held_out_line(test: dict[str, Any]) -> str:
     )
 
 
+def state_lines(state: dict[str, int] | None, path: object) -> Iterator[str]:
+    """What `track` says of its `--state`, if it has one."""
+    if state:
+        carried = state["num_carried"]
+        yield (
+            f"State:      {plain(str(path), 200)} has seen "
+            f"{counted(state['num_samples'], 'sample')} in "
+            f"{counted(state['num_intervals'], 'interval')}"
+            + (f"; {carried:,} of those used here came earlier" if carried else "")
+        )
+
+
 def by_probability(probabilities: Iterable[float], values: Iterable[Any]) -> dict[str, Any]:
     return dict(zip(map(repr, probabilities), values, strict=True))
 

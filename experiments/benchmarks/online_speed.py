@@ -15,8 +15,9 @@ for part in range(1, 101):
     path = online.track_from(0, batches, state=state)
     state = jax.block_until_ready(path.state)
     if part in (1, 10, 100):
+        seconds = time.process_time() - start
         print(
-            f"Up to {part * 10**5:,} samples, the last 1e5: {10 * (time.process_time() - start):.1f} "
+            f"Up to {part * 10**5:,} samples, the last 1e5: {10 * seconds:.1f} "
             f"µs a sample, {sum(leaf.nbytes for leaf in jax.tree.leaves(state)):,} bytes, "
             f"{path.num_clusters[-1]} clusters, held-out {path.posterior.log_prob(new).mean():.4f}"
         )

@@ -11,7 +11,7 @@ from dpjax.cli.errors import InputError
 _COMMANDS = {
     "demo": (demo, "Run the two studies of Quinn and Karny (2007)."),
     "stop": (stop, "Read samples until there are enough, and describe them."),
-    "track": (track, "Follow a drifting distribution from interval to interval."),
+    "track": (track, "Follow a drifting distribution, or its clusters, through intervals."),
     "fit": (fit, "Fit a mixture: clusters, a density, or how it changes with --x."),
     "predict": (predict, "Label, predict or fill the rows of a file from a saved fit."),
     "segment": (segment, "Cut images into segments, sharing their appearances."),

@@ -18,10 +18,11 @@ from dpjax.cli.priors import OPENING
 from dpjax.data.files.dates import PERIODS
 
 DEFAULT_FACTOR = 0.9
+_MOST_COLUMNS = 32
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    input_options(parser, "a CSV, TSV or Parquet file")
+    input_options(parser, "a CSV, TSV or Parquet file", several=True)
     group = parser.add_argument_group("intervals")
     intervals = group.add_mutually_exclusive_group()
     intervals.add_argument("--batch", type=count(1), metavar="N", help="N samples an interval")
@@ -57,7 +58,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--capacity",
         type=count(4),
         metavar="N",
-        help="the atoms to keep: more are slower and more exact (by default sized to the data)",
+        help="the atoms to keep: more are slower and more exact (by default sized to the data); "
+        "with several columns, the room for clusters (default 32)",
     )
     group = parser.add_argument_group("continuing")
     group.add_argument(
@@ -72,15 +74,26 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="count every row as new, even if --state seems to have counted it",
     )
     prior_options(parser, "default 1 with --prior or --threshold, otherwise 0.01")
-    output_options(parser, "a quantile fan")
+    output_options(parser, "a quantile fan, or with several columns the clusters")
 
 
 def check(options: argparse.Namespace) -> None:
     refuse_pipe("track", options.file)
+    options.columns = options.column or []
+    options.column = options.columns[0] if options.columns else None
+    if len(options.columns) > _MOST_COLUMNS:
+        raise InputError(f"track follows clusters in at most {_MOST_COLUMNS} columns; give fewer")
     if options.state is None:
         if options.allow_overlap:
             raise InputError("--allow-overlap needs --state; without one every row is counted")
         complete(options)
+
+
+def require_suited_to_clusters(options: argparse.Namespace) -> None:
+    for name in "threshold", "min_samples", "prior", "concentration", "change_probability":
+        if getattr(options, name) is not None:
+            flag = "--" + name.replace("_", "-")
+            raise InputError(f"{flag} is for one --column, and several follow clusters; drop it")
 
 
 def complete(options: argparse.Namespace) -> None:

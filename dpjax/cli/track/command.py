@@ -1,6 +1,5 @@
 """The steps of `dpjax track`, from its options to its output."""
 
-import datetime
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -10,18 +9,25 @@ import numpy as np
 
 from dpjax import Tracker, plot
 from dpjax.cli import report
-from dpjax.cli.arguments.track import complete
+from dpjax.cli.arguments.track import complete, require_suited_to_clusters
 from dpjax.cli.feeds import Column
 from dpjax.cli.outputs import check_outputs, saved_figure
 from dpjax.cli.priors import Prior, choose_base, opening_length
 from dpjax.cli.report import counted, finite, percent
-from dpjax.cli.track import changes
-from dpjax.cli.track.factor import choose_factor
+from dpjax.cli.track import changes, clusters
+from dpjax.cli.track.factor import choose_factor, tuned_factor
 from dpjax.cli.track.following import FIELDS, TARGET_CDF_ERROR, follow, start
-from dpjax.cli.track.intervals import Batch, require_within_limit, split
+from dpjax.cli.track.intervals import Batch, axis_of, dates_of, require_within_limit, split
 from dpjax.cli.track.joining import join
 from dpjax.cli.track.overlap import admit
-from dpjax.cli.track.state import Saved, StateFile, inherit, options_of, require_same_column
+from dpjax.cli.track.state import (
+    Saved,
+    StateFile,
+    inherit,
+    options_of,
+    require_same_column,
+    require_same_columns,
+)
 
 _ROWS_SHOWN = 20
 _PATIENCE = 1000
@@ -30,13 +36,18 @@ _PATIENCE = 1000
 def run(options: Namespace) -> None:
     check_outputs({"--plot": options.plot}, [("FILE", options.file), ("--state", options.state)])
     with StateFile(options.state) if options.state else nullcontext() as file:
-        _track(file, options)
+        saved = file.saved if file else Saved()
+        follows_clusters = options.columns[1:] or (saved.follows_clusters and not options.column)
+        if follows_clusters:
+            require_suited_to_clusters(options)
+        if follows_clusters or saved.follows_clusters:
+            require_same_columns(options.columns, saved, options.state)
+        inherit(options, saved)
+        complete(options)
+        (clusters.track if follows_clusters else _track)(file, saved, options)
 
 
-def _track(file: StateFile | None, options: Namespace) -> None:
-    saved = file.saved if file else Saved()
-    inherit(options, saved)
-    complete(options)
+def _track(file: StateFile | None, saved: Saved, options: Namespace) -> None:
     column = Column(options, saved.settings.get("column"))
     require_same_column(column.name, saved, options.state)
     new, notes = split(column, options, saved.num_samples)
@@ -46,7 +57,7 @@ def _track(file: StateFile | None, options: Namespace) -> None:
 
     values = [batch.values for batch in batches]
     prior, settled = _prior(np.concatenate(values), saved, options)
-    factor, remarks = choose_factor(values, prior, saved, options)
+    factor, remarks = choose_factor(lambda: tuned_factor(values, prior), saved, options)
     lengths = list(map(len, values))
     tracker, state = start(prior, factor, lengths, saved, options)
     # The next file may add to the last interval with samples, or help to choose the prior.
@@ -109,18 +120,17 @@ def _result(
     column: Column,
     options: Namespace,
 ) -> dict[str, Any]:
-    timed = any(batch.date and batch.date.time() != datetime.time() for batch in batches)
     entries: list[dict[str, Any]] = [
         {
             "label": batch.label,
-            "date": batch.date and (batch.date if timed else batch.date.date()).isoformat(),
+            "date": date,
             "num_available": len(batch.values),
             **{name: kind(value) for (name, kind), value in zip(FIELDS.items(), row, strict=False)},
             "quantiles": report.by_probability(
                 options.probabilities, map(finite, row[len(FIELDS) :])
             ),
         }
-        for batch, row in zip(batches, summaries.tolist(), strict=True)
+        for batch, date, row in zip(batches, dates_of(batches), summaries.tolist(), strict=True)
     ]
     result = {
         "column": options.column or column.name,
@@ -198,14 +208,7 @@ def _readable(result: dict[str, Any], prior: Prior, options: Namespace) -> str:
 def _optional_lines(result: dict[str, Any], dated: bool, options: Namespace) -> Iterator[str]:
     if options.change_probability != 0:
         yield from changes.lines(result["changes"], dated)
-    if state := result["state"]:
-        carried = state["num_carried"]
-        yield (
-            f"State:      {report.plain(str(options.state), 200)} has seen "
-            f"{counted(state['num_samples'], 'sample')} in "
-            f"{counted(state['num_intervals'], 'interval')}"
-            + (f"; {carried:,} of those used here came earlier" if carried else "")
-        )
+    yield from report.state_lines(result["state"], options.state)
 
 
 def _draw(result: dict[str, Any], batches: list[Batch], saved: Saved, options: Namespace) -> None:
@@ -216,14 +219,7 @@ def _draw(result: dict[str, Any], batches: list[Batch], saved: Saved, options: N
     ]
     # More dots than this would hide the bands.
     dots = used if result["num_samples"] <= min(20_000, 50 * len(entries)) else None
-    times: Any
-    if all(batch.date for batch in batches):
-        times, axis = [batch.date for batch in batches], ""
-    elif options.batch:
-        ends = np.cumsum([len(batch.values) for batch in batches])
-        times, axis = saved.num_samples - ends[-1] + ends, "sample"
-    else:
-        times, axis = [report.plain(each.label, 16) for each in batches], report.plain(options.by)
+    times, axis = axis_of(batches, saved.num_samples, options)
     step = counted(options.batch, "sample") if options.batch else options.period or "interval"
     with saved_figure(options.plot) as figure:
         ax = plot.fan(quantiles, options.probabilities, times, samples=dots, ax=figure.subplots())

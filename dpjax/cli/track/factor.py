@@ -2,6 +2,7 @@
 
 import dataclasses
 from argparse import Namespace
+from collections.abc import Callable
 
 import numpy as np
 
@@ -17,7 +18,7 @@ _SMALLEST_TYPICAL = 32
 
 
 def choose_factor(
-    batches: list[np.ndarray], prior: Prior, saved: Saved, options: Namespace
+    tuned: Callable[[], tuple[float, list[str]]], saved: Saved, options: Namespace
 ) -> tuple[float, list[str]]:
     """The factor, and notes on where it came from."""
     given, kept = options.forgetting, saved.settings.get("forgetting")
@@ -28,10 +29,10 @@ def choose_factor(
         return given, [] if kept in (None, given) else [changed]
     if kept is not None and saved.learner is not None:
         return kept, [f"--forgetting auto keeps the saved factor, {kept:g}; a number replaces it"]
-    return _tuned(batches, prior)
+    return tuned()
 
 
-def _tuned(batches: list[np.ndarray], prior: Prior) -> tuple[float, list[str]]:
+def tuned_factor(batches: list[np.ndarray], prior: Prior) -> tuple[float, list[str]]:
     filled = np.flatnonzero([len(batch) for batch in batches])
     recent = filled[filled > filled[-1] - _MOST_INTERVALS]
     batches = batches[recent[0] : recent[-1] + 1]

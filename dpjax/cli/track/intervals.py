@@ -12,6 +12,7 @@ import numpy as np
 from dpjax.cli.arguments.common import SAMPLE_LIMIT
 from dpjax.cli.errors import InputError
 from dpjax.cli.feeds import Column
+from dpjax.cli.report import plain
 from dpjax.cli.wording import message_of
 from dpjax.data.files.dates import date_columns, dates_at
 from dpjax.data.files.errors import ReadError
@@ -39,8 +40,9 @@ def split(column: Column, options: Namespace, earlier: int) -> tuple[list[Batch]
     batches = []
     for group in groups:
         cells = column.cells[group.rows]
+        is_whole = ~np.isnan(cells).any(tuple(range(1, cells.ndim)))
         key = group.date.isoformat() if group.date else group.number
-        batches.append(Batch(group.label, cells[~np.isnan(cells)], group.date, key))
+        batches.append(Batch(group.label, cells[is_whole], group.date, key))
     return batches, []
 
 
@@ -51,6 +53,23 @@ def require_within_limit(batches: list[Batch], file: str) -> None:
             f"{file}: the interval {largest.label!r} has over {SAMPLE_LIMIT:,} samples; "
             "choose shorter intervals"
         )
+
+
+def dates_of(batches: list[Batch]) -> list[str | None]:
+    """In ISO form, with times only if some batch has one."""
+    timed = any(batch.date and batch.date.time() != datetime.time() for batch in batches)
+    dates = [batch.date if timed or not batch.date else batch.date.date() for batch in batches]
+    return [date.isoformat() if date else None for date in dates]
+
+
+def axis_of(batches: list[Batch], total: int, options: Namespace) -> tuple[Any, str]:
+    """Where a plot puts the batches, which end with sample `total`; and its axis's name."""
+    if all(batch.date for batch in batches):
+        return [batch.date for batch in batches], ""
+    if options.batch:
+        ends = np.cumsum([len(batch.values) for batch in batches])
+        return total - ends[-1] + ends, "sample"
+    return [plain(each.label, 16) for each in batches], plain(options.by)
 
 
 def row_order(column: Column, batches: list[Batch], options: Namespace) -> tuple[str, list[Any]]:
@@ -93,7 +112,7 @@ def _batches(
 
 
 def _date_names(column: Column, date_format: str | None) -> list[str]:
-    return [name for name in date_columns(column.table, date_format) if name != column.name]
+    return [name for name in date_columns(column.table, date_format) if name not in column.names]
 
 
 def _dates(column: Column, rows: list[int], date_format: str | None) -> list[datetime.datetime]:

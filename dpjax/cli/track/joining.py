@@ -43,7 +43,7 @@ def _merged(pending: list[Batch], new: list[Batch], keys: list[object]) -> list[
 
 
 def _completed(begun: Batch, rest: Batch) -> Batch:
-    values = np.append(begun.values, rest.values)
+    values = np.concatenate([begun.values, rest.values])
     return dataclasses.replace(rest, values=values)
 
 
@@ -55,6 +55,6 @@ def _with_gaps(batches: list[Batch], options: Namespace) -> list[Batch]:
         for start in period_starts(earlier.date.date(), later.date.date(), options.period)[1:-1]:
             date = datetime.datetime.combine(start, datetime.time())
             label = period_label(start, options.period)
-            filled.append(Batch(label, np.zeros(0), date, date.isoformat()))
+            filled.append(Batch(label, later.values[:0], date, date.isoformat()))
         filled.append(later)
     return filled

@@ -31,6 +31,7 @@ def admit(
             )
         order, positions = "text", []
     values = np.concatenate([batch.values for batch in batches])
+    values = values.reshape(len(values), -1).sum(1)
     # Other columns tell apart two days whose samples happen to be equal.
     digest = hashlib.blake2b(digest_size=8)
     for texts in column.table.cells:

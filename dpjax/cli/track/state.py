@@ -10,13 +10,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from dpjax import load, save
+from dpjax import Mixture, load, save
 from dpjax.cli import interrupts
 from dpjax.cli.errors import InputError
 from dpjax.cli.outputs import require_replaceable
 from dpjax.cli.priors import Prior, parse_base
 from dpjax.cli.track.changes import Names
 from dpjax.cli.track.intervals import Batch
+from dpjax.families.online.state import OnlineState
 from dpjax.io.archive import remove_unfinished, replacing
 from dpjax.sequential.interval import LearnerState
 
@@ -54,16 +55,22 @@ class Saved:
         learner: the state before them; None while too few samples have come to choose the prior.
         num_samples, num_intervals: the totals of all files, `pending` included.
         closed: the names of the last intervals before them, where a change may yet be placed.
+        model: for several columns, in place of `prior`; None until it is settled.
     """
 
     settings: dict[str, Any] = field(default_factory=dict)
     prior: Prior | None = None
-    learner: LearnerState | None = None
+    learner: Any = None
     pending: list[Batch] = field(default_factory=list)
     num_samples: int = 0
     num_intervals: int = 0
     seen: Seen = field(default_factory=Seen)
     closed: Names = field(default_factory=dict)
+    model: Mixture | None = None
+
+    @property
+    def follows_clusters(self) -> bool:
+        return isinstance(self.settings.get("column"), list)
 
 
 class StateFile:
@@ -142,9 +149,13 @@ def _locked(path: Path) -> Iterator[None]:
         yield
 
 
+def lasting_options(options: Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in _LASTING}
+
+
 def options_of(options: Namespace, column: str, prior: Prior, factor: float) -> dict[str, Any]:
     """What later runs take over, with the defaults filled in."""
-    return {name: getattr(options, name) for name in _LASTING} | {
+    return lasting_options(options) | {
         "prior": options.prior and str(options.prior),
         "concentration": prior.concentration,
         "column": column,
@@ -155,12 +166,12 @@ def options_of(options: Namespace, column: str, prior: Prior, factor: float) -> 
 
 def inherit(options: Namespace, saved: Saved) -> None:
     """Fill the options in from an earlier run, refusing any that contradict it."""
-    if saved.prior is None:
+    if not saved.pending:
         return
     for name in _LASTING:
         given, kept = getattr(options, name), saved.settings[name]
         if name == "prior":
-            if given:
+            if given and saved.prior:
                 kept = saved.prior.base
             elif kept:
                 kept = parse_base(kept)
@@ -185,14 +196,22 @@ def require_same_column(name: str, saved: Saved, path: Path) -> None:
         )
 
 
+def require_same_columns(names: list[str], saved: Saved, path: Path) -> None:
+    """For clusters, whose columns may be named in any order, or left to the state."""
+    kept = np.atleast_1d(saved.settings.get("column", names)).tolist()
+    if names and sorted(map(_folded, names)) != sorted(map(_folded, kept)):
+        raise InputError(
+            f"{path} follows {', '.join(map(repr, kept))}; drop --column, or name a new --state"
+        )
+
+
 def _folded(value: Any) -> Any:
     return value.strip().casefold() if isinstance(value, str) else value
 
 
 def _encoded(saved: Saved) -> dict[str, Any]:
-    assert saved.prior is not None
     return {"format": FORMAT, "version": VERSION, **vars(saved)} | {
-        "prior": saved.prior.as_json(),
+        "prior": saved.prior and saved.prior.as_json(),
         "pending": [
             vars(batch) | {"date": batch.date and batch.date.isoformat()} for batch in saved.pending
         ],
@@ -211,15 +230,20 @@ def _decoded(value: dict[str, Any]) -> Saved:
         )
         for each in value["pending"]
     ]
-    if not pending or not isinstance(value["learner"], LearnerState | None):
+    follows_clusters = isinstance(value["settings"]["column"], list)
+    kind = OnlineState if follows_clusters else LearnerState
+    if not pending or not isinstance(value["learner"], kind | None):
         raise ValueError("it holds no tracker")
     return Saved(
         {name: value["settings"][name] for name in (*_LASTING, "column", "forgetting", "capacity")},
-        Prior(parse_base(prior["base"]), prior["concentration"], prior["chosen_from"]),
+        None
+        if follows_clusters
+        else Prior(parse_base(prior["base"]), prior["concentration"], prior["chosen_from"]),
         value["learner"],
         pending,
         int(value["num_samples"]),
         int(value["num_intervals"]),
         Seen(**value["seen"]),
         dict(value.get("closed", {})),
+        value.get("model"),
     )
