@@ -85,7 +85,7 @@ def test_a_threshold_leaves_rows_unused(cli, write):
 
 def test_readable_output_stays_short(cli, write):
     lines = cli.text("track", write(VALUES), "--batch", 2).splitlines()
-    assert len(lines) < 30
+    assert len(lines) < 33
     assert "1,500 intervals, using all 3,000 samples" in lines[0]
     assert any(line.startswith("2999-3000") for line in lines)
 

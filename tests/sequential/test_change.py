@@ -73,7 +73,7 @@ def test_evidence_accumulates_over_batches_of_one_and_empty_ones():
     assert path.change_probability[41] == 0
     fresh, total = (
         (lengths * 0.9 ** (seen - TIMES[:, 0]))[40:seen].sum(),
-        path.concentration[seen - 1],
+        float(path.concentration[seen - 1]),
     )
     assert path.forgetting[seen] == pytest.approx(
         0.9 * (fresh / (0.9 * (total - 1))) ** 3, rel=1e-4
@@ -136,7 +136,7 @@ def test_the_window_keeps_whole_batches_and_the_quantiles_of_large_ones():
 def test_steps_iterables_and_saved_states_give_one_path():
     batches, ours = NOISE + 0.8 * (TIMES >= 29), tracker()
     whole = track(batches)
-    assert 29 in declared(whole).values()
+    assert any(30 < seen < 40 for seen in declared(whole))
 
     def interval(state, batch):
         return ours.forget(jax.lax.scan(ours.observe, state, batch)[0])

@@ -15,7 +15,7 @@ from dpjax.sequential.tracking.change import NUM_RECENT
 Names = dict[int, dict[str, str | None]]
 """By an interval's index over all files, its `label` and ISO `date`."""
 
-_CHANGES_SHOWN = 5
+_CHANGES_SHOWN = 3
 
 
 def names_of(batches: list[Batch], start: int) -> Names:
