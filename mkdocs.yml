@@ -55,6 +55,7 @@ nav:
       - "Tutorial: learning and tracking": tutorial-online.md
       - "Tutorial: stopping a simulation": tutorial-simulation.md
       - "Tutorial: mixtures and regression": tutorial-mixtures.md
+      - "Tutorial: clusters in a stream": tutorial-stream.md
       - Choosing a model: choosing-a-model.md
       - Gallery: gallery.md
       - Glossary: glossary.md
@@ -67,6 +68,7 @@ nav:
       - Tracking: tracking.md
       - Choosing the forgetting factor: choosing-the-factor.md
       - Change points: change-points.md
+      - Online mixtures: online-mixtures.md
       - The paper and the code: paper.md
   - Tables:
       - Fitting a table: tables.md

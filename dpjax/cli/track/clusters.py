@@ -119,7 +119,7 @@ def _follow(
                 marked = state
             count, buffer = len(batch.values), padded(batch.values, _NARROWEST_BATCH)
             try:
-                path = online.track_from(0, buffer[None], [count], state=state)
+                path = online.track_from(0, buffer[None], np.array([count]), state=state)
             except ValueError as error:
                 cause = str(error).removeprefix("batch 0, ")
                 raise InputError(f"in the interval {batch.label!r}: {cause}") from error

@@ -23,10 +23,10 @@ _SAFETY = 2.0
 
 
 class Earlier(NamedTuple):
-    """A state as it was after `count` rows."""
+    """A state as it was after `seen` rows."""
 
     state: OnlineState
-    count: Array
+    seen: Array
 
 
 class Settling(NamedTuple):
@@ -41,11 +41,11 @@ class Settling(NamedTuple):
     @property
     def statistic(self) -> Array:
         total, weight = self.evidence
-        return jnp.where(weight > 0, total / (weight * self.now.count), jnp.inf)
+        return jnp.where(weight > 0, total / (weight * self.now.seen), jnp.inf)
 
     def has_settled(self, threshold: Array) -> Array:
         # With fewer rows, a cluster whose weight is the threshold might well not have shown yet.
-        is_enough = self.now.count * threshold >= _FEWEST_UNSEEN
+        is_enough = self.now.seen * threshold >= _FEWEST_UNSEEN
         return (_SAFETY * self.statistic < threshold) & is_enough
 
 
@@ -72,12 +72,12 @@ def settled(
         log_ratios = scores(model, older.state, rows.y, rows.x)[0] - scored.log_prob
         # Twice the squared Hellinger distance is KL when both are small, and has a finite variance.
         terms = 2 * jnp.expm1(jnp.minimum(log_ratios, _MOST_LOG_RATIO) / 2) ** 2
-        total = jnp.where(rows.mask, terms, 0).sum() / (1 / older.count - 1 / count)
+        total = jnp.where(rows.mask, terms, 0).sum() / (1 / older.seen - 1 / count)
         now = Earlier(state, count + rows.count)
-        new = jnp.where(older.count > 0, jnp.stack([total, real(rows.count)]), 0)
+        new = jnp.where(older.seen > 0, jnp.stack([total, real(rows.count)]), 0)
         # The latest quarter or so of the rows counts, since c grows as clusters appear.
-        evidence = run.evidence * (count / jnp.maximum(now.count, 1)) ** 3 + new
-        has_doubled = now.count >= 2 * run.newer.count
+        evidence = run.evidence * (count / jnp.maximum(now.seen, 1)) ** 3 + new
+        has_doubled = now.seen >= 2 * run.newer.seen
         newer, older = select(has_doubled, (now, run.newer), (run.newer, older))
         return Settling(now, newer, older, evidence, run.num_batches + 1)
 
