@@ -158,6 +158,8 @@ def drift():
             whole = adjusted_rand_score(labels.ravel(), guesses.ravel())
             each = np.mean(list(map(adjusted_rand_score, labels, guesses)))
             print(f"  DBSTREAM {radius:.1f}: {whole:.3f}, {each:.3f} by interval, {seconds:.1f} s")
+    for size in 2, 10:
+        compare(f"{size} columns, 1,000 rows", moving_clusters(random, size, rows=1000)[0])
     compare("weather", [week.to_numpy(float) for _, week in weather()][1:])
 
 
