@@ -26,7 +26,7 @@ from dpjax.families.online.plot import draw_stream
 from dpjax.families.online.state import OnlineState
 
 _OPENING, _NARROWEST_BATCH, _CAPACITY, _MOST_CAPACITY = 500, 512, 32, 256
-_MOST_TUNED, _CLUSTERS_SHOWN = 64, 20
+_PATIENCE, _MOST_TUNED, _CLUSTERS_SHOWN = 10_000, 64, 20
 
 
 def track(file: StateFile | None, saved: Saved, options: Namespace) -> None:
@@ -39,8 +39,10 @@ def track(file: StateFile | None, saved: Saved, options: Namespace) -> None:
     values = [batch.values for batch in batches]
     rows = np.concatenate(values)
     # Until the opening rows have come, the next file may change the prior.
-    is_settled = saved.learner is not None or len(rows) >= _OPENING
-    model = saved.model or presets.dirichlet_mixture(rows[:_OPENING])
+    has_varied = np.logical_or.accumulate(rows[:_PATIENCE] != rows[0]).all(1)
+    opening = _OPENING + int(has_varied.argmax() if has_varied.any() else _PATIENCE)
+    is_settled = saved.learner is not None or len(rows) >= opening
+    model = saved.model or presets.dirichlet_mixture(rows[:opening])
     online = OnlineMixture(model, 1.0, _capacity(saved, options))
     factor, remarks = choose_factor(functools.partial(_tuned, online, values), saved, options)
     online = online.replace(forgetting=factor)
@@ -185,7 +187,7 @@ def _readable(result: dict[str, Any], options: Namespace) -> str:
         "",
         *report.aligned(table),
         "",
-        "Centres are as of each cluster's last rows; --json gives every interval and row.",
+        "This is of these intervals alone. Centres are as of each cluster's last rows.",
     ]
     if len(shown) < len(lives):
         lines.append(f"These are the {len(shown)} clusters with the most rows.")

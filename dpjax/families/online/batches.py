@@ -18,6 +18,8 @@ from dpjax.data.rows import Rows
 from dpjax.data.samples import each_batch
 from dpjax.mixture import Mixture
 
+_SPLIT = "split it into batches, as with reshape, pandas' groupby or Polars' partition_by"
+
 
 def by_factor(model: Mixture, y: Any) -> Any:
     """A table as the dict of columns that a `Product` takes."""
@@ -25,11 +27,17 @@ def by_factor(model: Mixture, y: Any) -> Any:
         return y
     names = tuple(model.components.factors)
     table = by_label(y, names, "y")
+    columns = {name: np.asarray(table[name]) for name in names}
+    for name, column in columns.items():
+        if column.dtype.kind in "OSUT" and any(isinstance(cell, str) for cell in column):
+            raise TypeError(f"the column {name!r} holds text; give its levels codes from 0")
     return {name: table[name] for name in names}
 
 
 def read_stream(model: Mixture, batches: Any, lengths: Any, x: Any) -> tuple[Rows, Array]:
     """Rows [intervals, samples, ...] in the model's units, and the status of the later checks."""
+    if columns_of(batches) and model.components.row_shape != ():
+        raise ValueError(f"this is one table; {_SPLIT}")
     if _comes_one_by_one(model, batches):
         (y, x), lengths = _padded(model, batches, lengths, x)
     else:
@@ -40,8 +48,7 @@ def read_stream(model: Mixture, batches: Any, lengths: Any, x: Any) -> tuple[Row
     if is_flat or len(shapes) != 1 or len(shape := shapes.pop()) != 2:
         raise ValueError(
             "batches and any x must begin with the same two axes, [intervals, samples], before "
-            f"those of a row; got {jax.tree.map(np.shape, (y, x))}. Split a table into batches, as "
-            "with reshape or groupby"
+            f"those of a row; got {jax.tree.map(np.shape, (y, x))}. If that is one table, " + _SPLIT
         )
     if not 1 <= shape[0] * shape[1] <= MOST_ROWS:
         raise ValueError(
@@ -79,10 +86,7 @@ def _padded(model: Mixture, batches: Any, lengths: Any, x: Any) -> tuple[Any, An
     counts = [{np.shape(leaf)[:1] for leaf in jax.tree.leaves(pair)} for pair in pairs]
     for index, own in enumerate(counts):
         if len(own) != 1 or own == {()}:
-            raise ValueError(
-                f"batch {index} must hold rows, as many of y as of x; split a series into "
-                "batches, as with reshape or groupby"
-            )
+            raise ValueError(f"batch {index} must hold rows, as many of y as of x; {_SPLIT}")
     sizes = np.array([own.pop()[0] for own in counts])
     if lengths is not None and np.ptp(sizes):
         raise ValueError("these batches differ in length, so they need no lengths; drop that")

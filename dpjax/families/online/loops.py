@@ -60,10 +60,12 @@ def settled_on(
     size: int, key: Array, model: Any, state: OnlineState, rows: Rows, status: Array, bound: Array
 ) -> Settling:
     """`settled` on stored rows, so many at a time, with `bound` as the threshold."""
+    order_key, key = jax.random.split(key)
+    order = jax.random.permutation(order_key, len(rows))
 
     def batch(index: Array) -> tuple[Rows, Array]:
         places = index * size + jnp.arange(size, dtype=jnp.int32)
-        y, x = rows.at(jnp.minimum(places, len(rows) - 1))
+        y, x = rows.at(order[jnp.minimum(places, len(rows) - 1)])
         return Rows(y, x, places < len(rows), places - places[0]), status
 
     return settled(key, model, state, batch, -(-len(rows) // size), bound)

@@ -24,6 +24,7 @@ from dpjax.core.pytree import (
 )
 from dpjax.core.status import Status, flag, flag_invalid, raise_failures
 from dpjax.core.warning import warn
+from dpjax.data.labels import is_array
 from dpjax.data.reading import as_arrays, read_rows
 from dpjax.data.rows import Rows
 from dpjax.families.online import loops
@@ -184,7 +185,7 @@ class OnlineMixture(Pytree):
         x: Any = None,
         batch_size: int = 128,
     ) -> OnlineRun:
-        """As `learn`, for stored `samples` [rows, ...] in a random order, and any covariates."""
+        """As `learn`, for stored `samples` [rows, ...] and any `x`, which it shuffles."""
         y = by_factor(self.model, samples)
         rows, status = read_rows(self.model, y, x, None, takes_mask=False)
         example, threshold = example_of(rows), _read_threshold(threshold)
@@ -205,7 +206,10 @@ class OnlineMixture(Pytree):
         Returns:
             The new state, and the rows' `labels`, `log_prob` and `anomaly`.
         """
-        rows, status = read_rows(self.model, by_factor(self.model, y), x, mask, may_be_empty=True)
+        y = by_factor(self.model, y)
+        if {np.shape(leaf)[:1] for leaf in jax.tree.leaves(y, is_leaf=is_array)} == {(0,)}:
+            return state, Scored(jnp.zeros(0, jnp.int32), jnp.zeros(0, float), jnp.zeros(0, float))
+        rows, status = read_rows(self.model, y, x, mask, may_be_empty=True)
         example = example_of(rows)
         arguments = self._bare(example), read_key(key), self._resumed(state, example), rows, status
         state, scored = loops.run(loops.checked_update, *arguments)
@@ -232,7 +236,11 @@ class OnlineMixture(Pytree):
         return example_of(read_rows(self.model, y, x, np.zeros(count, bool), may_be_empty=True)[0])
 
     def _resumed(self, state: OnlineState | None, example: Rows) -> OnlineState:
-        arguments = self._bare(example).model, example, self.capacity
+        leaves = jax.tree.leaves((self.model.units, self.model.covariate_units))
+        xp: Any = np if is_concrete(leaves) else jnp
+        # The inverse sinh keeps any float64 within float32's range.
+        units = xp.arcsinh(xp.concatenate([xp.zeros(0), *map(xp.ravel, leaves)]))
+        arguments = self._bare(example).model, example, self.capacity, units
         if state is None:
             return _empty(*arguments)
         if not isinstance(state, OnlineState):
@@ -240,6 +248,11 @@ class OnlineMixture(Pytree):
         shapes = [jax.tree.map(np.shape, each) for each in (state, _empty.eval_shape(*arguments))]
         if jax.tree.leaves(shapes[0]) != jax.tree.leaves(shapes[1]):
             raise ValueError("this state is of another model, capacity or shape of row")
+        if is_concrete(state._units, units) and not np.allclose(state._units, units, 1e-6, 1e-30):
+            raise ValueError(
+                "this state was learned in other units; a preset takes its units from its rows, "
+                "so build the model once, and save it with the state"
+            )
         return state
 
     def _posterior(self, state: OnlineState, example: Rows) -> OnlinePosterior:

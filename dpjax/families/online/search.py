@@ -10,12 +10,12 @@ from jax.scipy.special import entr
 from dpjax.core.lanes import select, when
 from dpjax.core.numerics import epsilon, real
 from dpjax.core.status import Status, flag
-from dpjax.data.rows import Rows
 from dpjax.families.online.clumps import Clumps, matmul, ratio, telling_scales
 from dpjax.families.online.evidence import Climb, Evidence
-from dpjax.moves.seeding import seed_labels
+from dpjax.moves.seeding import nearest_seeds
 
-_MOST_ROUNDS, _STEPS, _THOROUGH_STEPS = 16, 3, 8
+_MOST_ROUNDS, _STEPS = 16, ((3, 3), (24, 6), (8, 8))
+"""The steps of EM are for the first round and the rest: going on, from seeds, and from one."""
 _EARLY_RESTARTS, _RESTART_EVERY, _GAIN_A_ROW = (1, 3, 8, 24), 64, 0.02
 _PROPOSALS, _SPLIT_STEPS, _LEAST_SIZE = 8, 8, 0.01
 _LEAST_GAIN, _STRONG_GAIN = 2.0, 10.0
@@ -56,16 +56,19 @@ def searched(
     """
     capacity, is_present, is_first = len(start.shares), units.sizes > 0, num_updates == 0
 
-    def seeded(labels: Array) -> Array:
-        points = Rows(ratio(units.sums, units.present), None, is_present, labels)
-        return seed_labels(jax.random.uniform(key, (capacity - 2,)), points)
+    def seeded(_: Array) -> Array:
+        offsets = units.offsets(units.centres(real(is_present)[None])[0])
+        points = offsets * telling_scales(units, real(is_present), offsets)
+        return nearest_seeds(jax.random.uniform(key, (capacity - 2,)), points, is_present)
 
     def attempt(index: Array, best: tuple[Found, Array]) -> tuple[Found, Array]:
         found, bound = best
         labels = when(index == 1, seeded, jnp.zeros(len(is_present), jnp.int32))
         shares = real((labels == jnp.arange(capacity)[:, None]) & is_present)
-        own = select(index == 0, start, start._replace(shares=shares, climb=found.climb))
-        steps = jnp.where(index == 0, _STEPS, _THOROUGH_STEPS)
+        # Hyperparameters that have settled on a few wide clusters would undo the seeds.
+        climb = select(index == 1, Climb.of(model), found.climb)
+        own = select(index == 0, start, start._replace(shares=shares, climb=climb))
+        steps = jnp.array(_STEPS)[index]
         new, new_bound = _climbed(jax.random.fold_in(key, index), model, origin, units, own, steps)
         # Another partition changes many labels, which a slight gain is not worth.
         is_free = is_first | (_count(new) < _count(found))
@@ -87,7 +90,7 @@ def _climbed(
 
     def one_round(carry: Any) -> Any:
         index, found, *_ = carry
-        clusters, climb, bound = _refined(model, origin, units, found, steps)
+        clusters, climb, bound = _refined(model, origin, units, found, steps[jnp.minimum(index, 1)])
         shares, is_merged, was_forced, marginals = _merged(clusters)
         may_split = ~is_merged & (index < _MOST_ROUNDS - 1)
         shares, has_split, was_refused = _split(

@@ -43,9 +43,10 @@ class OnlineState(Pytree):
     _origin: Array
     _num_born: Array
     _num_updates: Array
+    _units: Array
 
     @classmethod
-    def _empty(cls, model: Any, example: Rows, capacity: int) -> Self:
+    def _empty(cls, model: Any, example: Rows, capacity: int, units: Array) -> Self:
         part, room = model.components.given(model.components.central_values()), capacity
         room *= _CLUMPS_A_COMPONENT
         clumps = jax.tree.map(
@@ -55,7 +56,7 @@ class OnlineState(Pytree):
         origin, zero = part.statistics_origin(example.at(jnp.int32(0))[0]), jnp.int32(0)
         memory = clumps.totals[:capacity], clumps, jnp.zeros((capacity, room), float)
         numbers = jnp.full(capacity, -1, jnp.int32)
-        return cls(numbers, zero, zero, *memory, Climb.of(model), real(origin), zero, zero)
+        return cls(numbers, zero, zero, *memory, Climb.of(model), real(origin), zero, zero, units)
 
     @property
     def sizes(self) -> Array:

@@ -20,7 +20,8 @@ def test_the_true_error_is_of_the_estimates_size_and_under_the_threshold():
     new = two_blobs(random, 20_000)
     truth = np.logaddexp(*(stats.norm.logpdf(new, at).sum(1) for at in (0, 6))) - np.log(2)
     for seed in range(24):
-        run = online.learn_from(seed, two_blobs(random, 8192), 0.005)
+        y = two_blobs(random, 8192)
+        run = online.learn_from(seed, y[np.argsort(y[:, 0])], 0.005)
         assert run.stopped
         assert run.posterior.sizes.sum() == pytest.approx(int(run.num_samples), rel=1e-5)
         runs.append((np.mean(truth - run.posterior.log_prob(new)), run.statistic))

@@ -118,6 +118,7 @@ def test_an_empty_interval_only_forgets(tracked):
     assert (path.labels[8:] == -1).all()
     assert not path.log_prob[8:].any()
     assert path.num_clusters[-1] == 0
+    assert online.update(0, path.state, y[0, :0])[0] is path.state
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -201,6 +202,10 @@ def test_regrouping_keeps_clusters_apart_and_near_rows_together(seed):
     assert (frame.y - groups.y.transform("mean")).var() < 0.15
 
 
+def other_units(y):
+    return dp.OnlineMixture(dp.presets.dirichlet_mixture(y[1]))
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -210,6 +215,8 @@ def test_regrouping_keeps_clusters_apart_and_near_rows_together(seed):
         (lambda on, y: on.track_from(0, y, np.full(INTERVALS, 99)), "between 0 and"),
         (lambda on, y: on.track_from(0, [y[0], y[1] * np.nan]), "batch 1, row 0 of y is NaN"),
         (lambda on, y: on.track_from(0, y, state=on.replace(capacity=8).init()), "another model"),
+        (lambda on, y: other_units(y).track_from(0, y, state=on.init()), "other units"),
+        (lambda on, y: on.track_from(0, pd.DataFrame(y[0])), "one table"),
         (lambda on, y: on.learn_from(0, y[0], 0.0), "above 0"),
         (lambda on, y: on.forget(on.init(), 1.5), r"\[0, 1\]"),
         (lambda on, y: dp.tune(on, y, over="base"), "only"),
@@ -272,7 +279,7 @@ def test_the_gradient_in_the_factor_is_that_of_the_score(float64):
         return dp.OnlineMixture(PLAIN, factor).track_from(0, y).log_prob.sum()
 
     slope = (score(0.701) - score(0.699)) / 0.002
-    assert jax.grad(score)(0.7) == pytest.approx(slope, rel=0.01)
+    assert jax.grad(score)(0.7) == pytest.approx(float(slope), rel=0.01)
 
 
 @pytest.mark.long
@@ -281,8 +288,19 @@ def test_tuning_finds_the_best_factor_of_a_grid(tracked):
     tuned = dp.tune(online.replace(forgetting=1.0), y)
     grid = np.linspace(0.2, 0.9, 8)
     losses = [-online.replace(forgetting=f).track_from(0, y).log_prob[1:].mean() for f in grid]
-    assert tuned.score == pytest.approx(min(losses), abs=0.005)
+    assert tuned.score == pytest.approx(float(min(losses)), abs=0.005)
     assert tuned.tracker.forgetting == pytest.approx(grid[np.argmin(losses)], abs=0.15)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("columns", [1, 5])
+def test_clusters_that_differ_in_few_of_many_columns_are_found(columns):
+    random = np.random.default_rng(1)
+    y, truth = random.normal(size=(20, 100, 30)), random.integers(3, size=(20, 100, 1))
+    y[..., :columns] += 20 * truth
+    path = dp.OnlineMixture(dp.presets.dirichlet_mixture(y[0]), 0.9).track_from(0, y)
+    assert len(set(zip(path.labels[-1].tolist(), truth[-1, :, 0], strict=True))) == 3
+    assert path.num_clusters[-1] == 3
 
 
 @pytest.mark.long
@@ -294,7 +312,7 @@ def test_replications_record_quantiles():
         batches = jax.random.normal(key, (6, 50)) + jnp.repeat(jnp.array([-20.0, 20.0]), 25)
         return online.track_from(key, batches, record=lambda now: now.quantile(0.75))
 
-    paths = dp.replicate(0, study, 4)
+    paths = dp.replicate(study, 0, 4)
     np.testing.assert_allclose(paths.recorded[:, -1], 20, atol=0.5)
     assert paths.posterior.log_prob(y[0]).shape == (4, ROWS)
     assert paths.posterior.centres.shape == (4, 8)
