@@ -16,7 +16,7 @@ from dpjax.families.online.model import OnlineMixture
 from dpjax.families.online.state import OnlineState, Scored
 from dpjax.sequential.tracking.tuning import Tuned, descended, moved_factor, require_scored, tuned
 
-_NUM_STEPS, _HIGHEST_START = 20, 0.98
+_NUM_STEPS, _USUAL_START = 20, 0.9
 
 
 @tuned.register(OnlineMixture)
@@ -62,7 +62,7 @@ def _descend(
     status: Array,
 ) -> tuple[Array, ...]:
     # From a factor of 1, the few steps would not reach those that forget much.
-    start = jnp.minimum(real(online.forgetting), _HIGHEST_START)
+    start = jnp.where(online.forgetting == 1, _USUAL_START, real(online.forgetting))
 
     def loss(move: Array) -> Array:
         moved = online.replace(forgetting=moved_factor(start, move))
