@@ -163,4 +163,4 @@ def test_a_file_of_the_first_format_continues(cli, day, state):
         del interval["change_probability"], expected["change_probability"]
         assert interval == pytest.approx(expected)
     with jax.enable_x64(True):
-        assert dp.load(state).keys() == {*dp.load(FIXTURE), "closed"}
+        assert dp.load(state).keys() == {*dp.load(FIXTURE), "closed", "model"}

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from dpjax import Mixture, components, testing
+from dpjax import Mixture, components, moves, testing
 from dpjax.core.threefry import unrolled
 from dpjax.distributions import Gamma, Uniform
-from dpjax.inference import Blocked
+from dpjax.inference import Blocked, Sweep
 from dpjax.moves.for_weights import hierarchy
 from dpjax.weights import Dirichlet
 from dpjax.weights.hierarchical import base as hierarchical
@@ -178,7 +178,9 @@ def test_packed_and_held_weights_match_enumeration(monkeypatch):
     monkeypatch.setattr(hierarchy, "REDRAWN_GROUPS", 1)
     y, x = np.array([-1.0, 0.0, 2.5, 0.4]), np.array([0.0, 0.0, 1.0, 1.0])
     model, exact = Mixture(HierarchicalDirichlet(2, 0.8, 1.0), ATOMS), franchise(x, 0.8, 1.0)
-    scores = testing.check_enumeration(KEY, model, Blocked(17), y, x, exact=posterior(exact, y))
+    # With so many groups that some are held, the default sweep would leave the scans out.
+    sweep = Sweep([moves.Assignment(), moves.TableMoves(), moves.RestrictedScans()], 17)
+    scores = testing.check_enumeration(KEY, model, sweep, y, x, exact=posterior(exact, y))
     assert len(scores) == 15
 
 

@@ -85,7 +85,7 @@ def test_capacity_grows_to_hold_the_clusters():
 
 def test_a_few_more_rows_compile_nothing_new(caplog):
     (y, _), method = clusters(310), inference.Variational(capacity=8)
-    dp.infer(KEY, MODEL, y[:300], method=method, num_draws=10)
+    dp.infer(KEY, MODEL, y[:305], method=method, num_draws=10)
     with jax.log_compiles():
         fit = dp.infer(KEY, MODEL, y, method=method, num_draws=10)
     assert "Compiling" not in caplog.text

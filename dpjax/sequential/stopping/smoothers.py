@@ -4,9 +4,8 @@ from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from dpjax.core.lanes import max_over_lanes
 from dpjax.core.numerics import LongSum, real
 from dpjax.core.ordering import running_sums
 from dpjax.core.pytree import Pytree
@@ -69,15 +68,7 @@ class Modelled(Smoother):
         log_numbers = jnp.log(real(numbers))
         terms = self._terms(log_numbers, jnp.log(divergences))
         scored = (divergences > 0) & (divergences < jnp.inf)
-
-        def summed(counted: Array) -> list[Array]:
-            return [running_sums(jnp.where(counted, term, 0)) for term in (real(1), *terms)]
-
-        # Where every sample counts, the sums without y are the same in all lanes.
-        every = jnp.ones(len(scored), bool)
-        counts, *gains = lax.cond(
-            max_over_lanes(~scored), lambda: summed(scored), lambda: summed(every)
-        )
+        counts, *gains = (running_sums(jnp.where(scored, term, 0)) for term in (real(1), *terms))
         points += counts
         sums = [total.high + (total.low + gain) for total, gain in zip(state, gains, strict=True)]
         defined = (sums[1] > 0) & (numbers > 1)
