@@ -50,6 +50,11 @@ class Rows(Pytree):
         """The numbers in one row of y and x."""
         return sum(leaf.size for leaf in jax.tree.leaves((self.y, self.x))) // len(self)
 
+    def as_table(self) -> Array:
+        """Every number of each row, y's first, shape [N, `num_columns`]."""
+        leaves = [leaf.reshape(len(self), -1) for leaf in jax.tree.leaves((self.y, self.x))]
+        return jnp.concatenate(leaves, axis=1, dtype=float)
+
     def at(self, index: Array) -> tuple[Any, Any]:
         """y and x at an index or several."""
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], (self.y, self.x))

@@ -23,8 +23,7 @@ def seed_labels(uniforms: Array, rows: Rows) -> Array:
 
     Seeds are drawn in proportion to distance, not its square, so outliers do not take them all.
     """
-    leaves = [leaf.reshape(len(rows), -1) for leaf in jax.tree.leaves((rows.y, rows.x))]
-    table = jnp.nan_to_num(jnp.concatenate(leaves, axis=1, dtype=float))
+    table = jnp.nan_to_num(rows.as_table())
     spread = jnp.abs(table - table.mean(0)).mean(0)
     return nearest_seeds(uniforms, table / jnp.where(spread > 0, spread, 1), rows.mask)
 

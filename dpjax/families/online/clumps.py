@@ -12,24 +12,15 @@ from jax import Array, lax
 
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree
+from dpjax.core.special import matmul
 from dpjax.data.rows import Rows
 
 _APART, _FARTHEST, _LEAST_EMPHASIS = 1e12, 1e8, 0.1
 
 
-def matmul(first: Array, second: Array) -> Array:
-    return jnp.matmul(first, second, precision="highest")
-
-
 def ratio(values: Array, totals: Array) -> Array:
     """0 where the total is."""
     return jnp.where(totals > 0, values / jnp.where(totals > 0, totals, 1), 0)
-
-
-def as_table(y: Any, x: Any) -> Array:
-    """Every number of some rows, y's first, shape [N, F]."""
-    leaves = jax.tree.leaves((y, x))
-    return real(jnp.concatenate([leaf.reshape(len(leaf), -1) for leaf in leaves], axis=1))
 
 
 class Clumps(Pytree):
@@ -50,7 +41,7 @@ class Clumps(Pytree):
     @classmethod
     def of(cls, components: Any, rows: Rows) -> Self:
         """One for each row."""
-        table, mask = as_table(rows.y, rows.x), rows.mask[:, None]
+        table, mask = rows.as_table(), rows.mask[:, None]
         totals = jax.vmap(components.row_statistics)(rows.y, rows.x)
         present = mask & ~jnp.isnan(table)
         sums = jnp.where(present, table, 0)

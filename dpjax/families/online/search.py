@@ -9,8 +9,9 @@ from jax.scipy.special import entr
 
 from dpjax.core.lanes import select, when
 from dpjax.core.numerics import epsilon, real
+from dpjax.core.special import matmul
 from dpjax.core.status import Status, flag
-from dpjax.families.online.clumps import Clumps, matmul, ratio, telling_scales
+from dpjax.families.online.clumps import Clumps, ratio, telling_scales
 from dpjax.families.online.evidence import Climb, Evidence
 from dpjax.moves.seeding import nearest_seeds
 

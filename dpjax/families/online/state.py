@@ -11,9 +11,10 @@ from jax.scipy.special import logsumexp
 from dpjax.core.lanes import when
 from dpjax.core.numerics import real
 from dpjax.core.pytree import Pytree
+from dpjax.core.special import matmul
 from dpjax.core.status import Status, flag
 from dpjax.data.rows import Rows, in_chunks
-from dpjax.families.online.clumps import Clumps, matmul, ratio, regrouped
+from dpjax.families.online.clumps import Clumps, ratio, regrouped
 from dpjax.families.online.evidence import Climb, Evidence
 from dpjax.families.online.search import Found, searched
 
