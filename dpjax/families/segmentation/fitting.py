@@ -17,9 +17,10 @@ from dpjax.core.warning import warn
 from dpjax.families.segmentation import variational
 from dpjax.families.segmentation.categories import grouped
 from dpjax.families.segmentation.fit import SegmentationFit
-from dpjax.families.segmentation.model import Layered, Segmentation, is_several
+from dpjax.families.segmentation.model import Layered, Segmentation
+from dpjax.families.segmentation.scene import Scene
 from dpjax.families.segmentation.scoring import Layering, Scorer
-from dpjax.families.segmentation.search import ExpectationPropagation, improved
+from dpjax.families.segmentation.search import ExpectationPropagation, from_edges, improved
 from dpjax.families.segmentation.variational import LayerVariational
 from dpjax.inference.fitting import Options, fit_model
 from dpjax.posterior.diagnostics import ConvergenceWarning
@@ -34,17 +35,18 @@ def _fit(model: Segmentation, key: Array, y: Any, x: Any, options: Options) -> S
             "a Segmentation has no chains or draws; its method's arguments set the effort"
         )
     data = model._read(y, x, options.mask)
-    lengths = tuple(map(len, x)) if is_several(x) else (len(x),)
-    on_host = is_concrete(key, model, data, options.method)
-    method = _choose(options.method, on_host)
+    scenes, on_host = model._scenes(x), is_concrete(key, model, data, options.method)
+    method, lengths = _choose(options.method, on_host), tuple(map(len, scenes))
     options.refuse_checkpoint(method)
-    start = method if isinstance(method, LayerVariational) else method.start
-    found = tuned_jit(_approximate, on_host)(start, key, model, data)
+    found: Any = (
+        _searched(method, key, model, checked(data), scenes, options.progress)
+        if isinstance(method, ExpectationPropagation)
+        else tuned_jit(_approximate, on_host)(method, key, model, data)
+    )
     fields: Any = *found, lengths
     fit = checked(SegmentationFit(model, method, *fields))
-    if isinstance(method, ExpectationPropagation):
-        return _searched(key, fit, data, options.progress)
-    if on_host and np.any(fit.num_clusters == method.capacity):
+    is_limited = on_host and isinstance(method, LayerVariational)
+    if is_limited and np.any(fit.num_clusters == fit.method.capacity):
         message = Problem(
             f"all {method.capacity} layers are in use", "raise LayerVariational(capacity=)"
         )
@@ -73,14 +75,26 @@ def _approximate(method: LayerVariational, key: Array, model: Segmentation, data
 
 
 def _searched(
-    key: Array, fit: SegmentationFit, data: Layered, progress: bool | None
-) -> SegmentationFit:
-    model, method, count = fit.model, fit.method, len(fit.lengths)
-    random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    method: ExpectationPropagation,
+    key: Array,
+    model: Segmentation,
+    data: Layered,
+    scenes: list[Scene],
+    progress: bool | None,
+) -> Any:
+    """The fields of a fit, as from `_approximate`."""
+    random, count = np.random.default_rng(np.asarray(jax.random.key_data(key))), len(scenes)
     scorers = [Scorer(model, data, index, method.tolerance) for index in range(count)]
+    starts: Any = [
+        from_edges(scene, scorer, method.start.capacity)
+        for scene, scorer in zip(scenes, scorers, strict=True)
+    ]
+    if any(each is None for each in starts):
+        rough = np.asarray(tuned_jit(_approximate, True)(method.start, key, model, data)[0])
+        starts = [rough[index] if own is None else own for index, own in enumerate(starts)]
     found = [
         scorer.scored(labels, range(labels.max() + 1))
-        for scorer, labels in zip(scorers, np.asarray(fit.labels), strict=True)
+        for scorer, labels in zip(scorers, starts, strict=True)
     ]
     found = _regrouped(model, found)
     with progress_bar(method.num_rounds * count, "searches", progress) as bar:
@@ -98,7 +112,7 @@ def _searched(
                 break
 
     capacity = max(map(len, found))
-    probabilities = np.zeros((*np.shape(fit.labels), capacity))
+    probabilities = np.zeros((*data.present.shape, capacity))
     categories = np.full((count, capacity), -1, np.int32)
     for index, scorer in enumerate(scorers):
         logs = np.add(*scorer.conditionals(own := _given_the_others(scorer, found, index)))
@@ -106,14 +120,9 @@ def _searched(
         probabilities[index, :, : len(own)] = (shares / shares.sum(0) * scorer.present).T
         categories[index, : len(own)] = own.categories
     score = sum(each.log_prior for each in found) + _log_appearance(scorers[0], found)
-    fields = {
-        "labels": np.array([each.labels for each in found], np.int32),
-        "probabilities": probabilities,
-        "categories": categories,
-        "score": np.float64(score),
-        "status": np.int32(0 if np.isfinite(score) else Status.NUMERICAL.value),
-    }
-    return fit.replace(**jax.device_put(fields))
+    labels = np.array([each.labels for each in found], np.int32)
+    status = np.int32(0 if np.isfinite(score) else Status.NUMERICAL.value)
+    return jax.device_put((labels, probabilities, categories, np.float64(score), status))
 
 
 def _given_the_others(scorer: Scorer, found: list[Layering], index: int) -> Layering:

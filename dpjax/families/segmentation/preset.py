@@ -11,7 +11,7 @@ from dpjax.families.segmentation.scene import Scene
 from dpjax.families.segmentation.superpixels import Superpixels
 from dpjax.weights import PitmanYor
 
-_OBSERVATIONS = 1000
+_OBSERVATIONS = 2000
 """What an image's colours and textures count for in all, whatever its pixels and superpixels."""
 
 _MOST_COUNTS = 19_000
@@ -42,11 +42,14 @@ def segmentation(
     y = [np.rint(each * shrink) for each in y]
     pooled = np.concatenate(y).sum(0)
     model = Segmentation(
-        PitmanYor(1.0, 0.5),
-        Multinomial(len(pooled), 0.01 + 10 * pooled / pooled.sum()),
-        length_scale=0.4,
-        nugget=0.02,
+        PitmanYor(20.0, 0.5),
+        # Soft histograms touch most bins, and a sparser prior would charge each layer for them all.
+        Multinomial(len(pooled), 0.01 + 100 * pooled / pooled.sum()),
+        # Correlation then falls across edges, and hardly with distance.
+        length_scale=10.0,
+        nugget=0.0005,
         categories=PitmanYor(1.0, 0.5) if several[1:] else None,
         power=detail * _OBSERVATIONS * len(several) / pooled.sum(),
+        rank=24,
     )
     return model, y, [each.scene for each in several]

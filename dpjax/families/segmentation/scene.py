@@ -59,6 +59,10 @@ class Scene(Pytree):
     def __len__(self) -> int:
         return len(self.places)
 
+    def _regions(self, strength: float) -> np.ndarray:
+        """Each point's region [N], once no join is made that is stronger than this."""
+        return np.cumsum(np.asarray(self.gaps) > strength)[np.asarray(self.places)]
+
     def _padded(self, count: int) -> Self:
         xp: Any = np if is_concrete(self) else jnp
         return self.replace(

@@ -52,6 +52,11 @@ class Scorer:
         self._cache: dict[tuple[int, bytes], Layer] = {}
         self._urn = float(model.weights.concentration), float(model.weights.discount)
 
+    @property
+    def loadings(self) -> np.ndarray:
+        """F [rank, N], up to its sign, for which F'F is near the fields' covariance."""
+        return self.design[1:] / np.where(self.present, self.design[0], 1)
+
     def scored(self, labels: np.ndarray, order: Any, old: Layering | None = None) -> Layering:
         """The segments of `labels` in this `order`. Each starts from its namesake in `old`."""
         order = np.array([name for name in order if np.any(labels == name)])

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from dpjax.core.pytree import Pytree, Requirement, require_size, static
+from dpjax.families.segmentation.scene import Scene
 from dpjax.families.segmentation.scoring import Layering, Scorer
 from dpjax.families.segmentation.variational import LayerVariational
 
 _SEEDS, _SPLITS, _MERGES, _SMOOTHING_ROUNDS = 36, 6, 4, 3
+_DIVIDING_STRENGTH, _LEAST_SHARE = 0.5, 0.01
 _NATS_A_CONFUSION = 3.0
 """Roughly what a boundary costs for each point that its layers' fields might confuse."""
 
@@ -22,7 +24,8 @@ class ExpectationPropagation(Pytree):
     """Merge, split, relabel and reorder a `Segmentation`'s layers while its probability rises.
 
     Args:
-        start: gives the first partition.
+        start: gives the first partition, unless a scene's edges divide it into regions. Then the
+            search starts from the largest of those, of which it takes at most `start.capacity`.
         num_rounds: the most passes over the four kinds of move.
         tolerance: the change in a layer's log evidence at which its updates stop.
     """
@@ -40,6 +43,23 @@ class ExpectationPropagation(Pytree):
 
     def requirements(self) -> Iterable[Requirement]:
         yield (self.tolerance > 0) & (self.tolerance < np.inf), "tolerance must be above 0"
+
+
+def from_edges(scene: Scene, scorer: Scorer, capacity: int) -> np.ndarray | None:
+    """Labels [N] by the regions that strong edges enclose, largest first; None if there is one.
+
+    A point of a tiny region joins the region with which it is most correlated.
+    """
+    regions = scene._regions(_DIVIDING_STRENGTH)
+    sizes = np.bincount(regions)
+    count = min(np.sum(sizes >= _LEAST_SHARE * len(scene)), capacity)
+    if count < 2:
+        return None
+    members = regions == np.argsort(-sizes, kind="stable")[:count, None]
+    loadings = scorer.loadings[:, : len(scene)]
+    likeness = members @ loadings.T / members.sum(1, keepdims=True) @ loadings
+    labels = np.where(members.any(0), members.argmax(0), likeness.argmax(0))
+    return np.pad(labels, (0, len(scorer.present) - len(scene)), constant_values=-1)
 
 
 def improved(random: np.random.Generator, scorer: Scorer, current: Layering) -> Layering:
@@ -124,8 +144,7 @@ def _grown(
     random: np.random.Generator, scorer: Scorer, current: Layering, seed: int, smooth: bool
 ) -> np.ndarray | None:
     """Points of the seed's segment that resemble those around it; `smooth` by the covariance."""
-    loadings = scorer.design[1:] / np.where(scorer.present, scorer.design[0], 1)
-    within = current.labels == current.labels[seed]
+    loadings, within = scorer.loadings, current.labels == current.labels[seed]
     likeness = np.where(within, loadings[:, seed] @ loadings, -np.inf)
     likeness[seed] = np.inf
     size = max(int(within.sum() * 0.05 ** random.random() / 2), 1)

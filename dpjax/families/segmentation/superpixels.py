@@ -6,10 +6,10 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 from skimage import color, feature, measure, segmentation, transform, util
 
 from dpjax.core.pytree import require_size
+from dpjax.families.segmentation.edges import borders, outlined
 from dpjax.families.segmentation.scene import Scene
 
 WORKING_PIXELS, MOST_PIXELS = 160_000, 2**26
@@ -80,14 +80,19 @@ def superpixels(image: Any, num_superpixels: int = 1000) -> Superpixels:
     centres = np.column_stack(
         [np.bincount(regions.ravel(), axis.ravel()) for axis in np.indices(regions.shape)]
     )
-    by_colour = _histograms(regions, np.moveaxis(lab, -1, 0), [_LIGHTNESS, _CHROMA, _CHROMA])
-    by_texture = _histograms(regions, _texture(lab[..., 0]), [_CONTRAST, _ELONGATION, _ELONGATION])
-    scene = Scene(
-        centres / areas[:, None] / math.sqrt(regions.size),
-        *_edges(regions, lab, by_colour, by_texture),
-    )
+    by_colour, by_texture = histograms(regions, lab)
+    positions = centres / areas[:, None] / math.sqrt(regions.size)
+    scene = outlined(positions, borders(regions, lab, by_colour, by_texture))
     counts = np.rint(np.hstack([2 * by_colour, by_texture]) * (_COUNTS / 3 / regions.size))
     return Superpixels(counts, scene, colours, regions, (image.shape[0], image.shape[1]))
+
+
+def histograms(regions: np.ndarray, lab: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each superpixel's, of colour and of texture; shapes [N, bins]."""
+    return (
+        _binned(regions, np.moveaxis(lab, -1, 0), [_LIGHTNESS, _CHROMA, _CHROMA]),
+        _binned(regions, _texture(lab[..., 0]), [_CONTRAST, _ELONGATION, _ELONGATION]),
+    )
 
 
 def _working_colours(image: np.ndarray) -> np.ndarray:
@@ -136,7 +141,7 @@ def _texture(lightness: np.ndarray) -> list[np.ndarray]:
     return [np.sqrt(energy), (down - across) / (energy + 0.25), 2 * mixed / (energy + 0.25)]
 
 
-def _histograms(regions: np.ndarray, planes: Any, grids: list[np.ndarray]) -> np.ndarray:
+def _binned(regions: np.ndarray, planes: Any, grids: list[np.ndarray]) -> np.ndarray:
     """A pixel is shared among the corners of its cell, so shading changes them gradually."""
     places = [
         np.interp(plane.ravel(), grid, np.arange(len(grid)))
@@ -152,27 +157,3 @@ def _histograms(regions: np.ndarray, planes: Any, grids: list[np.ndarray]) -> np
             np.ravel_multi_index((regions.ravel(), *cells), shape), shares, math.prod(shape)
         )
     return np.reshape(totals, (shape[0], -1))
-
-
-def _edges(
-    regions: np.ndarray, lab: np.ndarray, *histograms: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """A pair for each two neighbouring pixels in different superpixels, and its strength."""
-    numbers = np.arange(regions.size).reshape(regions.shape)
-    ends = np.hstack([np.reshape([each[:-1], each[1:]], (2, -1)) for each in (numbers, numbers.T)])
-    ends = ends[:, np.not_equal(*regions.ravel()[ends])]
-    pairs = np.sort(regions.ravel()[ends].T, 1)
-    distinct, which = np.unique(pairs @ [regions.size, 1], return_inverse=True)
-    first, second = np.divmod(distinct, regions.size)
-    contrasts = []
-    for each in histograms:
-        roots = np.sqrt(each / each.sum(1, keepdims=True))
-        contrasts.append(np.sqrt(np.maximum(1 - np.sum(roots[first] * roots[second], 1), 0))[which])
-    slopes = np.sqrt(
-        sum(
-            (w * ndimage.gaussian_gradient_magnitude(lab[..., c], 2.0)) ** 2
-            for c, w in enumerate([1, 2, 2])
-        )
-    )
-    sharp = 1 - np.exp(-slopes.ravel()[ends].mean(0) / 4)
-    return pairs, np.clip(0.45 * contrasts[0] + 0.15 * contrasts[1] + 0.4 * sharp, 0, 1)
