@@ -51,12 +51,16 @@ plugins:
 
 nav:
   - Home: index.md
-  - Start:
-      - "Tutorial: learning and tracking": tutorial-online.md
-      - "Tutorial: stopping a simulation": tutorial-simulation.md
-      - "Tutorial: mixtures and regression": tutorial-mixtures.md
-      - "Tutorial: clusters in a stream": tutorial-stream.md
+  - Guides:
+      - Stop a simulation: stop-a-simulation.md
+      - Follow a stream: follow-a-stream.md
+      - Cluster a table: cluster-a-table.md
+      - Model a changing distribution: model-a-changing-distribution.md
+      - Write a model: write-a-model.md
+      - Run a study: run-a-study.md
+  - Finding your way:
       - Choosing a model: choosing-a-model.md
+      - When to use another tool: other-tools.md
       - Gallery: gallery.md
       - Glossary: glossary.md
   - Learning online:
@@ -69,7 +73,6 @@ nav:
       - Choosing the forgetting factor: choosing-the-factor.md
       - Change points: change-points.md
       - Online mixtures: online-mixtures.md
-      - The paper and the code: paper.md
   - Tables:
       - Fitting a table: tables.md
       - Its models and scores: table-models.md
@@ -114,6 +117,18 @@ nav:
       - Extending: extending.md
       - Inside other JAX programs: composition.md
       - ArviZ, NumPyro, BlackJAX, optax: interop.md
+  - How it works:
+      - The paper and the code: paper.md
+      - Stopping rules: methods/stopping-rules.md
+      - Forgetting and changes: methods/forgetting-and-changes.md
+      - Online mixtures: methods/online-mixture-updates.md
+      - Samplers for mixtures: methods/mixture-samplers.md
+      - Samplers for covariates and places: methods/dependent-samplers.md
+      - Samplers for groups and time: methods/group-and-time-samplers.md
+      - Samplers for programs and tables: methods/program-samplers.md
+      - Samplers for text: methods/text-samplers.md
+      - Variational fits: methods/variational-fits.md
+      - Segmentation: methods/layered-segmentation.md
   - API reference:
       - What is public: api/index.md
       - dpjax: api/dpjax.md

@@ -71,6 +71,8 @@ def test_fan_counts_the_samples_that_it_leaves_out(ax):
 
 
 def test_wrong_results_are_refused(run, ax):
+    with pytest.raises(TypeError, match=r"use plot\.chains"):
+        plot.trace(run.posterior, ax=ax)
     stacked = jax.tree.map(lambda leaf: np.asarray(leaf)[None], run)
     for draw, message in [
         (lambda: plot.trace(run.replace(trace=None), ax=ax), "trace=True"),

@@ -32,7 +32,7 @@ def run(options: Namespace) -> None:
     check_outputs({"--output": options.output}, [("FIT", options.fit), ("FILE", options.file)])
     fit, notes = _load(options.fit), []  # type: ignore[var-annotated]
     is_table = isinstance(fit, TableFit)
-    table = table_of(options.file, options, fit.roles.given if is_table else [])
+    table = table_of(options.file, options, fit._roles.given if is_table else [])
     columns: list[tuple[str, Any]] = list(zip(table.columns, table.cells, strict=True))
     is_double = jax.tree.leaves((fit.posterior if is_table else fit).rows.y)[0].dtype == np.float64
     with jax.enable_x64(is_double), blaming(table, notes):
@@ -69,11 +69,11 @@ def _load(file: str) -> Any:
         raise InputError(str(error)) from error
     if not isinstance(fit, TableFit | Fit):
         raise InputError(f"{file} holds a {type(fit).__name__}; predict takes a mixture's fit")
-    return fit.replace(library="") if isinstance(fit, TableFit) else fit
+    return fit.replace(_library="") if isinstance(fit, TableFit) else fit
 
 
 def _of_table(fit: TableFit, columns: dict[str, np.ndarray], options: Namespace) -> Answers:
-    roles = fit.roles
+    roles = fit._roles
     is_asked = options.quantiles or options.exceedance
     spellings = {name.casefold(): name for name in roles.outcomes}
     if options.column and options.column not in roles.outcomes:

@@ -25,8 +25,8 @@ def columns_of(
 
 def fitted_columns(table: Table, fit: Any, options: Namespace) -> dict[str, np.ndarray]:
     """Those of the fit's that the table has, under the fit's names."""
-    types, flags = fit.types, dict(fit.roles.censored)
-    if fit.roles.censoring == "interval":
+    types, flags = fit.types, dict(fit._roles.censored)
+    if fit._roles.censoring == "interval":
         types |= {flag: types[name] for name, flag in flags.items()}
     present = set(map(folded, table.columns))
     names = [name for name in (*fit.types, *flags.values()) if folded(name) in present]

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from dpjax.components.base import Components, Conjugate
-from dpjax.components.categories import Categories
+from dpjax.components.categories import MultivariateCategorical
 from dpjax.components.censored import Censored
 from dpjax.components.counts import Bernoulli, Categorical, Multinomial, Poisson
 from dpjax.components.custom import Custom
@@ -29,7 +29,6 @@ __all__ = [
     "Anova",
     "Bernoulli",
     "Categorical",
-    "Categories",
     "Censored",
     "Components",
     "Conjugate",
@@ -41,6 +40,7 @@ __all__ = [
     "LinkedNormal",
     "MovingNormal",
     "Multinomial",
+    "MultivariateCategorical",
     "MultivariateNormal",
     "Normal",
     "Poisson",

@@ -18,19 +18,19 @@ from dpjax.data.rows import RowCheck, Rows
 from dpjax.distributions.learnable import POSITIVE
 
 
-class Categories(Conjugate):
+class MultivariateCategorical(Conjugate):
     """A row holds C codes, independent within a cluster. A code counts from 0, and NaN is a gap.
 
     A column's probabilities are Dirichlet(`concentration * frequencies`). Atoms hold
     "log_probabilities", with the levels of all the columns end to end.
 
     Args:
-        num_levels: of each column.
+        num_categories: of each column.
         concentration: one number, or one for each column. The lower, the more clusters differ.
         frequencies: the probabilities' prior means, end to end; by default even in each column.
     """
 
-    num_levels: tuple[int, ...] = static()
+    num_categories: tuple[int, ...] = static()
     concentration: Any = 1.0
     frequencies: Any = None
 
@@ -39,10 +39,14 @@ class Categories(Conjugate):
     _takes_gaps: ClassVar = True
 
     def __post_init__(self) -> None:
-        if np.ndim(self.num_levels) != 1 or not len(self.num_levels):
-            raise ValueError(f"num_levels needs a number for each column; got {self.num_levels}")
-        self._assign(num_levels=tuple(require_size("num_levels", n) for n in self.num_levels))
-        even = 1 / np.repeat(self.num_levels, self.num_levels)
+        if np.ndim(self.num_categories) != 1 or not len(self.num_categories):
+            raise ValueError(
+                f"num_categories needs a number for each column; got {self.num_categories}"
+            )
+        self._assign(
+            num_categories=tuple(require_size("num_categories", n) for n in self.num_categories)
+        )
+        even = 1 / np.repeat(self.num_categories, self.num_categories)
         stated = even if self.frequencies is None else as_real(self.frequencies, "frequencies")
         if np.shape(stated) != even.shape:
             raise ValueError(f"frequencies must have {len(even)} entries, one for each level")
@@ -53,20 +57,20 @@ class Categories(Conjugate):
 
     def requirements(self) -> Iterable[Requirement]:
         yield from super().requirements()
-        totals = self.frequencies @ (self._columns[:, None] == np.arange(len(self.num_levels)))
+        totals = self.frequencies @ (self._columns[:, None] == np.arange(len(self.num_categories)))
         yield self.frequencies > 0, "frequencies must be positive"
         yield abs(totals - 1) < 1e-4, "each column's frequencies must add up to 1"
 
     @property
     def quick_posterior(self) -> bool:  # type: ignore[override]
-        return sum(self.num_levels) <= 256
+        return sum(self.num_categories) <= 256
 
     @property
     def row_shape(self) -> tuple[int, ...]:
-        return (len(self.num_levels),)
+        return (len(self.num_categories),)
 
     def row_checks(self, y: Any) -> Iterable[RowCheck]:
-        is_code = (y >= 0) & (y < np.array(self.num_levels)) & (y % 1 == 0)
+        is_code = (y >= 0) & (y < np.array(self.num_categories)) & (y % 1 == 0)
         yield is_code | (y != y), "has a code that is not one of its column's, which count from 0"
 
     def log_prior(self, atom: Atom) -> Array:
@@ -103,7 +107,7 @@ class Categories(Conjugate):
 
     def sample_posterior(self, key: Array, posterior: tuple[Array, Array]) -> Atom:
         logs = log_gamma(key, posterior[0])
-        logs -= jax.ops.segment_max(logs, self._columns, len(self.num_levels))[self._columns]
+        logs -= jax.ops.segment_max(logs, self._columns, len(self.num_categories))[self._columns]
         return {"log_probabilities": logs - jnp.log(self._by_column(jnp.exp(logs)))[self._columns]}
 
     def _log_marginals(self, statistics: tuple[Array, Array]) -> Array:
@@ -118,7 +122,7 @@ class Categories(Conjugate):
         return counts, jax.vmap(self._by_column)(counts)
 
     def _by_column(self, values: Array) -> Array:
-        return jax.ops.segment_sum(values, self._columns, len(self.num_levels))
+        return jax.ops.segment_sum(values, self._columns, len(self.num_categories))
 
     def _places(self, y: Array) -> Array:
         """Among all the levels; a gap's is one past the last."""
@@ -126,11 +130,11 @@ class Categories(Conjugate):
 
     @property
     def _columns(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.num_levels)), self.num_levels)
+        return np.repeat(np.arange(len(self.num_categories)), self.num_categories)
 
     @property
     def _starts(self) -> np.ndarray:
-        return np.cumsum((0, *self.num_levels[:-1]))
+        return np.cumsum((0, *self.num_categories[:-1]))
 
     @property
     def _concentrations(self) -> Array:

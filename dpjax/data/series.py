@@ -10,24 +10,24 @@ from dpjax.core.pytree import is_concrete
 from dpjax.data.samples import as_samples, each_batch, is_grouped, is_nested
 
 
-def read_series(series: Any, batches: bool) -> Any:
+def read_series(series: Any, batched: bool) -> Any:
     """The series as [positions, samples, coordinates], with NaN for gaps and for padding."""
-    if isinstance(series, Mapping) and not batches:
+    if isinstance(series, Mapping) and not batched:
         raise TypeError(
-            "a dict may hold columns or batches; pass a data frame of columns, or batches=True"
+            "a dict may hold columns or batches; pass a data frame of columns, or batched=True"
         )
     if is_grouped(series) or isinstance(series, Mapping) or _is_ragged(series):
-        values, batches = _padded([as_samples(each, None) for each in each_batch(series)]), True
+        values, batched = _padded([as_samples(each, None) for each in each_batch(series)]), True
     else:
         values = as_samples(series, None)
     shape = np.shape(values)
-    if not 1 + batches <= len(shape) <= 3 or 0 in shape:
-        expected = "[T, n] or [T, n, D]" if batches else "[T], [T, D] or [T, n, D]"
+    if not 1 + batched <= len(shape) <= 3 or 0 in shape:
+        expected = "[T, n] or [T, n, D]" if batched else "[T], [T, D] or [T, n, D]"
         raise ValueError(f"expected a series of shape {expected}, not empty; got {list(shape)}")
     if is_concrete(values):
         values = np.asarray(values, np.float64)
         _check_values(values)
-    return values.reshape(shape[0], shape[1] if batches or len(shape) == 3 else 1, -1)
+    return values.reshape(shape[0], shape[1] if batched or len(shape) == 3 else 1, -1)
 
 
 def _is_ragged(series: Any) -> bool:

@@ -8,6 +8,7 @@ from dpjax.moves.base_measure import BaseMeasureUpdate
 from dpjax.moves.birth_death import BirthDeath
 from dpjax.moves.collapsed import CollapsedAssignment
 from dpjax.moves.dependent import DependentAssignment
+from dpjax.moves.franchise import FranchiseMoves
 from dpjax.moves.gated_split_merge import GatedSplitMerge
 from dpjax.moves.gradient.hamiltonian import Hamiltonian
 from dpjax.moves.gradient.noncentred import NoncentredAssignment
@@ -22,7 +23,6 @@ from dpjax.moves.slices import SliceAssignment
 from dpjax.moves.spatial import SpatialAssignment
 from dpjax.moves.split_merge import SplitMerge
 from dpjax.moves.sticks import StickMoves
-from dpjax.moves.tables import TableMoves
 from dpjax.moves.weight_update import WeightUpdate
 
 __all__ = [
@@ -32,6 +32,7 @@ __all__ = [
     "BirthDeath",
     "CollapsedAssignment",
     "DependentAssignment",
+    "FranchiseMoves",
     "GatedSplitMerge",
     "Hamiltonian",
     "HyperparameterUpdate",
@@ -48,6 +49,5 @@ __all__ = [
     "SpatialAssignment",
     "SplitMerge",
     "StickMoves",
-    "TableMoves",
     "WeightUpdate",
 ]

@@ -26,6 +26,7 @@ from dpjax.moves.birth_death import BirthDeath
 from dpjax.moves.collapsed import CollapsedAssignment
 from dpjax.moves.dependent import DependentAssignment
 from dpjax.moves.for_weights.hierarchy import REDRAWN_GROUPS
+from dpjax.moves.franchise import FranchiseMoves
 from dpjax.moves.gated_split_merge import GatedSplitMerge
 from dpjax.moves.gradient.hamiltonian import Hamiltonian
 from dpjax.moves.gradient.joint import Joint, derivatives, is_program
@@ -41,7 +42,6 @@ from dpjax.moves.slices import SliceAssignment
 from dpjax.moves.spatial import SpatialAssignment
 from dpjax.moves.split_merge import SplitMerge
 from dpjax.moves.sticks import StickMoves
-from dpjax.moves.tables import TableMoves
 from dpjax.moves.weight_update import WeightUpdate
 from dpjax.weights.sticks import Sticks
 
@@ -87,11 +87,15 @@ def blocked_moves(model: Mixture, rows: Rows, capacity: int) -> list[Move]:
 
 def table_moves(model: Mixture, num_rows: int) -> list[Move]:
     """They hold sufficient statistics for every row, and a proposal factors many matrices."""
-    if not applies(TableMoves(), model):
+    if not applies(FranchiseMoves(), model):
         return []
     components: Any = model.components
     size = sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(components.no_statistics)))
-    move = TableMoves(num_proposals=2) if size <= 16 else TableMoves(every=2 if size <= 128 else 8)
+    move = (
+        FranchiseMoves(num_proposals=2)
+        if size <= 16
+        else FranchiseMoves(every=2 if size <= 128 else 8)
+    )
     return [move] if size * num_rows <= _MOST_TABLE_ENTRIES else []
 
 

@@ -39,7 +39,7 @@ class SplitMerge(Move):
         num_proposals: each time that the move is made.
     """
 
-    num_proposals: int = static(default=1, kw_only=True)
+    num_proposals: int = static(default=1)
 
     reads: ClassVar[tuple[str, ...]] = ("labels",)
     integrates_out: ClassVar[tuple[str, ...]] = "weights", "atoms"

@@ -22,19 +22,19 @@ def change_points(
     series: Any,
     times: Any = None,
     *,
-    batches: bool = False,
+    batched: bool = False,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """A series with each stretch's median and 10% to 90% range, over the chance of a change.
 
     Args:
         changes: what `dpjax.change_points` found.
-        series, batches: as given to it. Of vectors, the first seven coordinates are drawn.
+        series, batched: as given to it. Of vectors, the first seven coordinates are drawn.
         times: a number, date or label for each position; by default its index.
         ax: to draw on, and return; by default a new figure's.
     """
     require_one(changes)
-    samples, length = np.asarray(read_series(series, batches)), len(changes.probabilities)
+    samples, length = np.asarray(read_series(series, batched)), len(changes.probabilities)
     for name, entries in [("series", samples), ("times", times)]:
         if entries is not None and len(entries) != length:
             raise ValueError(f"{name} has {len(entries)} positions, and the result {length}")

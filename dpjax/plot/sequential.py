@@ -53,6 +53,8 @@ def trace(run: Run, threshold: float | None = None, *, ax: "Axes | None" = None)
         threshold: where to draw a line for the target, if anywhere.
         ax: to draw on, and return; by default a new figure's.
     """
+    if not isinstance(run, Run):
+        raise TypeError("trace draws a Learner's run; for a fit's chains, use plot.chains")
     require_one(run)
     if run.trace is None:
         raise ValueError("the run has no trace; learn it again with trace=True")

@@ -183,7 +183,7 @@ class SubjectFit(Fit):
 class KnownSubjects(Predictions):
     """A fit's predictions for some of its own subjects."""
 
-    codes: Any
+    _codes: Any
 
     _describes_rows: ClassVar = False
     _is_saved: ClassVar = False
@@ -195,19 +195,19 @@ class KnownSubjects(Predictions):
     def _new_rows(self, y: Any, x: Any, mask: Any) -> tuple[Rows, Array, bool]:
         rows, status, single = super()._new_rows(y, x, mask)
         shape = self._shape(() if single else (len(rows),))
-        return _spread(rows.replace(x=(rows.x, self.codes.reshape(-1))), shape), status, not shape
+        return _spread(rows.replace(x=(rows.x, self._codes.reshape(-1))), shape), status, not shape
 
     def _covariates(self, x: Any) -> tuple[Any, tuple[int, ...]]:
         x, places = super()._covariates(x)
-        return _spread((x, self.codes.reshape(-1)), self._shape(places)), self._shape(places)
+        return _spread((x, self._codes.reshape(-1)), self._shape(places)), self._shape(places)
 
     def _shape(self, places: tuple[int, ...]) -> tuple[int, ...]:
-        if places and self.codes.ndim and places != self.codes.shape:
+        if places and self._codes.ndim and places != self._codes.shape:
             raise ValueError(
-                f"there are {places[0]:,} rows and {len(self.codes):,} ids; give for_subjects one "
+                f"there are {places[0]:,} rows and {len(self._codes):,} ids; give for_subjects one "
                 "id, or one for each row"
             )
-        return places or self.codes.shape
+        return places or self._codes.shape
 
 
 def _spread(rows: Any, shape: tuple[int, ...]) -> Any:

@@ -12,11 +12,11 @@ import dpjax as dp
 from dpjax import Mixture, moves, testing, weights
 from dpjax.components import (
     Categorical,
-    Categories,
     Censored,
     Conjugate,
     Incomplete,
     LinearRegression,
+    MultivariateCategorical,
     MultivariateNormal,
     Normal,
     Poisson,
@@ -63,14 +63,14 @@ MODELS = {
     "gaps": lambda: (URN, Hiding(PAIR.replace(mean_count=POSITIVE)), None),
     "censored": lambda: (URN, Rounding(Normal(0.0, POSITIVE, 3.0, POSITIVE)), None),
     "counts": lambda: (URN, Rounding(Poisson(2.0, 1.0)), None),
-    "categories": lambda: (URN, Categories((2, 3), LogNormal(np.zeros(2), 1.0)), None),
+    "categories": lambda: (URN, MultivariateCategorical((2, 3), LogNormal(np.zeros(2), 1.0)), None),
     "product": lambda: (
         URN,
         Product(
             {
                 "a": Hiding(PAIR.replace(mean_count=POSITIVE)),
                 "b": Rounding(Normal(0.0, POSITIVE, Uniform(2.0, 5.0), 2.0)),
-                "c": Categories((3,), POSITIVE),
+                "c": MultivariateCategorical((3,), POSITIVE),
             }
         ),
         None,
@@ -158,7 +158,7 @@ def by_prior_draws(components, y, x=None, count=400_000):
 
 
 def test_a_conjugate_product_with_gaps_matches_enumeration():
-    parts = {"a": NORMAL, "b": Categorical(3), "c": Categories((2, 2)), "d": PAIR}
+    parts = {"a": NORMAL, "b": Categorical(3), "c": MultivariateCategorical((2, 2)), "d": PAIR}
     y = {
         "a": np.array([0.3, NAN, 2.0, 1.5]),
         "b": np.array([0, 2, NAN, 2]),
@@ -234,7 +234,7 @@ def test_whole_tables_score_as_single_rows():
     part = Product(
         {
             "a": Incomplete(PAIR),
-            "b": Categories((2, 3)),
+            "b": MultivariateCategorical((2, 3)),
             "c": Categorical(2),
             "d": Normal(np.zeros(3)),
         }
@@ -278,7 +278,7 @@ def test_censored_counts_have_their_tails_mass():
         (Product({"a": PAIR}), {"a": np.array([[0, NAN]])}, "row 0 .*Incomplete.*'a'"),
         (Product({"a": Poisson()}), {"a": np.array([NAN, 0.5])}, "row 1 .*count.*'a'"),
         (Product({"a": NORMAL}), {"b": np.ones(2)}, r"keys \['a'\]"),
-        (Categories((2, 2)), np.array([[0, 2]]), "row 0 .*code"),
+        (MultivariateCategorical((2, 2)), np.array([[0, 2]]), "row 0 .*code"),
     ],
 )
 def test_bad_rows_are_named(part, y, message):
@@ -295,7 +295,7 @@ def test_bad_rows_are_named(part, y, message):
         (lambda: SharedRegression(Poisson(), 2), "scalar Normal"),
         (lambda: Product({"a": SharedRegression(NORMAL, 2)}), "'a'"),
         (lambda: Mixture(URN, Censored(NORMAL), dp.Units(0.0, 2.0)), "no units"),
-        (lambda: Categories((2,), 1.0, [0.5, 0.6]), "add up to 1"),
+        (lambda: MultivariateCategorical((2,), 1.0, [0.5, 0.6]), "add up to 1"),
         (
             lambda: dp.infer(0, Mixture(URN, Incomplete(PAIR)), np.ones((2, 2)), subjects=[0, 0]),
             "subjects=",

@@ -179,7 +179,7 @@ def test_packed_and_held_weights_match_enumeration(monkeypatch):
     y, x = np.array([-1.0, 0.0, 2.5, 0.4]), np.array([0.0, 0.0, 1.0, 1.0])
     model, exact = Mixture(HierarchicalDirichlet(2, 0.8, 1.0), ATOMS), franchise(x, 0.8, 1.0)
     # With so many groups that some are held, the default sweep would leave the scans out.
-    sweep = Sweep([moves.Assignment(), moves.TableMoves(), moves.RestrictedScans()], 17)
+    sweep = Sweep([moves.Assignment(), moves.FranchiseMoves(), moves.RestrictedScans()], 17)
     scores = testing.check_enumeration(KEY, model, sweep, y, x, exact=posterior(exact, y))
     assert len(scores) == 15
 

@@ -66,7 +66,7 @@ CASES = [
     (moves.OrderMoves(), ["ordered"]),
     (moves.RestrictedScans(), ["urn", "hierarchy", "discounted", "kernel", "local", "ordered"]),
     (moves.SplitMerge(), ["urn", "normalized", "beta", "spatial"]),
-    (moves.TableMoves(), ["hierarchy", "hierarchy full"]),
+    (moves.FranchiseMoves(), ["hierarchy", "hierarchy full"]),
     (moves.GatedSplitMerge(num_proposals=4), ["kernel", "local"]),
     (moves.WeightUpdate(), [*list(WEIGHTS)[:-2], "grouped linked"]),
     (moves.AtomUpdate(), ["urn", "urn custom", "grouped linked"]),

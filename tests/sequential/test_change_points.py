@@ -53,7 +53,7 @@ def test_the_posterior_is_that_of_enumeration(precision, width):
         + sum(stretch(*ends) for ends in itertools.pairwise([0, *np.flatnonzero(mask), length]))
         for mask in masks
     ]
-    found = dp.change_points(series, batches=True, change_probability=chance, correlated=False)
+    found = dp.change_points(series, batched=True, change_probability=chance, correlated=False)
     np.testing.assert_allclose(found.probabilities, special.softmax(logs) @ masks, atol=1e-4)
     assert found.locations.tolist() == np.flatnonzero(masks[np.argmax(logs)]).tolist() != []
 
@@ -160,16 +160,16 @@ def test_batches_in_every_form():
     table[3, 5:] = table[7] = np.nan
     rows = [row[~np.isnan(row)] for row in table]
     frame = pd.DataFrame({"day": np.arange(800) // 20, "x": table.ravel()})
-    expected = dp.change_points(table, batches=True)
+    expected = dp.change_points(table, batched=True)
     assert expected.locations.tolist() == [25]
     for found in (
         dp.change_points(rows),
         dp.change_points(table[..., None]),
         dp.change_points(frame.groupby("day")["x"]),
-        dp.change_points(dict(enumerate(rows)), batches=True),
+        dp.change_points(dict(enumerate(rows)), batched=True),
     ):
         np.testing.assert_allclose(found.probabilities, expected.probabilities, atol=1e-5)
-    offsets = dp.change_points(rng.normal(size=(40, 20)) + NOISE[:40, None] / 2, batches=True)
+    offsets = dp.change_points(rng.normal(size=(40, 20)) + NOISE[:40, None] / 2, batched=True)
     assert offsets.inflation > 2
     assert not offsets.locations.size
 
@@ -236,7 +236,7 @@ def test_a_long_series_has_large_changes_and_small():
         ({"a": [1.0]}, {}, "columns or batches"),
         ([1.0], {"change_probability": 1}, "strictly between"),
         ([1.0], {"change_probability": [0.1]}, "one number"),
-        (np.zeros((2, 257)), {}, "batches=True"),
+        (np.zeros((2, 257)), {}, "batched=True"),
         (np.zeros(2**20 + 1), {}, "at most 1,048,576"),
         (np.zeros((2, 2**21 + 1)), {"batches": True}, "thin the batches"),
     ],

@@ -36,6 +36,14 @@ def test_systems_that_seldom_differ_are_not_taken_for_equal():
     assert_right(Best(0.01), (RNG.random((*SHAPE[:2], 1)) < 0.5 + 0.01 * LEAD).astype(float))
 
 
+def test_correlated_systems_wait_for_ten_busy_spells():
+    waits = np.zeros((2**14, 2))
+    waits[100::400] = 1.0, 1.1
+    run = dp.Learner(FLAT, Best(0.5, minimize=True, correlated=True)).learn_from(waits)
+    assert (run.stopped, run.best) == (True, 0)
+    assert np.count_nonzero(waits[: run.num_samples, 0]) >= 10
+
+
 def test_equal_systems_end_and_a_clear_lead_needs_no_margin():
     noise = RNG.normal(size=SHAPE)
     assert choose(Best(0.2), noise)[2].all()

@@ -36,10 +36,10 @@ def run(table: Table, options: Namespace) -> None:
     if options.save:
         with writing("--save", options.save) as unfinished:
             dpjax.save(unfinished, fit)
-    given = fit.roles.given
+    given = fit._roles.given
     result: dict[str, Any] = {
         "model": "table",
-        "columns": list(fit.roles.outcomes),
+        "columns": list(fit._roles.outcomes),
         "covariates": list(given),
         "types": fit.types,
         "num_rows": len(table),
@@ -142,7 +142,7 @@ def _shown(value: Any, form: str) -> str:
 
 
 def _draw(fit: Any, result: dict[str, Any], options: Namespace) -> None:
-    roles = fit.roles
+    roles = fit._roles
     is_ordered = len(roles.outcomes) == 1 and roles[roles.outcomes[0]].type != "category"
     with saved_figure(options.plot) as figure:
         ax = figure.subplots()

@@ -23,7 +23,7 @@ _WITH_PLAIN_STATISTICS = (
     components.Poisson,
     components.Bernoulli,
     components.Categorical,
-    components.Categories,
+    components.MultivariateCategorical,
     components.Multinomial,
 )
 

@@ -32,9 +32,9 @@ class Answering(Pytree):
     """
 
     posterior: Fit
-    roles: Roles
-    layout: Any
-    library: str = static()
+    _roles: Roles
+    _layout: Any
+    _library: str = static()
 
     _is_saved: ClassVar = False
 
@@ -56,7 +56,7 @@ class Answering(Pytree):
     ) -> Any:
         """The predictive quantiles [rows, probabilities], and with `per_draw` a last axis of S."""
         name = self._ordered(column)
-        return self.roles[name].shown(self._quantiles(probabilities, new, name, per_draw))
+        return self._roles[name].shown(self._quantiles(probabilities, new, name, per_draw))
 
     def cdf(
         self, y: Any, new: Any = None, *, column: str | None = None, per_draw: bool = False
@@ -100,7 +100,7 @@ class Answering(Pytree):
         """Likewise for the quantiles."""
         name = self._ordered(column)
         ends = interval(self._quantiles(probabilities, new, name, True), level)
-        return tuple(self.roles[name].shown(np.asarray(end)) for end in ends)
+        return tuple(self._roles[name].shown(np.asarray(end)) for end in ends)
 
     def exceedance_interval(
         self, y: Any, new: Any = None, level: float = 0.95, *, column: str | None = None
@@ -110,7 +110,7 @@ class Answering(Pytree):
 
     def probabilities(self, new: Any = None, *, column: str | None = None) -> Any:
         """A frame with each row's probability of each level, in a column named after it."""
-        variable = self.roles[self._outcome(column)]
+        variable = self._roles[self._outcome(column)]
         if not variable.levels:
             raise ValueError(f"{variable.name!r} has no levels; use exceedance or quantile")
         chances = self._summarized(
@@ -158,7 +158,7 @@ class Answering(Pytree):
             if quantile is None:
                 return self._means(rows, name, True)
             values = self._quantiles(quantile, rows, name, True)
-            return scale.worth[values.astype(int)] if self.roles[name].levels else values
+            return scale.worth[values.astype(int)] if self._roles[name].levels else values
 
         first, second = (np.atleast_2d(draws(rows)) for rows in (a, b))
         if len({len(first), len(second)} - {1}) > 1:
@@ -183,15 +183,15 @@ class Answering(Pytree):
         """For pooled answers, with the draws that so many rows afford; with 0, for each draw's."""
         size = min(num_rows, 1) if num_rows <= _FEW_ROWS else 1 << num_rows.bit_length()
         if size not in self._predictors:
-            self._predictors[size] = self.layout.predictor(self.posterior, size)
+            self._predictors[size] = self._layout.predictor(self.posterior, size)
         return self._predictors[size]
 
     def _read(self, sheet: Sheet, required: Sequence[str], used: Any = None) -> Observed:
         """`Roles.read`, with a warning for an outcome that its scale rules out."""
-        rows = self.roles.read(sheet, required, used)
-        for name in self.roles.outcomes:
+        rows = self._roles.read(sheet, required, used)
+        for name in self._roles.outcomes:
             variable, is_void = (
-                self.roles[name],
+                self._roles[name],
                 np.isnan(self._scale(name).cells(rows.values[name])[0]),
             )
             if not variable.levels and name not in rows.bounds and is_void.any():
@@ -201,15 +201,15 @@ class Answering(Pytree):
         return rows
 
     def _scale(self, name: str) -> Any:
-        return self.layout.scales[name]
+        return self._layout.scales[name]
 
     def _library(self, new: Any) -> str:
         return (
             new is not None and not isinstance(new, Observed) and Sheet(new).library
-        ) or self.library
+        ) or self._library
 
     def _outcome(self, column: str | None) -> str:
-        outcomes = self.roles.outcomes
+        outcomes = self._roles.outcomes
         if column is None and len(outcomes) == 1:
             return outcomes[0]
         if column not in outcomes:
@@ -217,25 +217,25 @@ class Answering(Pytree):
         return str(column)
 
     def _ordered(self, column: str | None) -> str:
-        if self.roles[name := self._outcome(column)].type == "category":
+        if self._roles[name := self._outcome(column)].type == "category":
             raise ValueError(
                 f"the levels of {name!r} have no order; use probabilities, or contrast with equals="
             )
         return name
 
     def _in_units(self, name: str, means: np.ndarray) -> Any:
-        return self.roles[name].shown(means) if self.roles[name].type == "date" else means
+        return self._roles[name].shown(means) if self._roles[name].type == "date" else means
 
     def _conditions(self, new: Any, name: str) -> tuple[Observed, bool]:
         """What predicts the column, and whether it was a single row."""
-        given = self.roles.given
-        used = given if set(given) - {self.roles.group} else set(self.roles.names) - {name}
+        given = self._roles.given
+        used = given if set(given) - {self._roles.group} else set(self._roles.names) - {name}
         if isinstance(new, Observed):
             return new.only(used), False
-        if new is None and set(given) - {self.roles.group}:
+        if new is None and set(given) - {self._roles.group}:
             raise ValueError(f"this fit needs rows with its covariates, {list(given)}")
         sheet = Sheet({} if new is None else new)
-        required = [each for each in given if each != self.roles.group]
+        required = [each for each in given if each != self._roles.group]
         return self._read(sheet, required, used), sheet.is_single
 
     def _means(self, new: Any, name: str, per_draw: bool) -> np.ndarray:
@@ -274,7 +274,7 @@ class Answering(Pytree):
         )
 
     def _at_values(self, y: Any, new: Any, name: str, per_draw: bool, function: Summary) -> Any:
-        (rows, is_single), values = self._conditions(new, name), _values(self.roles[name], y)
+        (rows, is_single), values = self._conditions(new, name), _values(self._roles[name], y)
         if rows.length > 1 and values.shape[:1] not in ((), (1,), (rows.length,)):
             raise ValueError(
                 f"y has {len(values):,} values for {rows.length:,} rows; give one for each, or "
@@ -296,7 +296,7 @@ class Answering(Pytree):
 
     def _chances(self, variable: Variable, part: Normals) -> np.ndarray:
         """Of each level, shape [R, S, levels]."""
-        if variable.name in getattr(self.layout, "categories", ()):
+        if variable.name in getattr(self._layout, "categories", ()):
             return np.exp(part.log_weights.astype(float))
         cuts = self._scale(variable.name).through(np.arange(len(variable.levels), dtype=float))
         below = [part.tail(np.full(len(part.log_weights), cut), 1.0) for cut in cuts]

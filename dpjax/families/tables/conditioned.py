@@ -143,7 +143,7 @@ class JointPredictor:
     def _shares(self, name: str) -> np.ndarray:
         place, part = self.layout.categories.index(name), self.factors["categories"]
         levels = self.atoms["categories"]["log_probabilities"]
-        return np.exp(levels[..., part._starts[place] :][..., : part.num_levels[place]])
+        return np.exp(levels[..., part._starts[place] :][..., : part.num_categories[place]])
 
     def _mean_shares(self, fit: Fit) -> np.ndarray:
         """The probabilities' log means given the labels. They pool with less noise than draws."""

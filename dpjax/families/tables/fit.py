@@ -66,7 +66,7 @@ class TableFit(Answering, Fitted):
     @property
     def types(self) -> dict[str, str]:
         """Each fitted column's type, by name."""
-        return {each.name: each.type for each in self.roles.variables}
+        return {each.name: each.type for each in self._roles.variables}
 
     def log_prob(self, new: Any, *, per_draw: bool = False) -> Any:
         """Each row's log predictive density of its outcomes, given any covariates, shape [rows].
@@ -74,7 +74,7 @@ class TableFit(Answering, Fitted):
         A gap adds nothing, and a censored value the chance of its bounds. A level that was never
         seen has the chance 1 / (fitted rows + 1). With `per_draw` there is a last axis of draws.
         """
-        sheet, roles = Sheet(new), self.roles
+        sheet, roles = Sheet(new), self._roles
         rows = self._read(sheet, [name for name in roles.names if name != roles.group])
         values = self._log_probs(rows, per_draw)
         values = values if per_draw else _log_mean(values)
@@ -112,13 +112,13 @@ class TableFit(Answering, Fitted):
             rows, new = rows.at(np.zeros(require_size("the number of rows", new), int)), None
         else:
             rows, _ = self._conditions(new, "")
-            rows = rows.only(self.roles.given)
+            rows = rows.only(self._roles.given)
         key, predictor = read_key(key), self._predictor()
         order = generator(jax.random.fold_in(key, 1)).permutation(len(predictor.digest.order))
         drawn = predictor.sample(key, rows, np.resize(order, rows.length))
         columns = {
-            name: self.roles[name].shown(self.roles[name].rounded(drawn[name]))
-            for name in self.roles.outcomes
+            name: self._roles[name].shown(self._roles[name].rounded(drawn[name]))
+            for name in self._roles.outcomes
         }
         return frame_of(columns, self._library(new))
 
@@ -153,21 +153,21 @@ class TableFit(Answering, Fitted):
         credible interval, in columns that end in "_low" and "_high". Of over 12 levels it shows
         the commonest, and each cluster's own commonest.
         """
-        return frame_of(profiles.cluster_table(self, self.partition(), level), self.library)
+        return frame_of(profiles.cluster_table(self, self.partition(), level), self._library)
 
     def importance(self) -> Any:
         """A frame of each "covariate" and the mean log density "lost" by shuffling it, sorted."""
-        if not self.roles.given:
+        if not self._roles.given:
             raise ValueError("importance is of covariates, and this fit has none; pass x= to fit")
         spread = self._typical_rows(np.arange(self.num_rows), _SHUFFLED_ROWS)
         rows = self._observed.at(np.random.default_rng(0).permutation(spread))
         whole, lost = _log_mean(self._log_probs(rows)), {}
-        for name in self.roles.given:
+        for name in self._roles.given:
             values = rows.values | {name: np.roll(rows.values[name], 1)}
             shuffled = Observed(rows.length, values, rows.bounds)
             lost[name] = np.mean(whole - _log_mean(self._log_probs(shuffled)))
         names = sorted(lost, key=lambda name: -lost[name])
-        return frame_of({"covariate": names, "lost": [lost[n] for n in names]}, self.library)
+        return frame_of({"covariate": names, "lost": [lost[n] for n in names]}, self._library)
 
     @property
     def _observed(self) -> Observed:
@@ -187,7 +187,7 @@ class TableFit(Answering, Fitted):
 
     def _typical_rows(self, members: np.ndarray, count: int) -> np.ndarray:
         """A systematic sample of some rows by weight, in the order of the first outcome."""
-        members = members[np.argsort(self._values[self.roles.outcomes[0]][members], kind="stable")]
+        members = members[np.argsort(self._values[self._roles.outcomes[0]][members], kind="stable")]
         through = np.cumsum((self._weights * self._repeats)[members])
         return members[np.searchsorted(through, (np.arange(count) + 0.5) / count * through[-1])]
 
@@ -197,11 +197,11 @@ class TableFit(Answering, Fitted):
         return np.pad(values, (0, len(self.posterior.rows) - len(values)), constant_values=filler)
 
     def _to_fill(self, table: Any) -> tuple[Sheet, Observed]:
-        sheet, roles = Sheet(table), self.roles
+        sheet, roles = Sheet(table), self._roles
         return sheet, self._read(sheet, [name for name in roles.given if name != roles.group])
 
     def _log_probs(self, rows: Observed, per_draw: bool = False) -> np.ndarray:
-        roles = self.roles
+        roles = self._roles
         unseen = sum(rows.values[name] == -1 for name in roles.outcomes if roles[name].levels)
         penalty = np.broadcast_to(unseen * np.log(self._repeats.sum() + 1), rows.length)
         return (
@@ -215,7 +215,7 @@ class TableFit(Answering, Fitted):
     @property
     def _convergence_warning(self) -> str:
         """Given covariates, no answer rests on how many clusters describe the errors."""
-        watched = self._densities if self.roles.given else self.traces()
+        watched = self._densities if self._roles.given else self.traces()
         return Diagnostics._of(watched).trouble
 
     def summary(self) -> str:
@@ -244,10 +244,10 @@ class TableFit(Answering, Fitted):
     def _heading(self) -> list[str]:
         kind = (
             "all the columns together"
-            if isinstance(self.layout, JointLayout)
+            if isinstance(self._layout, JointLayout)
             else "a regression's errors"
         )
-        notes = [f"Note: {note}" for note in self.roles.notes]
+        notes = [f"Note: {note}" for note in self._roles.notes]
         return [
             f"A mixture for {kind}",
             *self.posterior._heading()[1:3],
@@ -257,7 +257,7 @@ class TableFit(Answering, Fitted):
         ]
 
     def _column_lines(self) -> list[str]:
-        roles, columns = self.roles, []
+        roles, columns = self._roles, []
         width = max(map(len, roles.names))
         unused = int(np.sum(self._repeats) - self.posterior.rows.count)
         for variable in roles.variables:

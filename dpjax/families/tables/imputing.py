@@ -20,10 +20,10 @@ def summaries(fit: Any, rows: Observed, probabilities: list[float]) -> list[Fill
     """For each probability, the outcomes with that quantile in their gaps; a category's mode."""
     tables, wanted = _copies(fit, rows, len(probabilities))
     for some, of in fit._predictor(len(wanted)).forecasts(rows.at(wanted)) if len(wanted) else ():
-        for name in fit.roles.outcomes:
+        for name in fit._roles.outcomes:
             if not len(gaps := np.flatnonzero(np.isnan(rows.values[name][wanted[some]]))):
                 continue
-            part, variable = of(name, gaps), fit.roles[name]
+            part, variable = of(name, gaps), fit._roles[name]
             for table, probability in zip(tables, probabilities, strict=True):
                 if variable.type == "category":
                     values = fit._chances(variable, part).mean(1).argmax(1)
@@ -48,7 +48,7 @@ def draws(fit: Any, key: Array, rows: Observed, count: int) -> list[Filled]:
 
 def filled(fit: Any, sheet: Sheet, rows: Observed, table: Filled) -> Any:
     """The user's table with those values in its gaps. An interval gets them at both its ends."""
-    columns, unchanged, roles = {}, set(), fit.roles
+    columns, unchanged, roles = {}, set(), fit._roles
     uppers = dict(roles.censored) if roles.censoring == "interval" else {}
     for outcome, values in table.items():
         gaps, variable = np.isnan(rows.values[outcome]), roles[outcome]
@@ -61,7 +61,7 @@ def filled(fit: Any, sheet: Sheet, rows: Observed, table: Filled) -> Any:
 
 def _copies(fit: Any, rows: Observed, count: int) -> tuple[list[Filled], np.ndarray]:
     """Of the outcomes; and the rows that lack some."""
-    own = {name: rows.values[name] for name in fit.roles.outcomes}
+    own = {name: rows.values[name] for name in fit._roles.outcomes}
     wanted = np.flatnonzero(np.isnan(list(own.values())).any(0))
     return [{name: each.copy() for name, each in own.items()} for _ in range(count)], wanted
 

@@ -88,7 +88,9 @@ class JointLayout(Pytree):
             ]
             frequencies = np.concatenate([each / each.sum() for each in counts])
             concentration = LogNormal(np.ones(len(sizes)), 1.5)
-            factors["categories"] = components.Categories(sizes, concentration, frequencies)
+            factors["categories"] = components.MultivariateCategorical(
+                sizes, concentration, frequencies
+            )
         return Mixture(weights.Dirichlet(Gamma(2.0, 1.0)), components.Product(factors))
 
     def encoded(

@@ -32,7 +32,7 @@ def profiles(fit: TableFit, level: float = 0.95, *, ax: "Axes | None" = None) ->
     shares, found = profile_draws(fit, partition)
     traits = {}
     for name, draws in found.items():
-        variable, values = fit.roles[name], fit._values[name]
+        variable, values = fit._roles[name], fit._values[name]
         if not variable.levels:
             traits[short(name)] = draws, np.nanstd(values)
         codes = shown_levels(draws.mean(0), shares.mean(0)) if variable.levels else ()
@@ -110,7 +110,7 @@ def effect(
         )
     if variable.type == "date":
         date_axis(ax)
-    outcome = fit.roles[name]
+    outcome = fit._roles[name]
     is_event = len(outcome.levels) == 2 and outcome.type == "binary"
     ax.set_xlabel(short(covariate), parse_math=False)
     ax.set_ylabel(
@@ -145,7 +145,7 @@ def survival(
     if len(strata) > len(PALETTE):
         raise ValueError(f"by must have at most {len(PALETTE)} levels; {by!r} has {len(strata)}")
     low, high = fit._bounds.get(name, (values, values))
-    start = np.nanmin(values) if fit.roles[name].type in ("real", "date") else 0
+    start = np.nanmin(values) if fit._roles[name].type in ("real", "date") else 0
     grid, ax = np.linspace(start, np.nanmax(values), _GRID_POINTS), styled_axes(ax)
     scale, handles = fit._scale(name), []
     for colour, members in zip(PALETTE, strata.values(), strict=False):
@@ -179,7 +179,7 @@ def survival(
         text.set_parse_math(False)
     ax.set_xlabel(short(name), parse_math=False)
     ax.set(ylabel="probability of a higher value", ylim=(0, 1.02), xlim=(grid[0], grid[-1]))
-    if fit.roles[name].type == "date":
+    if fit._roles[name].type == "date":
         date_axis(ax)
     return ax
 
@@ -200,14 +200,14 @@ def densities(
         column: the outcome, if the fit has several.
         ax: to draw on, and return; by default a new figure's.
     """
-    name, by = _table_fit(fit)._ordered(column), by or fit.roles.group
+    name, by = _table_fit(fit)._ordered(column), by or fit._roles.group
     values, scale, strata = fit._values[name], fit._scale(name), _strata(fit, by, name)
     samples = [values[members][~np.isnan(values[members])] for members in strata.values()]
     shown = spread_groups(np.array([each.mean() if len(each) else np.nan for each in samples]))
     seen = values[~np.isnan(values)]
     low, high = seen[is_near(seen)].min(), seen[is_near(seen)].max()
     grid = np.linspace(low - (high - low) / 10, high + (high - low) / 10, _GRID_POINTS)
-    grid = grid[~fit.roles[name].outside(grid.round() if scale.is_discrete else grid)]
+    grid = grid[~fit._roles[name].outside(grid.round() if scale.is_discrete else grid)]
     grid = np.unique(grid.round().clip(0, high)) if scale.is_discrete else grid
     labels, members, curves = list(strata), list(strata.values()), []
     for place in shown:
@@ -222,7 +222,7 @@ def densities(
     ax.set_xlabel(short(name), parse_math=False)
     extent = f", {len(shown)} of {len(strata):,}" * (len(shown) < len(strata))
     ax.set_ylabel(f"{short(by)}{extent} (rows)" if by else "density", parse_math=False)
-    if fit.roles[name].type == "date":
+    if fit._roles[name].type == "date":
         date_axis(ax)
     return ax
 
@@ -248,9 +248,9 @@ def _table_fit(fit: Any) -> TableFit:
 
 
 def _predictor(fit: TableFit, name: str, outcome: str, argument: str) -> tuple[Any, np.ndarray]:
-    if name not in (usable := fit.roles.given or [n for n in fit.roles.names if n != outcome]):
+    if name not in (usable := fit._roles.given or [n for n in fit._roles.names if n != outcome]):
         raise ValueError(f"{argument} must be one of {list(usable)}; got {name!r}")
-    return fit.roles[name], fit._values[name]
+    return fit._roles[name], fit._values[name]
 
 
 def _strata(fit: TableFit, by: str | None, outcome: str) -> dict[str, np.ndarray]:
@@ -278,9 +278,9 @@ def _averaged(
 ) -> np.ndarray:
     """A function of the outcome [grid, draws] among some rows, with any covariates averaged out."""
     rows: Observed = fit._observed.at(fit._typical_rows(members, count)).only(
-        fit.roles.given or [by]
+        fit._roles.given or [by]
     )
-    rows = rows if set(fit.roles.given) - {by} else rows.at(np.arange(1))
+    rows = rows if set(fit._roles.given) - {by} else rows.at(np.arange(1))
 
     def summary(part: Any, some: np.ndarray) -> np.ndarray:
         return np.stack([function(part, np.full(len(some), value)) for value in grid], axis=1)

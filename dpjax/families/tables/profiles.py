@@ -29,7 +29,7 @@ def profile_draws(fit: Any, partition: np.ndarray) -> tuple[np.ndarray, dict[str
     random = np.random.default_rng(0).exponential(size=digest.labels.shape) * weights
     masses = digest.totals(random)[..., None] * shares
     found = {}
-    for variable in fit.roles.variables:
+    for variable in fit._roles.variables:
         if hasattr(fit._predictor(), "by_component"):
             part = fit._predictor().by_component(variable.name)
             each = (
@@ -38,7 +38,7 @@ def profile_draws(fit: Any, partition: np.ndarray) -> tuple[np.ndarray, dict[str
                 else part.mean(fit._scale(variable.name))
             )
             each, known = each.swapaxes(0, 1), masses
-        elif variable.name in fit._observed.bounds or variable.name == fit.roles.group:
+        elif variable.name in fit._observed.bounds or variable.name == fit._roles.group:
             continue
         else:
             values = fit._padded(fit._observed.values[variable.name], np.nan)
@@ -74,7 +74,7 @@ def cluster_table(fit: Any, partition: np.ndarray, level: float) -> dict[str, An
 
     add("share", shares)
     for name, draws in found.items():
-        variable = fit.roles[name]
+        variable = fit._roles[name]
         if not variable.levels:
             add(name, draws, variable)
         for code in shown_levels(draws.mean(0), shares.mean(0)) if variable.levels else ():

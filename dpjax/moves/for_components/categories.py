@@ -1,4 +1,4 @@
-"""The learned concentrations of `Categories` components."""
+"""The learned concentrations of `MultivariateCategorical` components."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from jax import Array
 from jax.scipy.special import ndtri
 
 from dpjax.components.base import Atom
-from dpjax.components.categories import Categories
+from dpjax.components.categories import MultivariateCategorical
 from dpjax.components.statistics import posterior_atoms
 from dpjax.core.variates import open_uniform
 from dpjax.data.rows import Rows
@@ -18,9 +18,9 @@ from dpjax.moves.base_measure import update_jointly
 from dpjax.moves.scales import is_entrywise
 
 
-@update_jointly.register(Categories)
+@update_jointly.register(MultivariateCategorical)
 def _update(
-    components: Categories,
+    components: MultivariateCategorical,
     key: Array,
     values: Values,
     atoms: Atom,
@@ -35,7 +35,9 @@ def _update(
     return values, posterior_atoms(atom_key, components.given(values), statistics), info
 
 
-def _step(key: Array, part: Categories, value: Array, statistics: Any) -> tuple[Values, MoveInfo]:
+def _step(
+    key: Array, part: MultivariateCategorical, value: Array, statistics: Any
+) -> tuple[Values, MoveInfo]:
     """A Metropolis step for every column at once, with the atoms integrated out."""
     prior = part.concentration
     is_apart = bool(value.shape) and is_entrywise(prior)

@@ -56,7 +56,7 @@ class ChangePoints(Pytree):
 def change_points(
     series: Any,
     *,
-    batches: bool = False,
+    batched: bool = False,
     change_probability: ArrayLike | None = None,
     correlated: bool = True,
 ) -> ChangePoints:
@@ -69,7 +69,7 @@ def change_points(
     Args:
         series: samples [T] or vectors [T, D], such as a table's rows. NaN is a gap, which keeps
             its position and says nothing.
-        batches: whether each position holds several samples, as [T, n] or [T, n, D]. A `groupby`,
+        batched: whether each position holds several samples, as [T, n] or [T, n, D]. A `groupby`,
             three axes or a list of unequal lengths can only be batches, and need not say so.
         change_probability: the prior chance of a change at each position; by default 4 / T, and
             at most 0.05.
@@ -86,7 +86,7 @@ def change_points(
         >>> dp.change_points(noise + 8 * (np.arange(100) >= 60)).locations.tolist()
         [60]
     """
-    samples = read_series(series, batches)
+    samples = read_series(series, batched)
     length = len(samples)
     _require_within_limits(*samples.shape)
     if change_probability is None:
@@ -125,12 +125,12 @@ def _require_within_limits(length: int, width: int, size: int) -> None:
     if size > _MOST_COORDINATES:
         raise ValueError(
             f"the series has {size:,} coordinates, and at most {_MOST_COORDINATES} are allowed; "
-            "if each row is a batch of samples, pass batches=True"
+            "if each row is a batch of samples, pass batched=True"
         )
     if length > (most := _MOST_POSITIONS // num_channels(size)):
         raise ValueError(
             f"the series has {length:,} positions, and at most {most:,} are allowed; group them, "
-            "as with reshape, and pass batches=True"
+            "as with reshape, and pass batched=True"
         )
     if length * width * size > _MOST_VALUES:
         raise ValueError(

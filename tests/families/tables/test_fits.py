@@ -114,9 +114,9 @@ def test_conditioning_is_a_ratio_of_joint_densities():
 
 def test_a_regression_scores_as_its_mixture_does():
     fit, new = trial_fit(), trial(20, 1)
-    rows = fit.roles.read(Sheet(new), [])
-    cells, x, _ = fit.layout.data(rows)
-    slopes = np.where(new.alive, 0, fit.layout.scale.log_slope(new.days.to_numpy()))
+    rows = fit._roles.read(Sheet(new), [])
+    cells, x, _ = fit._layout.data(rows)
+    slopes = np.where(new.alive, 0, fit._layout.scale.log_slope(new.days.to_numpy()))
     np.testing.assert_allclose(
         fit.log_prob(new), fit.posterior.log_prob(cells, x) + slopes, atol=0.02
     )

@@ -17,8 +17,9 @@ from dpjax.sequential.resolution import is_unresolved
 from dpjax.sequential.stopping.conclusion import Conclusion, Obstacle, first_of
 from dpjax.sequential.stopping.precision.batches import BatchMeans
 from dpjax.sequential.stopping.precision.estimating import Assessment, Estimating
-from dpjax.sequential.stopping.precision.goal import student
+from dpjax.sequential.stopping.precision.goal import skewed_arms, student
 from dpjax.sequential.stopping.precision.long_run import error_of
+from dpjax.sequential.stopping.precision.variation import FEWEST_EVENTS
 from dpjax.sequential.stopping.rule import Block, Needs, require_single
 
 
@@ -82,15 +83,22 @@ class Best(Estimating):
         margin, level = real(self.margin).reshape(()), real(self.level).reshape(())
         risks = _risk(-sign * gaps.mean, margin, error, gaps.freedom, sizes)
         probability = jnp.maximum(1 - rivals.sum() * jnp.where(rivals, risks, 0).max(), 0)
+        score = student(-ndtri((1 - level) / 2), gaps.freedom)
+        arms = skewed_arms(score, gaps.skewness, gaps.num_batches)
+        below, above = (jnp.where(rivals, arm * error, 0) for arm in arms)
+        # Queues that have had few busy spells, or differed in few, hide most of their variance.
+        sparse = [
+            (each.standard_error > 0) & (each.num_events < FEWEST_EVENTS) for each in (own, gaps)
+        ]
         obstacle = first_of(
             self._doubts(batches.count, gaps._replace(mixed=gaps.mixed & own.mixed), settled)
             | {
-                Obstacle.UNVARIED: rivals & (apart == 0),
+                Obstacle.UNVARIED: rivals & (apart == 0)
+                | self.correlated & (sparse[0] | sparse[1]),
                 Obstacle.NO_LEADER: ~(probability >= level),
             }
         )
-        reach = jnp.where(rivals, student(-ndtri((1 - level) / 2), gaps.freedom) * error, 0)
-        low, high = (like_outputs(gaps.mean + arm, block.prior) for arm in (-reach, reach))
+        low, high = (like_outputs(gaps.mean + arm, block.prior) for arm in (-below, above))
         flattened = self._kept(batches, first, own.effective_size, block.prior)
         conclusion = Conclusion(obstacle, (low, high), probability, flattened, leader)
         return Assessment(conclusion, is_unresolved(margin, own.mean).any())

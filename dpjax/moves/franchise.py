@@ -26,7 +26,7 @@ from dpjax.weights.hierarchical.base import descending
 from dpjax.weights.hierarchical.dirichlet import HierarchicalDirichlet
 
 
-class TableMoves(Move):
+class FranchiseMoves(Move):
     """Seat each group's rows at tables, draw each table's cluster, and split or merge clusters.
 
     It needs `HierarchicalDirichlet` weights and conjugate components. The rate is that of the
@@ -36,7 +36,7 @@ class TableMoves(Move):
         num_proposals: to split or merge, each time that the move is made.
     """
 
-    num_proposals: int = static(default=1, kw_only=True)
+    num_proposals: int = static(default=1)
 
     integrates_out: ClassVar = "weights", "atoms"
     _settles_weights: ClassVar = True

@@ -8,7 +8,7 @@ from scipy import stats
 from dpjax import Mixture, moves, testing, weights
 from dpjax.distributions import Uniform
 from dpjax.inference import Blocked, Sweep
-from dpjax.moves.tables import seated
+from dpjax.moves.franchise import seated
 from tests.inference.test_hierarchical import ATOMS, franchise, posterior, urn_chance
 
 KEY = jax.random.key(0)
@@ -23,7 +23,7 @@ GATED = {
 }
 
 
-class OverSeated(moves.TableMoves):
+class OverSeated(moves.FranchiseMoves):
     def step(self, key, state, model, data):
         wrong = model.weights.replace(concentration=model.weights.concentration / 4)
         return super().step(key, state, model.replace(weights=wrong), data)
@@ -57,7 +57,7 @@ def test_tables_alone_reach_the_franchises_posterior(planting):
             KEY, model, Sweep([move], 20), Y, GROUPS, exact=exact, num_sweeps=400
         )
 
-    check(moves.TableMoves(num_proposals=2))
+    check(moves.FranchiseMoves(num_proposals=2))
     if planting:
         with pytest.raises(AssertionError):
             check(OverSeated())
@@ -98,6 +98,6 @@ def test_scans_that_follow_the_tables_learn_nothing_from_the_components_order(mo
         testing.check_joint(KEY, model, Blocked(48), 20, np.arange(20.0) % 4, num_sweeps=10)
 
     check(weights.HierarchicalDirichlet)
-    monkeypatch.setattr(moves.tables, "descending", lambda logs: np.arange(len(logs)))
+    monkeypatch.setattr(moves.franchise, "descending", lambda logs: np.arange(len(logs)))
     with pytest.raises(AssertionError):
         check(Afresh)
