@@ -227,8 +227,8 @@ def _read_mask(model: Model, mask: Any, y: Any, count: int, xp: Any) -> Any:
     if present.dtype != bool or not (present.shape == (count,) or by_entry):
         raise ValueError(
             f"mask must be Boolean, True where present, of shape [{count}]; only Normal, Poisson, "
-            "Bernoulli, MultivariateCategorical, Incomplete and SpatialField components take one for each "
-            f"entry. Got {present.dtype}{list(present.shape)}"
+            "Bernoulli, MultivariateCategorical, Incomplete and SpatialField components take one "
+            f"for each entry. Got {present.dtype}{list(present.shape)}"
         )
     return present
 

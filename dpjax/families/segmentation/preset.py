@@ -12,7 +12,10 @@ from dpjax.families.segmentation.superpixels import Superpixels
 from dpjax.weights import PitmanYor
 
 _OBSERVATIONS = 2000
-"""What an image's colours and textures count for in all, whatever its pixels and superpixels."""
+"""What an image's colours and textures count for in all, whatever its superpixels."""
+
+_PIXELS_AN_OBSERVATION = 8
+"""At least. Textures are blurred, and in a tiny image that blur would form layers of its own."""
 
 _MOST_COUNTS = 19_000
 
@@ -41,6 +44,7 @@ def segmentation(
     shrink = min(_MOST_COUNTS / max(each.sum(1).max() for each in y), 1)
     y = [np.rint(each * shrink) for each in y]
     pooled = np.concatenate(y).sum(0)
+    worth = sum(min(each.regions.size / _PIXELS_AN_OBSERVATION, _OBSERVATIONS) for each in several)
     model = Segmentation(
         PitmanYor(20.0, 0.5),
         # Soft histograms touch most bins, and a sparser prior would charge each layer for them all.
@@ -49,7 +53,7 @@ def segmentation(
         length_scale=10.0,
         nugget=0.0005,
         categories=PitmanYor(1.0, 0.5) if several[1:] else None,
-        power=detail * _OBSERVATIONS * len(several) / pooled.sum(),
+        power=detail * worth / pooled.sum(),
         rank=24,
     )
     return model, y, [each.scene for each in several]

@@ -117,7 +117,8 @@ class Answering(Pytree):
             new, variable.name, lambda part, _: self._chances(variable, part).mean(1)
         )
         return frame_of(
-            dict(zip(variable.labels, np.atleast_2d(chances).T, strict=True)), self._library(new)
+            dict(zip(variable.labels, np.atleast_2d(chances).T, strict=True)),
+            self._library_for(new),
         )
 
     def contrast(
@@ -173,7 +174,7 @@ class Answering(Pytree):
             "high": high,
             "probability_positive": chances,
         }
-        return frame_of(columns, self._library(a))
+        return frame_of(columns, self._library_for(a))
 
     @functools.cached_property
     def _predictors(self) -> dict[int, Any]:
@@ -203,7 +204,7 @@ class Answering(Pytree):
     def _scale(self, name: str) -> Any:
         return self._layout.scales[name]
 
-    def _library(self, new: Any) -> str:
+    def _library_for(self, new: Any) -> str:
         return (
             new is not None and not isinstance(new, Observed) and Sheet(new).library
         ) or self._library

@@ -120,7 +120,7 @@ class TableFit(Answering, Fitted):
             name: self._roles[name].shown(self._roles[name].rounded(drawn[name]))
             for name in self._roles.outcomes
         }
-        return frame_of(columns, self._library(new))
+        return frame_of(columns, self._library_for(new))
 
     def partition(self, loss: str = "vi") -> np.ndarray:
         """One label a row, 0 for the largest cluster; -1 for a row with no outcome. See `Fit`."""
