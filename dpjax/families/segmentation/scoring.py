@@ -1,6 +1,11 @@
-"""Ordered partitions of one scene, scored on the host for the search."""
+"""Ordered partitions of one scene, scored on the host for the search.
+
+Products here and in the search avoid `@`. Its BLAS threads would fight XLA's for the cores, which
+takes several times as long as such small products do.
+"""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -47,12 +52,13 @@ class Scorer:
     def __init__(self, model: Segmentation, data: Layered, index: int, tolerance: float) -> None:
         self.model, self.tolerance = jax.device_put((model, np.float64(tolerance)))
         self.statistics, self.design, self.present = (np.asarray(part)[index] for part in data[:3])
+        self._precise = self.statistics.astype(float)
         self._design = jax.device_put(self.design)
         self.others, self.counts = np.zeros((0, self.statistics.shape[1])), np.zeros(0)
         self._cache: dict[tuple[int, bytes], Layer] = {}
         self._urn = float(model.weights.concentration), float(model.weights.discount)
 
-    @property
+    @functools.cached_property
     def loadings(self) -> np.ndarray:
         """F [rank, N], up to its sign, for which F'F is near the fields' covariance."""
         return self.design[1:] / np.where(self.present, self.design[0], 1)
@@ -72,8 +78,12 @@ class Scorer:
         for place, name in enumerate(order):
             start = old.layers[name].sites if old and name < len(old) else None
             layers.append(self._layer(place, (labels == place) * 2 - (labels >= place), start))
-        totals = members @ self.statistics
+        totals = self.totals(members)
         return Layering(labels, totals, categories, layers, self.log_appearance(totals, categories))
+
+    def totals(self, members: np.ndarray) -> np.ndarray:
+        """The sufficient statistics [K, T] of the sets of points that `members` [K, N] marks."""
+        return np.array([self.statistics[each].sum(0) for each in members])
 
     def log_appearance(self, totals: np.ndarray, categories: np.ndarray) -> float:
         """The terms of the joint probability that these layers' features and categories change."""
@@ -93,7 +103,8 @@ class Scorer:
 
     def log_fits(self, totals: np.ndarray) -> np.ndarray:
         """Each point's expected log likelihood [K, N] given K layers' sufficient statistics."""
-        return self._in_blocks(_slopes, totals) @ self.statistics.T
+        slopes = self._in_blocks(_slopes, totals)
+        return np.einsum("kt,nt->kn", slopes, self._precise)
 
     def conditionals(self, current: Layering) -> tuple[np.ndarray, np.ndarray]:
         """The log prior and log likelihood [K, N] of each point's layer, given all other labels."""

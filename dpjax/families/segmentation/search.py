@@ -57,7 +57,7 @@ def from_edges(scene: Scene, scorer: Scorer, capacity: int) -> np.ndarray | None
         return None
     members = regions == np.argsort(-sizes, kind="stable")[:count, None]
     loadings = scorer.loadings[:, : len(scene)]
-    likeness = members @ loadings.T / members.sum(1, keepdims=True) @ loadings
+    likeness = np.einsum("kr,rn->kn", [loadings[:, each].mean(1) for each in members], loadings)
     labels = np.where(members.any(0), members.argmax(0), likeness.argmax(0))
     return np.pad(labels, (0, len(scorer.present) - len(scene)), constant_values=-1)
 
@@ -93,7 +93,8 @@ def _merges(_: Any, scorer: Scorer, current: Layering) -> Iterator[Layering]:
     if not len(first):
         return
     names, own = np.arange(len(current)), scorer.log_marginals(current.totals)
-    confusions = (current.labels == names[:, None]) @ np.exp(scorer.conditionals(current)[0]).T
+    chances = np.exp(scorer.conditionals(current)[0])
+    confusions = np.array([chances[:, current.labels == name].sum(1) for name in names])
     gains = (
         scorer.log_marginals(current.totals[first] + current.totals[second])
         - own[first]
@@ -130,7 +131,7 @@ def _splits(random: np.random.Generator, scorer: Scorer, current: Layering) -> I
             continue
         members = np.array(list(distinct.values()))
         parents = current.labels[members.argmax(1)]
-        inside, whole = members @ scorer.statistics, current.totals[parents]
+        inside, whole = scorer.totals(members), current.totals[parents]
         gains = sum(map(scorer.log_marginals, (inside, whole - inside))) - scorer.log_marginals(
             whole
         )
@@ -145,7 +146,7 @@ def _grown(
 ) -> np.ndarray | None:
     """Points of the seed's segment that resemble those around it; `smooth` by the covariance."""
     loadings, within = scorer.loadings, current.labels == current.labels[seed]
-    likeness = np.where(within, loadings[:, seed] @ loadings, -np.inf)
+    likeness = np.where(within, np.einsum("r,rn->n", loadings[:, seed], loadings), -np.inf)
     likeness[seed] = np.inf
     size = max(int(within.sum() * 0.05 ** random.random() / 2), 1)
     piece = np.isin(np.arange(len(within)), np.argsort(likeness)[-size:])
@@ -153,6 +154,8 @@ def _grown(
         sides = np.array([piece, within & ~piece])
         if not sides.any(1).all():
             return None
-        votes = np.tanh(np.subtract(*scorer.log_fits(sides @ scorer.statistics))) * within
-        piece = within & (((loadings @ votes) @ loadings if smooth else votes) > 0)
+        votes = np.tanh(np.subtract(*scorer.log_fits(scorer.totals(sides)))) * within
+        if smooth:
+            votes = np.einsum("r,rn->n", np.einsum("rn,n->r", loadings, votes), loadings)
+        piece = within & (votes > 0)
     return piece if 0 < piece.sum() < within.sum() else None
