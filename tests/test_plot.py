@@ -3,6 +3,7 @@ import sys
 import jax
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot
 from matplotlib.figure import Figure
@@ -68,6 +69,14 @@ def test_fan_counts_the_samples_that_it_leaves_out(ax):
     plot.fan([[0, 1, 2], [1, 2, 3]], LEVELS, days, samples=[[], [1.0, 1e9]], ax=ax)
     assert "samples (1 off the scale)" in legend(ax)
     assert ax.get_ylim()[1] < 10
+
+
+def test_a_fan_takes_grouped_samples_and_periods(ax):
+    days = pd.Series([1.0, 2.0, 3.0], pd.to_datetime(["2020-01-05", "2020-01-09", "2020-02-01"]))
+    months = days.groupby(days.index.to_period("M"))
+    plot.fan([[0, 1, 2], [1, 2, 3]], LEVELS, months.mean().index, samples=months, ax=ax)
+    across, values = ax.lines[-1].get_data()
+    assert ((across - across[0]).tolist(), values.tolist()) == ([0, 0, 31], [1, 2, 3])
 
 
 def test_wrong_results_are_refused(run, ax):

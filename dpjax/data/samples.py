@@ -139,6 +139,8 @@ def is_nested(value: Any) -> bool:
 
 
 def _column(column: Any, name: str) -> np.ndarray:
+    if column.dtype.kind == "M":
+        raise TypeError(f"{name} holds dates, not samples; drop it, or make it the index")
     # A whole table would become objects, among which NumPy cannot convert pandas' NA.
     numeric = column.dtype.kind in "biuf"
     return as_real(column.to_numpy(float, na_value=np.nan) if numeric else column, name)

@@ -30,7 +30,7 @@ def change_points(
     Args:
         changes: what `dpjax.change_points` found.
         series, batched: as given to it. Of vectors, the first seven coordinates are drawn.
-        times: a number, date or label for each position; by default its index.
+        times: a number, date or label for each position; by default a pandas index, if it rises.
         ax: to draw on, and return; by default a new figure's.
     """
     require_one(changes)
@@ -38,6 +38,9 @@ def change_points(
     for name, entries in [("series", samples), ("times", times)]:
         if entries is not None and len(entries) != length:
             raise ValueError(f"{name} has {len(entries)} positions, and the result {length}")
+    index = series.index if hasattr(series, "iloc") else None
+    if times is None and index is not None and index.nlevels == 1 and index.is_monotonic_increasing:
+        times = index
     ax = styled_axes(ax)
     places = time_axis(ax, range(length) if times is None else times)
     columns, ends = np.moveaxis(samples, -1, 0), [0, *changes.locations, length]
@@ -59,6 +62,7 @@ def change_points(
     _leave_room_below(ax, columns[: len(_COLOURS)], ranges)
     _draw_chances(ax, places, np.asarray(changes.probabilities))
     ax.margins(x=0.01)
+    ax.set_title("each stretch's median, and 10% to 90%", loc="left", fontsize="small", color=GREY)
     return ax
 
 
@@ -80,7 +84,8 @@ def _draw_chances(ax: "Axes", places: np.ndarray, chances: np.ndarray) -> None:
     strip = ax.inset_axes((0, 0, 1, 0.2), sharex=ax)
     shown = chances > 1e-3
     strip.vlines(places[shown], 0, chances[shown], color=RED, linewidth=1.5)
-    strip.set(ylim=(0, 1), yticks=[0, 1])
+    top = np.clip(np.ceil(10 * chances.max()) / 10, 0.1, 1)
+    strip.set(ylim=(0, top), yticks=[0, top])
     strip.set_ylabel("chance of\na change", fontsize="small")
     strip.yaxis.set_label_position("right")
     strip.tick_params(bottom=False, labelbottom=False, left=False, labelleft=False)

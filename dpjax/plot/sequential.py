@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from dpjax.core.arguments import read_level
 from dpjax.core.promotion import promoting
+from dpjax.data.samples import each_batch
 from dpjax.plot.canvas import BLUE, DARK, GREY, RED, date_axis, percent, styled_axes
 from dpjax.sequential.process import DirichletProcess
 from dpjax.sequential.run import Run
@@ -91,7 +92,7 @@ def fan(
             `record=lambda posterior: posterior.quantile(probabilities)`.
         probabilities: rising, shape [P]. If P is odd, the middle one is a line.
         times: a number, date or label for each interval; by default its index.
-        samples: each interval's samples, to draw as dots.
+        samples: the batches, as they were tracked, to draw as dots.
         ax: to draw on, and return; by default a new figure's.
     """
     recorded = quantiles.recorded if isinstance(quantiles, Path) else quantiles
@@ -103,6 +104,7 @@ def fan(
         )
     if np.any(np.diff(levels) <= 0):
         raise ValueError("the probabilities must rise")
+    samples = None if samples is None else list(each_batch(samples))
     for name, entries in [("times", times), ("samples", samples)]:
         if entries is not None and len(entries) != len(values):
             raise ValueError(f"{name} has {len(entries)} entries for {len(values)} intervals")
@@ -159,7 +161,7 @@ def time_axis(ax: "Axes", times: Any) -> np.ndarray:
     """Label the axis, and return each interval's place on it."""
     from matplotlib import dates
 
-    times = np.asarray(times)
+    times = np.asarray(times.to_timestamp() if hasattr(times, "start_time") else times)
     if times.dtype.kind in "iuf":
         return times
     if isinstance(times[0], str):

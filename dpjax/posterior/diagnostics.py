@@ -52,13 +52,15 @@ class Diagnostics(Pytree):
             fault = " came out NaN or infinite, so convergence cannot be judged"
             cause = Phrase(joined(", ", undefined[:3]), fault)
             return Problem(cause, "check the model's log densities, or enable float64")
+        worst = sorted(self._unmixed, key=lambda name: -self.r_hat[name])
+        density = [*filter(is_density, worst)][:1]
         bad = [
             Phrase(
                 name,
                 f" (R-hat {self.r_hat[name]:.2f}, ",
                 f"effective size {self.effective_size[name]:.0f})",
             )
-            for name in sorted(self._unmixed, key=is_density, reverse=True)
+            for name in dict.fromkeys(density + worst)
         ]
         more = f" and {len(bad) - 3} more" if len(bad) > 3 else ""
         cause = Phrase("the chains have not mixed in ", joined(", ", bad[:3]), more, self._affected)

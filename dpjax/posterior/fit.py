@@ -215,7 +215,7 @@ class ClusterFit(Predicting, Fitted):
         return [
             "{} weights, {} components, {} method".format(*parts),
             f"{self._extent_of_data}; {chains} x {draws:,} draws; {self._description()}",
-            "Clusters: "
+            "Number of clusters: "
             + ", ".join(f"{counts[i]} ({times[i] / times.sum():.0%})" for i in likeliest),
         ]
 

@@ -255,3 +255,16 @@ def test_the_picture_and_a_saved_result():
     assert sum(line.get_linestyle() == "--" for line in ax.lines) == 1
     with pytest.raises(ValueError, match="series has 9 positions"):
         dp.plot.change_points(found, series[:9], ax=ax)
+
+
+def test_a_dated_series_is_summarized_and_drawn_against_its_index():
+    values = np.random.default_rng(0).normal(size=100) + 8 * (np.arange(100) >= 60)
+    series = pd.Series(values, pd.date_range("2020-01-01", periods=100))
+    found = dp.change_points(series)
+    assert "1 in the best segmentation" in found.summary()
+    spread = found.replace(probabilities=np.where(abs(np.arange(100) - 60) <= 3, 1 / 7, 0))
+    assert "at 60, give or take 3: 1.00 expected" in spread.summary()
+    ax = dp.plot.change_points(found, series, ax=Figure().subplots())
+    assert ax.lines[-1].get_xdata()[0] == np.datetime64("2020-03-01").astype(int)
+    with pytest.raises(TypeError, match="make it the index"):
+        dp.change_points(series.reset_index())

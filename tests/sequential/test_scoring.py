@@ -98,3 +98,8 @@ def test_bad_requests():
             call()
     statuses = jax.vmap(lambda factor: tracker(factor).score(BATCHES).status)(jnp.array([0.5, 2]))
     np.testing.assert_array_equal(statuses, [0, dp.Status.INVALID_SETTING])
+
+
+def test_a_tuned_factor_that_remembers_too_little_warns():
+    with pytest.warns(UserWarning, match="remembers only about 1"):
+        dp.tune(tracker(0.5, 0.0), np.arange(20.0)[:, None])

@@ -132,7 +132,8 @@ def _cluster_lines(clusters: list[dict[str, Any]]) -> Iterator[str]:
                 [report.plain(name), *(_shown(v, ".2f" if "=" in name else ".4g") for v in values)]
             )
     count = report.counted(len(clusters), "cluster")
-    yield f"The best single partition has {count}, with these means and shares:"
+    which = f"; the largest {len(shown)} have" if len(shown) < len(clusters) else ", with"
+    yield f"The best single partition has {count}{which} these means and shares:"
     yield from report.aligned(rows)
     yield "--json gives every cluster and level, with intervals."
 

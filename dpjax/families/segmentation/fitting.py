@@ -45,8 +45,11 @@ def _fit(model: Segmentation, key: Array, y: Any, x: Any, options: Options) -> S
     )
     fields: Any = *found, lengths
     fit = checked(SegmentationFit(model, method, *fields))
-    is_limited = on_host and isinstance(method, LayerVariational)
-    if is_limited and np.any(fit.num_clusters == fit.method.capacity):
+    if (
+        isinstance(method, LayerVariational)
+        and on_host
+        and np.any(fit.num_clusters == method.capacity)
+    ):
         message = Problem(
             f"all {method.capacity} layers are in use", "raise LayerVariational(capacity=)"
         )

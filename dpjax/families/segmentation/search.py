@@ -52,7 +52,7 @@ def from_edges(scene: Scene, scorer: Scorer, capacity: int) -> np.ndarray | None
     """
     regions = scene._regions(_DIVIDING_STRENGTH)
     sizes = np.bincount(regions)
-    count = min(np.sum(sizes >= _LEAST_SHARE * len(scene)), capacity)
+    count = min(int(np.sum(sizes >= _LEAST_SHARE * len(scene))), capacity)
     if count < 2:
         return None
     members = regions == np.argsort(-sizes, kind="stable")[:count, None]

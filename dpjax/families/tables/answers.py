@@ -145,23 +145,8 @@ class Answering(Pytree):
             A frame with a row for each pair: the posterior mean "difference", its interval from
             "low" to "high", and "probability_positive". Dates differ in days.
         """
-        asked = [each for each in (quantile, exceedance, equals) if each is not None]
-        if len(asked) > 1 or any(map(np.ndim, asked)):
-            raise ValueError("contrast takes a single value of quantile, exceedance or equals")
-        name = self._ordered(column) if equals is None else self._outcome(column)
-        scale = self._scale(name)
-
-        def draws(rows: Any) -> np.ndarray:
-            if equals is not None:
-                return self.density(equals, rows, column=name, per_draw=True)
-            if exceedance is not None:
-                return self.exceedance(exceedance, rows, column=name, per_draw=True)
-            if quantile is None:
-                return self._means(rows, name, True)
-            values = self._quantiles(quantile, rows, name, True)
-            return scale.worth[values.astype(int)] if self._roles[name].levels else values
-
-        first, second = (np.atleast_2d(draws(rows)) for rows in (a, b))
+        asked = column, quantile, exceedance, equals
+        first, second = (np.atleast_2d(self._asked(rows, *asked)) for rows in (a, b))
         if len({len(first), len(second)} - {1}) > 1:
             raise ValueError(
                 f"a has {len(first):,} rows and b has {len(second):,}; they need as many"
@@ -175,6 +160,23 @@ class Answering(Pytree):
             "probability_positive": chances,
         }
         return frame_of(columns, self._library_for(a))
+
+    def _asked(
+        self, rows: Any, column: str | None, quantile: Any, exceedance: Any, equals: Any = None
+    ) -> np.ndarray:
+        """In each draw [rows, S], the mean or whichever other summary is given."""
+        asked = [each for each in (quantile, exceedance, equals) if each is not None]
+        if len(asked) > 1 or any(map(np.ndim, asked)):
+            raise ValueError("give a single value of quantile, exceedance or equals")
+        if equals is not None:
+            return self.density(equals, rows, column=column, per_draw=True)
+        name = self._ordered(column)
+        if exceedance is not None:
+            return self.exceedance(exceedance, rows, column=name, per_draw=True)
+        if quantile is None:
+            return self._means(rows, name, True)
+        values = self._quantiles(quantile, rows, name, True)
+        return self._scale(name).worth[values.astype(int)] if self._roles[name].levels else values
 
     @functools.cached_property
     def _predictors(self) -> dict[int, Any]:

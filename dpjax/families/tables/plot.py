@@ -9,7 +9,7 @@ from dpjax.families.tables.answers import interval
 from dpjax.families.tables.fit import TableFit
 from dpjax.families.tables.profiles import profile_draws, shown_levels
 from dpjax.families.tables.roles import Observed
-from dpjax.plot.canvas import BLUE, DARK, GREY, PALETTE, date_axis, percent, short, styled_axes
+from dpjax.plot.canvas import GREY, PALETTE, date_axis, percent, short, styled_axes
 from dpjax.plot.mixtures import density_of
 from dpjax.plot.ridges import draw_ridges, spread_groups
 from dpjax.plot.scales import is_near
@@ -67,60 +67,73 @@ def profiles(fit: TableFit, level: float = 0.95, *, ax: "Axes | None" = None) ->
 def effect(
     fit: TableFit,
     covariate: str,
+    by: str | None = None,
     level: float = 0.95,
     *,
+    quantile: float | None = None,
+    exceedance: Any = None,
     column: str | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """The outcome's mean as one covariate is set to each value, averaged over 64 of the rows.
 
     Args:
+        by: a column of up to eight levels, to draw a curve for the rows of each.
+        quantile, exceedance: a probability or a value, to draw that in place of the mean.
         column: the outcome, if the fit has several.
         ax: to draw on, and return; by default a new figure's.
     """
     name = _table_fit(fit)._ordered(column)
     variable, values = _predictor(fit, covariate, name, "covariate")
-    seen = values[~np.isnan(values)]
+    seen, strata = values[~np.isnan(values)], _few_strata(fit, by, name)
     if variable.levels:
         grid = np.sort(np.argsort(-np.bincount(seen.astype(int)))[:_MOST_LEVELS]).astype(float)
     else:
         grid = np.linspace(seen[is_near(seen)].min(), seen[is_near(seen)].max(), _GRID_POINTS // 2)
         grid = np.unique(grid.round()) if variable.type == "count" else grid
-    few = fit._typical_rows(np.arange(fit.num_rows), _AVERAGED_ROWS)
-    rows = fit._observed.at(np.tile(few, len(grid)))
-    rows.values[covariate] = np.repeat(grid, len(few))
-    rows.bounds.pop(covariate, None)
-    draws = fit._means(rows, name, True)
-    draws = draws.reshape(len(grid), len(few), -1).mean(1)
-    ax, band = styled_axes(ax), f"{percent(level)} credible "
+    ax, handles = styled_axes(ax), []
+    for index, (colour, members) in enumerate(zip(PALETTE, strata.values(), strict=False)):
+        few = fit._typical_rows(members, _AVERAGED_ROWS // len(strata))
+        rows = fit._observed.at(np.tile(few, len(grid)))
+        rows.values[covariate] = np.repeat(grid, len(few))
+        rows.bounds.pop(covariate, None)
+        draws = fit._asked(rows, name, quantile, exceedance).reshape(len(grid), len(few), -1)
+        draws = draws.mean(1)
+        if variable.levels:
+            places = np.arange(len(grid)) + 0.5 * ((index + 0.5) / len(strata) - 0.5)
+            ax.vlines(places, *interval(draws, level), color=colour, alpha=0.5, linewidth=3)
+            handles += ax.plot(places, draws.mean(1), "o", color=colour)
+        else:
+            ax.fill_between(grid, *interval(draws, level), color=colour, alpha=0.25, lw=0)
+            handles += ax.plot(grid, draws.mean(1), color=colour)
     if variable.levels:
-        places = np.arange(len(grid))
-        ax.vlines(places, *interval(draws, level), color=BLUE, linewidth=3, label=band + "interval")
-        ax.plot(places, draws.mean(1), "o", color=DARK, label="mean")
         labels = [short(variable.labels[int(code)]) for code in grid]
-        ax.set_xticks(places, labels, parse_math=False, rotation=90 * (len("".join(labels)) > 50))
+        turn = 90 * (len("".join(labels)) > 50)
+        ax.set_xticks(range(len(grid)), labels, parse_math=False, rotation=turn)
+        ax.set_xlim(-0.5, len(grid) - 0.5)
     else:
-        ax.fill_between(
-            grid, *interval(draws, level), color=BLUE, alpha=0.3, lw=0, label=band + "band"
-        )
-        ax.plot(grid, draws.mean(1), color=DARK, label="mean")
         marks = seen[is_near(seen)][:: 1 + len(seen) // 500]
         ax.plot(
             marks, 0 * marks + 0.015, "|", color=GREY, alpha=0.4, transform=ax.get_xaxis_transform()
         )
     if variable.type == "date":
         date_axis(ax)
-    outcome = fit._roles[name]
-    is_event = len(outcome.levels) == 2 and outcome.type == "binary"
     ax.set_xlabel(short(covariate), parse_math=False)
-    ax.set_ylabel(
-        f"P({short(name)} = {short(outcome.labels[1])})"
-        if is_event and not isinstance(outcome.levels[0], float)
-        else f"mean {short(name)}",
-        parse_math=False,
-    )
-    ax.legend(frameon=False)
+    ax.set_ylabel(_summary_label(fit._roles[name], quantile, exceedance), parse_math=False)
+    _legend(ax, handles, by, strata, f"{percent(level)} credible intervals")
     return ax
+
+
+def _summary_label(outcome: Any, quantile: float | None, exceedance: Any) -> str:
+    name = short(outcome.name)
+    if quantile is not None:
+        return f"{percent(quantile)} quantile of {name}"
+    if exceedance is not None:
+        return f"P({name} > {short(str(exceedance))})"
+    is_event = len(outcome.levels) == 2 and outcome.type == "binary"
+    if is_event and not isinstance(outcome.levels[0], float):
+        return f"P({name} = {short(outcome.labels[1])})"
+    return f"mean {name}"
 
 
 def survival(
@@ -141,9 +154,7 @@ def survival(
         ax: to draw on, and return; by default a new figure's.
     """
     name = _table_fit(fit)._ordered(column)
-    values, strata = fit._values[name], _strata(fit, by, name)
-    if len(strata) > len(PALETTE):
-        raise ValueError(f"by must have at most {len(PALETTE)} levels; {by!r} has {len(strata)}")
+    values, strata = fit._values[name], _few_strata(fit, by, name)
     low, high = fit._bounds.get(name, (values, values))
     start = np.nanmin(values) if fit._roles[name].type in ("real", "date") else 0
     grid, ax = np.linspace(start, np.nanmax(values), _GRID_POINTS), styled_axes(ax)
@@ -172,11 +183,8 @@ def survival(
                 color=colour,
                 linewidth=0.7,
             )
-    prefix = f"{short(by)} = " if by else ""
-    labels = [f"{prefix}{short(label)} ({len(members):,})" for label, members in strata.items()]
     title = f"{percent(level)} bands" + "; Kaplan-Meier steps" * (len(ax.lines) > len(handles))
-    for text in ax.legend(handles, labels, frameon=False, title=title).get_texts():
-        text.set_parse_math(False)
+    _legend(ax, handles, by, strata, title)
     ax.set_xlabel(short(name), parse_math=False)
     ax.set(ylabel="probability of a higher value", ylim=(0, 1.02), xlim=(grid[0], grid[-1]))
     if fit._roles[name].type == "date":
@@ -265,6 +273,19 @@ def _strata(fit: TableFit, by: str | None, outcome: str) -> dict[str, np.ndarray
     return {
         label: np.flatnonzero(values == each) for label, each in zip(labels, found, strict=True)
     }
+
+
+def _few_strata(fit: TableFit, by: str | None, outcome: str) -> dict[str, np.ndarray]:
+    if len(strata := _strata(fit, by, outcome)) > len(PALETTE):
+        raise ValueError(f"by must have at most {len(PALETTE)} levels; {by!r} has {len(strata)}")
+    return strata
+
+
+def _legend(ax: "Axes", handles: list[Any], by: str | None, strata: Any, title: str) -> None:
+    prefix = f"{short(by)} = " if by else ""
+    labels = [f"{prefix}{short(label)} ({len(members):,})" for label, members in strata.items()]
+    for text in ax.legend(handles, labels, frameon=False, title=title).get_texts():
+        text.set_parse_math(False)
 
 
 def _averaged(

@@ -26,7 +26,7 @@ from dpjax.moves.state import ChainState
 from dpjax.moves.weight_update import WeightUpdate
 
 _PILOT_ROWS, _PILOT_SWEEPS, _PILOT_POWER = 512, 150, 1.2
-_POOLED_SWEEPS = 16
+_POOLED_SWEEPS, _FIRST_ATOMS = 16, 256
 
 
 def first_state(
@@ -69,7 +69,13 @@ def _first_augmented(key: Array, model: Mixture, rows: Rows, capacity: int) -> C
             y,
         )
 
-    start = values, jax.vmap(part.sample_atom)(atom_key[None])
+    atoms = jax.vmap(part.sample_atom)(atom_key[None])
+    if model.components.shares_parameters:
+        # Groups' effects would make up for an atom that lay far out, and then hold it there.
+        atoms = jax.vmap(part.sample_atom)(jax.random.split(atom_key, _FIRST_ATOMS))
+        best = jax.vmap(part.log_prior)(atoms).argmax()
+        atoms = jax.tree.map(lambda leaf: leaf[best][None], atoms)
+    start = values, atoms
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(turn, 0, start)[2])
     values, _, y = lax.fori_loop(0, _POOLED_SWEEPS, turn, (*start, blank))
     state = first_state(start_key, Assignment(), whole, read.replace(y=y), capacity, False)

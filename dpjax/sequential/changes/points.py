@@ -51,6 +51,25 @@ class ChangePoints(Pytree):
             )
         return np.flatnonzero(self.is_change)
 
+    def summary(self) -> str:
+        """Each location, with the least window around it in which 0.9 changes are expected.
+
+        A change may be sure while its position is not. A window ends halfway to the next location,
+        so a doubtful change shows a lower expectation.
+        """
+        locations, chances = self.locations, np.asarray(self.probabilities, float)
+        lines = [
+            f"Changes in {len(chances):,} positions: {len(locations)} in the best segmentation, "
+            f"and {chances.sum():.1f} expected"
+        ]
+        ends = [0, *(locations[:-1] + locations[1:] + 1) // 2, len(chances)]
+        for location, start, end in zip(locations, ends, ends[1:], strict=False):
+            distances = np.abs(np.arange(start, end) - location)
+            totals = np.bincount(distances, chances[start:end]).cumsum()
+            reach = np.argmax(totals >= 0.9 * min(totals[-1], 1))
+            lines.append(f"  at {location}, give or take {reach}: {totals[reach]:.2f} expected")
+        return "\n".join(lines)
+
 
 @promoting
 def change_points(

@@ -14,14 +14,16 @@ from jax.typing import ArrayLike
 from dpjax.core.lanes import select
 from dpjax.core.numerics import real
 from dpjax.core.promotion import promoting
-from dpjax.core.pytree import Pytree, require, require_size
+from dpjax.core.pytree import Pytree, is_concrete, require, require_size
 from dpjax.core.status import checked
+from dpjax.core.warning import warn
 from dpjax.data.samples import read_batches
 from dpjax.distributions.families import POSITIVE_PARAMETERS, Family
 from dpjax.sequential.base_measure import BaseMeasure
 from dpjax.sequential.tracking.tracker import Tracker
 
 _HYPERPARAMETERS = "forgetting", "concentration", "base"
+_FEWEST_REMEMBERED = 5
 
 
 class Tuned(Pytree):
@@ -66,7 +68,7 @@ def tune(
         >>> import dpjax as dp
         >>> prior = dp.DirichletProcess(dp.distributions.Normal(), concentration=1.0)
         >>> tracker = dp.Tracker(dp.Learner(prior), forgetting=0.9)
-        >>> drifting = [[t, t + 0.5, t + 1.0] for t in range(6)]
+        >>> drifting = [[t + k / 8 for k in range(8)] for t in range(6)]
         >>> float(dp.tune(tracker, drifting, num_steps=10).tracker.forgetting) < 0.9
         True
     """
@@ -105,7 +107,22 @@ def _tuned_tracker(
         require([(prior.prior_concentration > 0, "start from a concentration above 0")])
     batches, lengths = read_batches(batches, lengths, ())
     require_scored(lengths, skip)
-    return checked(_descend(tracker, batches, lengths, over, skip, num_steps or 80, optimizer))
+    found = checked(_descend(tracker, batches, lengths, over, skip, num_steps or 80, optimizer))
+    if "forgetting" in over and is_concrete(found, lengths):
+        _warn_if_short(
+            float(found.tracker.forgetting), float(np.sum(lengths) / np.count_nonzero(lengths))
+        )
+    return found
+
+
+def _warn_if_short(factor: float, batch_size: float) -> None:
+    """The score hardly sees the tails, so on a smooth series it favours the last few samples."""
+    if batch_size * (1 + factor) < _FEWEST_REMEMBERED * (1 - factor):
+        warn(
+            f"the best factor, {factor:.2f}, remembers only about "
+            f"{batch_size * (1 + factor) / (1 - factor):.1f} samples, so bands of quantiles will "
+            "be too narrow; track the series' differences, or use larger batches"
+        )
 
 
 def require_scored(lengths: Any, skip: int) -> None:

@@ -275,6 +275,8 @@ def test_kaplan_meier_matches_scipy():
     [
         ("profiles", joint_fit, {}, "home = =reef"),
         ("effect", trial_fit, {"covariate": "dose"}, "mean days"),
+        ("effect", trial_fit, {"covariate": "arm", "quantile": 0.9}, "90% quantile of days"),
+        ("effect", trial_fit, {"covariate": "dose", "by": "arm", "exceedance": 9}, "arm = dummy"),
         ("effect", trial_fit, {"covariate": "arm"}, "dummy"),
         ("effect", joint_fit, {"covariate": "seen", "column": "kind"}, "P(kind = small)"),
         ("survival", trial_fit, {"by": "arm"}, "Kaplan-Meier"),
@@ -337,3 +339,13 @@ def test_a_changing_spread_is_learned():
     fit = quiet_fit({"x": x, "y": random.normal(3 * x, np.where(x < 0.5, 0.2, 2))}, y="y", x="x")
     spreads = np.diff(fit.quantile([0.16, 0.84], {"x": [0.2, 0.8]}))[:, 0] / 2
     np.testing.assert_allclose(spreads, [0.2, 2], rtol=0.25)
+
+
+def test_no_chain_starts_with_the_groups_effects_making_up_for_its_clusters():
+    random = np.random.default_rng(0)
+    table = {"x": random.normal(size=500), "pair": ["a", "b"] * 250}
+    table["y"] = table["x"] + random.normal(size=500) + np.arange(500) % 2
+    sizes = {"num_chains": 16, "num_warmup": 1, "num_draws": 1}
+    values = quiet_fit(table, y="y", x="x", group="pair", **sizes).posterior.draws.component_values
+    # In units of the errors' spread, where an atom from the prior lies over 1 out half the time.
+    assert abs(values["_effects"].mean(-1) * values["group_spread"]).max() < 1
