@@ -94,7 +94,7 @@ class Variable(Pytree):
             return np.array(self.levels, float if is_number else object)[values.astype(int)]
         if self.type == "date":
             times = np.round(np.nan_to_num(values) * 86_400e6).astype("datetime64[us]")
-            return np.where(np.isnan(values), np.datetime64("NaT"), times)
+            return np.where(np.isnan(values), np.datetime64("NaT", "us"), times)
         return values
 
     def warn_of_unseen(self, cells: Cells, codes: np.ndarray, outcome: str) -> None:

@@ -18,7 +18,7 @@ def read_whole(table: Table, name: str, stated: object, calendar: Calendar) -> n
     if distinct and (stated == "date" or (not stated and Dates.suits(table, name, calendar))):
         dates = Dates(table, name, calendar)
         values = dates.alone(np.nan_to_num(dates.cells))
-        return np.where(np.isnan(dates.cells), np.datetime64("NaT"), values)
+        return np.where(np.isnan(dates.cells), np.datetime64("NaT", "us"), values)
     has_none = any(is_missing(text) and not is_blank(text) for text in set(texts))
     is_numeric = not words and not (has_none and is_levelled)
     if distinct and (is_numeric or (not is_levelled and (stated or are_slips(words, distinct)))):

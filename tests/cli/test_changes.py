@@ -6,7 +6,7 @@ import pytest
 from dpjax.cli.track import changes
 
 VALUES = np.random.default_rng(0).normal(size=1200) + 0.8 * (np.arange(1200) >= 600)
-DAYS = np.datetime64("2020-01-01") + np.arange(1200) // 20
+DAYS = np.datetime64("2020-01-01") + (np.arange(1200) // 20).astype("m8[D]")
 
 
 def table(rows):

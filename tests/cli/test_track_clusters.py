@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 RANDOM = np.random.default_rng(0)
-DAYS = np.repeat(np.datetime64("2024-01-01") + np.delete(np.arange(21), 15), 50)
+DAYS = np.repeat(np.datetime64("2024-01-01") + np.delete(np.arange(21), 15).astype("m8[D]"), 50)
 KINDS = RANDOM.random(1000) < np.where(np.arange(1000) < 600, 0, 0.3)
 ROWS = RANDOM.normal(np.outer(KINDS, [12, -12]) + np.arange(1000)[:, None] / 500).round(4)
 OPTIONS = "--column", "a", "--column", "$b$", "--by", "day", "--period", "day"

@@ -18,7 +18,10 @@ FIXTURE = Path(__file__).with_name("format_1_dependent.npz")
 X = np.repeat(np.arange(4.0), 3)
 Y, TOKENS = np.sin(np.arange(12.0) ** 2) + X, np.array([0, 1, 2, 0, 1, 1, 0, 1, 2, 2])
 FIELDS, COUNTS = Y.reshape(3, 4), np.arange(12).reshape(4, 3)
-NAMES, DATES = np.repeat(list("abcé"), 3), np.datetime64("2020-01-01") + 7 * X.astype(int)
+NAMES, DATES = (
+    np.repeat(list("abcé"), 3),
+    np.datetime64("2020-01-01") + (7 * X.astype(int)).astype("m8[D]"),
+)
 FRAME = pd.DataFrame({"a": X, "b": -X})
 PRESETS = "linked_base", "single_p", "local", "order_based", "probit_sticks", "hierarchical"
 DATA = dict.fromkeys((*PRESETS, "spatial_gamma", "polya_urn"), (Y, X))

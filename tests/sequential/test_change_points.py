@@ -228,7 +228,7 @@ def test_a_long_series_has_large_changes_and_small():
     [
         ([], {}, "not empty"),
         (3.0, {}, "expected a series"),
-        ([1.0, 2.0], {"batches": True}, r"\[T, n\]"),
+        ([1.0, 2.0], {"batched": True}, r"\[T, n\]"),
         ([1.0, np.inf], {}, r"infinite at \[1\]"),
         ([np.nan], {}, "only NaN"),
         (["a", "b"], {}, "must be a number"),
@@ -238,7 +238,7 @@ def test_a_long_series_has_large_changes_and_small():
         ([1.0], {"change_probability": [0.1]}, "one number"),
         (np.zeros((2, 257)), {}, "batched=True"),
         (np.zeros(2**20 + 1), {}, "at most 1,048,576"),
-        (np.zeros((2, 2**21 + 1)), {"batches": True}, "thin the batches"),
+        (np.zeros((2, 2**21 + 1)), {"batched": True}, "thin the batches"),
     ],
 )
 def test_bad_input_is_refused(series, options, message):

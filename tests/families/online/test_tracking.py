@@ -230,7 +230,7 @@ def test_bad_input_is_named(tracked, call, message):
 
 
 def test_the_plot_has_a_band_and_a_track_for_each_cluster(tracked):
-    path, days = tracked[3], np.datetime64("2020-01-01") + np.arange(INTERVALS)
+    path, days = tracked[3], np.datetime64("2020-01-01") + np.arange(INTERVALS).astype("m8[D]")
     bands = dp.plot.stream(path, days, ax=Figure().subplots())
     tracks = dp.plot.stream(path, column=0, ax=Figure().subplots())
     assert bands.get_legend_handles_labels()[1][:3] == ["cluster 0", "cluster 1", "cluster 2"]

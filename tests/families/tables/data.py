@@ -27,7 +27,8 @@ def animals(count=300, seed=0):
                 large + random.integers(2, size=count), ["low", "mid", "high"], ordered=True
             ),
             "fat": random.beta(2, 5, count),
-            "seen": np.datetime64("2020-01-01") + random.integers(50, size=count) + 400 * large,
+            "seen": np.datetime64("2020-01-01")
+            + (random.integers(50, size=count) + 400 * large).astype("m8[D]"),
         }
     )
 
