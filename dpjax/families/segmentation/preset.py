@@ -40,11 +40,12 @@ def segmentation(
     shares = np.max([each.counts.sum(0) / each.counts.sum() for each in several], axis=0)
     common, rare = np.split(np.argsort(-shares, kind="stable"), [255 if several[1:] else 127])
     y = [np.column_stack([each.counts[:, common], each.counts[:, rare].sum(1)]) for each in several]
+    worths = [min(each.regions.size / _PIXELS_AN_OBSERVATION, _OBSERVATIONS) for each in several]
+    y = [each * (worth / max(worths)) for each, worth in zip(y, worths, strict=True)]
     # Only proportions matter, and a flat image's few superpixels may hold too much for float32.
     shrink = min(_MOST_COUNTS / max(each.sum(1).max() for each in y), 1)
     y = [np.rint(each * shrink) for each in y]
     pooled = np.concatenate(y).sum(0)
-    worth = sum(min(each.regions.size / _PIXELS_AN_OBSERVATION, _OBSERVATIONS) for each in several)
     model = Segmentation(
         PitmanYor(20.0, 0.5),
         # Soft histograms touch most bins, and a sparser prior would charge each layer for them all.
@@ -53,7 +54,7 @@ def segmentation(
         length_scale=10.0,
         nugget=0.0005,
         categories=PitmanYor(1.0, 0.5) if several[1:] else None,
-        power=detail * worth / pooled.sum(),
+        power=detail * sum(worths) / pooled.sum(),
         rank=24,
     )
     return model, y, [each.scene for each in several]
