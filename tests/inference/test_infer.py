@@ -113,7 +113,9 @@ def test_under_vmap_overflow_and_nan_flag_their_own_lanes():
         dp.check(fits)
     assert fits.log_prob([0.0, 1.0]).shape == (4, 2)
     with pytest.raises(TypeError, match="pick one"):
-        fits.partition()
+        fits.summary()
+    assert fits.partition().shape == (4, 8)
+    assert not fits.partition()[0].any()
     assert not jax.tree.map(lambda leaf: leaf[0], fits).partition().any()
 
 
