@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     from dpjax.studies.estimates import summarize
     from dpjax.studies.replicate import replicate
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ConvergenceWarning",
