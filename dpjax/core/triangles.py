@@ -1,7 +1,8 @@
 """Cholesky factors and triangular systems, over any leading axes.
 
 Small ones are plain loops, since jaxlib's batched LAPACK calls can deadlock its thread pool when
-several run at once. They would keep chains from having a thread each.
+several run at once. They would keep chains from having a thread each. And OpenBLAS shares each one
+among threads that spin, which takes many times as long when other programs hold the cores.
 """
 
 from typing import Any
@@ -13,7 +14,7 @@ from jax.scipy.linalg import solve_triangular
 
 from dpjax.core.numerics import epsilon
 
-_MOST_UNROLLED, _MOST_LOOPED = 3, 40
+_MOST_UNROLLED, _MOST_LOOPED = 3, 64
 
 
 def cholesky(matrix: Array) -> Array:

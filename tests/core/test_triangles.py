@@ -5,7 +5,7 @@ import pytest
 from dpjax.core.triangles import cholesky, invert_lower, solve_lower
 
 
-@pytest.mark.parametrize("size", [1, 3, 9, 41])
+@pytest.mark.parametrize("size", [1, 3, 9, 64, 65])
 def test_factors_and_solutions_match_numpy(size, float64):
     rng = np.random.default_rng(size)
     tall, values = rng.normal(size=(2, size + 3, size)), rng.normal(size=(2, size))
