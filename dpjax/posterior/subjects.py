@@ -140,7 +140,8 @@ class SubjectFit(Fit):
     def _as_new(self, rows: Rows, subjects: Any) -> Scored:
         (model, units), draws = self._by_subject(rows, subjects), self._predictive_draws
         if isinstance(self._bare.components, Marginal):
-            draws = _Tabulated(None, _log_marginals(model, draws, units), None, {}, draws.overflow)  # type: ignore[arg-type]
+            table = _log_marginals(model, draws, units)
+            draws = _Tabulated(draws.sizes, table, None, {}, draws.overflow)
         volumes = self._log_volume(rows.y)
         if is_concrete(volumes, rows, subjects):
             volumes = np.bincount(subjects.codes, volumes * np.asarray(rows.mask), len(units))

@@ -85,7 +85,6 @@ def waic(log_probs):
     return special.logsumexp(log_probs, 0, 1 / len(log_probs)) - log_probs.var(0, ddof=1)
 
 
-@long
 def test_criteria_say_what_they_score(fit):
     weights, levels, slopes = parts(fit)
 
