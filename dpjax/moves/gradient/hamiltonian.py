@@ -112,9 +112,11 @@ class Hamiltonian(Move):
         position, labels = joint.position(state)
         log_latest, log_average = joint.tuning.averaging[:2]
         step_size = jnp.exp(jnp.where(adapts, log_latest, log_average))
-        trip = _trajectory(
-            move_key, joint, position, labels, state.sizes, step_size, self.max_steps
-        )
+        # BlackJAX's kinetic energy is a product, which a GPU may otherwise round to ten bits.
+        with jax.default_matmul_precision("highest"):
+            trip = _trajectory(
+                move_key, joint, position, labels, state.sizes, step_size, self.max_steps
+            )
         state = select(trip.accepted, joint.state(fresh_key, state, trip.position, labels), state)
         tuning = when(learns, lambda _: _with_metric(learn_key, joint, trip, labels), joint.tuning)
         chance = jnp.where(trip.diverged & ~learns, -_DIVERGENCE_COST, trip.chance)
